@@ -1,0 +1,55 @@
+"""Act on a module when somebody else imports it, without importing it ourselves."""
+
+import sys
+from collections.abc import Callable, Sequence
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+
+class _Watcher(MetaPathFinder):
+    """Runs callbacks right after the body of a watched module has run."""
+
+    def __init__(self) -> None:
+        self.pending: dict[str, list[Callable[[], object]]] = {}
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in self.pending:
+            return None
+        for finder in sys.meta_path:
+            if finder is not self and (spec := finder.find_spec(name, path, target)):
+                if spec.loader is not None:
+                    spec.loader = _NotifyingLoader(spec.loader, self.pending)  # type: ignore[assignment]
+                return spec
+        return None
+
+
+class _NotifyingLoader:
+    def __init__(self, loader: Any, pending: dict[str, list[Callable[[], object]]]) -> None:
+        self._loader = loader
+        self._pending = pending
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        for callback in self._pending.pop(module.__name__, ()):
+            callback()
+
+
+_watcher = _Watcher()
+
+
+def when_imported(module: str, callback: Callable[[], object]) -> None:
+    """Call `callback` once: now if `module` is loaded, else as soon as it has been."""
+    if module in sys.modules:
+        callback()
+        return
+    _watcher.pending.setdefault(module, []).append(callback)
+    if _watcher not in sys.meta_path:
+        sys.meta_path.insert(0, _watcher)

@@ -1,0 +1,1 @@
+"""Numba implementations: cached, and never in object mode."""

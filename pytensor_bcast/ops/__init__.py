@@ -1,0 +1,1 @@
+"""The Ops. Their import paths and properties are part of the pickle format."""

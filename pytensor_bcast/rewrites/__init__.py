@@ -1,0 +1,1 @@
+"""Graph rewrites: make broadcasts explicit, remove what is proved, lower batched forms."""
