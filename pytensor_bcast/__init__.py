@@ -8,6 +8,7 @@ from pytensor_bcast import link
 # Public names that load on first use, so that the import stays quick: name -> module.
 _LAZY: dict[str, str] = {
     # Batching
+    "vmap": "batching.vmap",
     # Static sizes
     # Inspection
 }

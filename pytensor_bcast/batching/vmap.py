@@ -1,0 +1,241 @@
+"""`vmap`: the arguments, the axes and the length of the batch."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import wraps
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Constant, Variable
+from pytensor.tensor.type import TensorType, integer_dtypes
+
+from pytensor_bcast.batching import trees
+from pytensor_bcast.batching.interpreter import batch_graph
+from pytensor_bcast.batching.lengths import measured
+from pytensor_bcast.batching.rules import for_each, is_batched
+from pytensor_bcast.batching.tracing import Trace, as_variable, is_rng
+from pytensor_bcast.ops.mapped_length import MappedLength
+
+
+class _Mapped(NamedTuple):
+    """A mapped argument."""
+
+    label: str
+    #: The argument, with the mapped axis first.
+    rows: Variable
+    #: What the function gets in its place.
+    example: Variable
+
+
+def _is_integer(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def _check_axes(axes: Any, what: str) -> None:
+    if not all(map(_is_integer, trees.leaves(axes))):
+        raise TypeError(
+            f"vmap: {what} must be an int, None, or a tuple, list or dict of them, not {axes!r}."
+        )
+
+
+def _check_axis_size(axis_size: Any) -> None:
+    if isinstance(axis_size, Variable):
+        valid = (
+            getattr(axis_size.type, "ndim", None) == 0 and axis_size.type.dtype in integer_dtypes
+        )
+    else:
+        valid = axis_size is None or _is_integer(axis_size)
+    if not valid:
+        raise TypeError(f"vmap: axis_size must be an integer scalar, not {axis_size!r}.")
+    if _is_integer(axis_size) and axis_size < 0:
+        raise ValueError(f"vmap: axis_size must not be negative, but is {axis_size}")
+
+
+def _argument_names(fn: Callable[..., Any], count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(fn).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return [f"{i} ({names[i]})" if i < len(names) else str(i) for i in range(count)]
+
+
+def _map_argument(value: Any, axis: int, path: str) -> _Mapped:
+    variable = as_variable(value, f"vmap: mapped argument {path}")
+    name = f"argument {path}" + (f", the variable {variable.name!r}," if variable.name else "")
+    if is_rng(variable):
+        raise TypeError(
+            f"vmap: {name} is a random generator, which cannot be mapped. Pass None in in_axes: "
+            "draws from a shared generator are independent for each example."
+        )
+    ndim = variable.type.ndim
+    if not -ndim <= axis < ndim:
+        raise ValueError(
+            f"vmap: {name} has {ndim} dimensions, so it cannot be mapped over axis {axis}. To "
+            "share it between the examples, pass None in in_axes."
+        )
+    rows = pt.moveaxis(variable, axis, 0)
+    example = TensorType(rows.type.dtype, rows.type.shape[1:])(variable.name)
+    return _Mapped(f"the length of axis {axis} of {name}", rows, example)
+
+
+def _share_argument(value: Any, replace: dict[Variable, Variable]) -> Any:
+    """Return a stand-in, so that a gradient for this argument is for no other use of it."""
+    if isinstance(value, float | np.ndarray):
+        value = as_variable(value, "vmap: a shared array")
+    if not isinstance(value, Variable) or not isinstance(value.type, TensorType):
+        return value
+    if isinstance(value, Constant):
+        stand_in = type(value)(value.type, value.data, value.name)
+    else:
+        stand_in = value.type(value.name)
+    replace[stand_in] = value
+    return stand_in
+
+
+def _batch_length(mapped: Sequence[_Mapped], axis_size: Any) -> tuple[Variable, int | None]:
+    """Return the checked length of the batch, and its value if the types give it."""
+    labels = [argument.label for argument in mapped]
+    lengths = [measured(argument.rows)[0] for argument in mapped]
+    if axis_size is not None:
+        labels.insert(0, "axis_size")
+        lengths.insert(0, as_variable(axis_size, "vmap: axis_size"))
+    if not lengths:
+        raise ValueError("vmap: no argument is mapped. Give an axis in in_axes, or an axis_size.")
+    op = MappedLength(labels, exact=axis_size is not None)
+    known = [int(n.data) if isinstance(n, Constant) else None for n in lengths]
+    static = op.combine(known)
+    if None not in known:
+        return pt.constant(static, dtype="int64"), static
+    if axis_size is None and len(known) - known.count(1) == 1:
+        return lengths[known.index(None)], None
+    return op(*lengths), static
+
+
+def _stretch(rows: Variable, size: Variable) -> Variable:
+    """Return `rows` with its first axis at the batch's length."""
+    core = measured(rows)[1:]
+    if isinstance(size, Constant) and rows.type.shape[0] == size.data:
+        return rows
+    if (
+        size.owner is not None
+        and not isinstance(size.owner.op, MappedLength)
+        and rows.type.shape[0] is None
+    ):
+        return rows
+    return pt.alloc(rows, size, *core)
+
+
+def _place(
+    new: Variable, old: Variable, axis: int | None, path: str, size: Variable, static: int | None
+) -> Variable:
+    """Give a result its batch axis."""
+    if is_rng(old):
+        return new
+    if axis is None:
+        if is_batched(new, old):
+            raise ValueError(
+                f"vmap: out_axes is None for {path}, but it differs between the examples. Give "
+                "it an axis."
+            )
+        return new
+    ndim = old.type.ndim + 1
+    if not -ndim <= axis < ndim:
+        raise ValueError(
+            f"vmap: out_axes is {axis} for {path}, which has {ndim} dimensions with the batch axis."
+        )
+    new = for_each(new, old, size)
+    shape = (static, *old.type.shape)
+    if any(want not in (None, have) for want, have in zip(shape, new.type.shape, strict=True)):
+        new = pt.specify_shape(new, shape)
+    return pt.moveaxis(new, 0, axis)
+
+
+def vmap(
+    fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, axis_size: Any = None
+) -> Callable[..., Any]:
+    """Map a function of symbolic variables over an axis of its arguments.
+
+    The result is the stack of the function's results on each example. A gradient taken inside
+    `fn` is therefore per example, and a draw made inside it is independent for each.
+
+    Parameters
+    ----------
+    fn : callable
+        Takes and returns tensors, or tuples, lists and dicts of them.
+    in_axes : int, None or sequence
+        The axis to map, for all positional arguments or for each. None shares an argument between
+        the examples. An entry may be nested like its argument. Keyword arguments are mapped over
+        axis 0. A mapped axis of length 1 is stretched to the length of the others.
+    out_axes : int, None or sequence
+        Where the batch axis goes, in all results or in each. None returns, without a batch axis,
+        a result that the examples share.
+    axis_size : int or integer scalar, optional
+        The length of the batch. It is needed only when no argument is mapped.
+
+    Returns
+    -------
+    callable
+        The batched function.
+
+    Raises
+    ------
+    ValueError
+        If mapped axes differ in length, or a result's shape differs between the examples.
+
+    Examples
+    --------
+    >>> import pytensor.tensor as pt
+    >>> x, w = pt.vector("x"), pt.scalar("w")
+    >>> slopes = vmap(lambda x, w: pt.grad(w * x**2, w), in_axes=(0, None))(x, w)
+    >>> slopes.eval({x: [1.0, 2.0, 3.0], w: 5.0}, on_unused_input="ignore")
+    array([1., 4., 9.])
+    """
+    if not callable(fn):
+        raise TypeError(f"vmap: fn must be a function of one example, not {fn!r}.")
+    _check_axes(in_axes, "in_axes")
+    _check_axes(out_axes, "out_axes")
+    _check_axis_size(axis_size)
+
+    @wraps(fn, updated=())
+    def batched(*args: Any, **kwargs: Any) -> Any:
+        names = _argument_names(fn, len(args))
+        found = [
+            leaf for name, arg in zip(names, args, strict=True) for leaf in trees.flatten(arg, name)
+        ]
+        found += [
+            leaf for key in sorted(kwargs, key=repr) for leaf in trees.flatten(kwargs[key], key)
+        ]
+        axes = trees.spread(in_axes, args, "vmap: in_axes", "args")
+        axes += [0] * (len(found) - len(axes))
+
+        replace: dict[Variable, Variable] = {}
+        mapped, stand_ins = [], []
+        for (path, value), axis in zip(found, axes, strict=True):
+            if axis is None:
+                stand_ins.append(_share_argument(value, replace))
+            else:
+                mapped.append(_map_argument(value, axis, path))
+                stand_ins.append(mapped[-1].example)
+        size, static = _batch_length(mapped, axis_size)
+        replace.update({argument.example: _stretch(argument.rows, size) for argument in mapped})
+
+        core_args, core_kwargs = trees.unflatten((args, kwargs), stand_ins)
+        trace = Trace(fn, *core_args, **core_kwargs)
+        results = trees.flatten(trace.result, "result")
+        places = trees.spread(out_axes, trace.result, "vmap: out_axes", "result")
+        outputs = [as_variable(value, f"vmap: {path}") for path, value in results]
+        rngs = trace.updated_rngs(outputs)
+        updates = [rng.default_update for rng in rngs]
+        new = batch_graph([*outputs, *updates], replace, size, trace.created)
+        placed = [
+            _place(new[i], outputs[i], places[i], path, size, static)
+            for i, (path, _) in enumerate(results)
+        ]
+        for rng, update in zip(rngs, new[len(outputs) :], strict=True):
+            rng.default_update = update
+        return trees.unflatten(trace.result, placed)
+
+    return batched
