@@ -1,0 +1,306 @@
+"""Ops on lengths: read one from a tensor, and combine several under a rule that may fail."""
+
+from collections.abc import Sequence
+from copy import copy
+from typing import Any, ClassVar
+
+import numpy as np
+from pytensor.gradient import disconnected_type
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.replace import _vectorize_node
+from pytensor.link.c.op import COp
+from pytensor.link.c.type import Generic
+from pytensor.tensor import as_tensor_variable, constant, lscalar
+from pytensor.tensor.blockwise import vectorize_node_fallback
+from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.subtensor import Subtensor, get_idx_list
+
+from pytensor_bcast.compat import PortableOp
+
+
+class BroadcastError(ValueError):
+    """Lengths that do not fit together. Compiled code passes a template and the lengths."""
+
+    def __init__(self, message: str, *lengths: int) -> None:
+        super().__init__(message.format(*map(int, lengths)) if lengths else message)
+
+
+def literal(text: str) -> str:
+    """Quote text for use inside a message template."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+class _LengthOp(PortableOp, COp):
+    """An Op whose one output is a length: an int64 scalar without a derivative."""
+
+    def output_shapes(self, node: Apply, input_shapes: Any) -> list[tuple[()]]:
+        return [()]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[False] for _ in node.inputs]
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
+        return [disconnected_type() for _ in inputs]
+
+    def pushforward(self, inputs: Any, outputs: Any, tangents: Any) -> list[Variable]:
+        return [disconnected_type()]
+
+    def c_code_cache_version(self) -> tuple[int]:
+        return (1,)
+
+    @staticmethod
+    def _c_store(out: str, value: str, fail: str) -> str:
+        return f"""
+        if (!{out}) {out} = (PyArrayObject*)PyArray_EMPTY(0, NULL, NPY_INT64, 0);
+        if (!{out}) {fail}
+        *(npy_int64*)PyArray_DATA({out}) = {value};
+        """
+
+
+class AxisLength(_LengthOp):
+    """The length of one axis.
+
+    Unlike `x.shape[axis]` it stays a single scalar under `vectorize_graph`, and shape inference
+    leaves it alone until we ask: on JAX, inferred length arithmetic would become a tracer.
+    """
+
+    __props__ = ("axis",)
+
+    def __init__(self, axis: int) -> None:
+        self.axis = axis
+
+    def make_node(self, x: Variable) -> Apply:
+        return Apply(self, [x], [lscalar()])
+
+    def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
+        outputs[0][0] = np.array(inputs[0].shape[self.axis], dtype="int64")
+
+    def c_code(self, node: Apply, name: str, inputs: Any, outputs: Any, sub: Any) -> str:
+        if not hasattr(node.inputs[0].type, "c_declare"):
+            raise NotImplementedError("C code needs a dense tensor")
+        return self._c_store(outputs[0], f"PyArray_DIM({inputs[0]}, {self.axis})", sub["fail"])
+
+
+@_vectorize_node.register(AxisLength)
+def _vectorize_axis_length(op: AxisLength, node: Apply, x: Variable) -> Apply:
+    return AxisLength(op.axis + x.type.ndim - node.inputs[0].type.ndim).make_node(x)
+
+
+class LengthCheck(_LengthOp):
+    """Fold lengths into one, and raise `BroadcastError` on a pair that conflicts.
+
+    Parameters
+    ----------
+    message : str
+        A `str.format` template that receives all the lengths.
+    """
+
+    __props__ = ("message",)
+    params_type = Generic()
+
+    #: When the result so far, `out`, conflicts with the next length `n`. Valid Python and C++.
+    conflict: ClassVar[str]
+    #: Whether a result of 1 gives way to the next length.
+    stretches: ClassVar[bool] = False
+
+    def __init__(self, message: str) -> None:
+        self.message = message
+
+    def __str__(self) -> str:
+        return type(self).__name__
+
+    @staticmethod
+    def conflicts(out: int, n: int) -> bool:
+        raise NotImplementedError
+
+    @classmethod
+    def fold(cls, lengths: Sequence[int]) -> int | None:
+        """Return the result for concrete lengths, or None if they conflict."""
+        out = lengths[0]
+        for n in lengths[1:]:
+            if cls.conflicts(out, n):
+                return None
+            if cls.stretches and out == 1:
+                out = n
+        return out
+
+    def evaluate(self, *lengths: Any) -> int:
+        """Return the result for concrete lengths, or raise."""
+        out = self.fold([int(n) for n in lengths])
+        if out is None:
+            raise BroadcastError(self.message, *lengths)
+        return out
+
+    def make_node(self, *lengths: Any) -> Apply:
+        return Apply(self, [as_length(n) for n in lengths], [lscalar()])
+
+    def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
+        outputs[0][0] = np.array(self.evaluate(*inputs), dtype="int64")
+
+    def do_constant_folding(self, fgraph: Any, node: Apply) -> bool:
+        # A conflict may sit in a branch that is never taken.
+        return self.fold([int(n.data) for n in node.inputs]) is not None
+
+    def get_params(self, node: Apply) -> tuple[type, str]:
+        return BroadcastError, getattr(self, "_c_message", self.message)
+
+    def make_c_thunk(self, node: Apply, storage_map: Any, compute_map: Any, *args: Any) -> Any:
+        # C modules are keyed by the Op. With the message left out, all places share one module.
+        op = copy(self)
+        op.message, op._c_message = "", self.message
+        twin = op.make_node(*node.inputs)
+        [old], [new] = node.outputs, twin.outputs
+        storage_map = {**{v: storage_map[v] for v in node.inputs}, new: storage_map[old]}
+        compute_map = compute_map and {new: compute_map[old]}
+        return COp.make_c_thunk(op, twin, storage_map, compute_map, *args)
+
+    def c_code(self, node: Apply, name: str, inputs: Any, outputs: Any, sub: Any) -> str:
+        values = [f"(long long)*(npy_int64*)PyArray_DATA({n})" for n in inputs]
+        params = sub["params"]
+        return f"""{{
+        const long long lengths[] = {{{", ".join(values)}}};
+        long long out = lengths[0];
+        for (int i = 1; i < {len(values)}; i++) {{
+            const long long n = lengths[i];
+            if ({self.conflict}) {{
+                PyObject* args = Py_BuildValue(
+                    "(O{"L" * len(values)})", PyTuple_GET_ITEM({params}, 1), {", ".join(values)});
+                if (args) PyErr_SetObject(PyTuple_GET_ITEM({params}, 0), args);
+                Py_XDECREF(args);
+                {sub["fail"]}
+            }}
+            {"if (out == 1) out = n;" if self.stretches else ""}
+        }}
+        {self._c_store(outputs[0], "out", sub["fail"])}
+        }}"""
+
+
+class BroadcastLengths(LengthCheck):
+    """The broadcast of lengths. It is not their maximum: 1 against 0 gives 0."""
+
+    conflict = "n != out and n != 1 and out != 1"
+    stretches = True
+
+    @staticmethod
+    def conflicts(out: int, n: int) -> bool:
+        return n != out and n != 1 and out != 1
+
+
+class FitLengths(LengthCheck):
+    """The first length, once each of the others is found to equal it or to be 1."""
+
+    conflict = "n != out and n != 1"
+
+    @staticmethod
+    def conflicts(out: int, n: int) -> bool:
+        return n != out and n != 1
+
+
+class EqualLengths(LengthCheck):
+    """The first length, once the others are found to equal it."""
+
+    conflict = "n != out"
+
+    @staticmethod
+    def conflicts(out: int, n: int) -> bool:
+        return n != out
+
+
+class UnequalLengths(LengthCheck):
+    """The first length, once the others are found to differ from it."""
+
+    conflict = "n == out"
+
+    @staticmethod
+    def conflicts(out: int, n: int) -> bool:
+        return n == out
+
+
+@_vectorize_node.register(LengthCheck)
+def _vectorize_length_check(op: LengthCheck, node: Apply, *lengths: Variable) -> Apply:
+    if (shared := unbatched(lengths)) is None:
+        return vectorize_node_fallback(op, node, *lengths)
+    return op.make_node(*shared)
+
+
+def unbatched(lengths: Sequence[Variable]) -> list[Variable] | None:
+    """Return batched lengths as scalars if their types show that all examples share them."""
+    if all(all(n.type.broadcastable) for n in lengths):
+        return [n.squeeze() if n.type.ndim else n for n in lengths]
+    return None
+
+
+def axis_length(x: Variable, axis: int) -> Variable:
+    """Return the length of an axis, as a constant if the type gives it."""
+    static = x.type.shape[axis]
+    if static is not None:
+        return constant(static, dtype="int64")
+    return AxisLength(axis % x.type.ndim).make_node(x).outputs[0]
+
+
+def as_length(n: Any) -> Variable:
+    """Convert an integer scalar to the int64 tensor that our Ops take."""
+    n = as_tensor_variable(n)
+    if n.type.ndim != 0 or n.type.dtype[0] not in "iu":
+        raise TypeError(f"A length must be an integer scalar, but {n} has type {n.type}.")
+    if isinstance(n, Constant):
+        if n.data < 0:
+            raise ValueError(f"A length cannot be negative, but got {n.data}.")
+        return n if n.type.dtype == "int64" else constant(n.data, dtype="int64")
+    return n if n.type.dtype == "int64" else n.astype("int64")
+
+
+def as_lengths(shape: Any) -> list[Variable]:
+    """Convert a user's shape to lengths, reading `x.shape` and `x.shape[i]` as `AxisLength`."""
+    if isinstance(shape, Variable) and shape.owner and isinstance(shape.owner.op, Shape):
+        x = shape.owner.inputs[0]
+        return [axis_length(x, axis) for axis in range(x.type.ndim)]
+    if isinstance(shape, int | np.integer) or getattr(shape, "ndim", None) == 0:
+        shape = [shape]
+    return [_read_axis(as_length(n)) for n in shape]
+
+
+def _read_axis(n: Variable) -> Variable:
+    node = n.owner
+    if node is not None and isinstance(node.op, Shape_i):
+        return axis_length(node.inputs[0], node.op.i)
+    if node is not None and isinstance(node.op, Subtensor):
+        source = node.inputs[0].owner
+        if source is not None and isinstance(source.op, Shape):
+            [index] = get_idx_list(node.inputs, node.op.idx_list)
+            if isinstance(index, Constant):
+                return axis_length(source.inputs[0], int(index.data))
+    return n
+
+
+def static_length(n: Variable) -> int | None:
+    """Return the value that a length has whenever it can be evaluated, if that is plain to see."""
+    if isinstance(n, Constant):
+        return int(n.data)
+    node = n.owner
+    if node is not None and isinstance(node.op, AxisLength):
+        return node.inputs[0].type.shape[node.op.axis]
+    if node is not None and isinstance(node.op, LengthCheck):
+        stretches = node.op.stretches
+        for operand in node.inputs if stretches else node.inputs[:1]:
+            if isinstance(operand, Constant) and not (stretches and operand.data == 1):
+                return int(operand.data)
+    return None
+
+
+def broadcast_lengths(*lengths: Any, message: str | None = None) -> Variable:
+    """Return the broadcast of integer scalars; evaluating it raises if they do not broadcast.
+
+    `message` is a template that receives all of `lengths`.
+    """
+    given = [as_length(n) for n in lengths]
+    distinct = list(dict.fromkeys(n for n in given if static_length(n) != 1))
+    if len(distinct) < 2:
+        return distinct[0] if distinct else as_length(1)
+    if message is None:
+        given = distinct
+        message = f"Lengths {', '.join('{}' for _ in given)} do not broadcast. {BROADCAST_RULE}"
+    return BroadcastLengths(message).make_node(*given).outputs[0]
+
+
+BROADCAST_RULE = "Make the lengths equal, or make one of them 1."
