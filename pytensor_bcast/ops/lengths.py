@@ -139,7 +139,8 @@ class LengthCheck(_LengthOp):
 
     def do_constant_folding(self, fgraph: Any, node: Apply) -> bool:
         # A conflict may sit in a branch that is never taken.
-        return self.fold([int(n.data) for n in node.inputs]) is not None
+        lengths = [int(n.data) for n in node.inputs if isinstance(n, Constant)]
+        return len(lengths) == len(node.inputs) and self.fold(lengths) is not None
 
     def get_params(self, node: Apply) -> tuple[type, str]:
         return BroadcastError, getattr(self, "_c_message", self.message)
