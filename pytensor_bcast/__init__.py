@@ -4,12 +4,23 @@ from importlib import import_module
 from typing import Any
 
 from pytensor_bcast import link
+from pytensor_bcast.imports import when_imported
 
 # Public names that load on first use, so that the import stays quick: name -> module.
 _LAZY: dict[str, str] = {
     # Batching
     "vmap": "batching.vmap",
     # Static sizes
+    "argwhere": "static_size.selection",
+    "as_strided": "static_size.views",
+    "bincount": "static_size.counting",
+    "compress": "static_size.selection",
+    "flatnonzero": "static_size.selection",
+    "nms": "static_size.boxes",
+    "nonzero": "static_size.selection",
+    "repeat": "static_size.counting",
+    "sliding_window_view": "static_size.views",
+    "unique": "static_size.counting",
     # Inspection
 }
 
@@ -29,3 +40,7 @@ def __dir__() -> list[str]:
 
 
 link.register()
+# Tied to the Ops' module, so that the rewrite is there for an unpickled graph too.
+when_imported(
+    f"{__name__}.ops.sliding_window", lambda: import_module(f"{__name__}.rewrites.windows")
+)

@@ -1,0 +1,127 @@
+"""The loop over examples around the kernel of a `BatchedOp`."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from math import prod
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+from numba.cpython.unsafe.tuple import tuple_setitem
+from pytensor.graph.basic import Apply
+from pytensor.link.numba.cache import compile_numba_function_src
+from pytensor.link.numba.dispatch.basic import (
+    default_hash_key_from_props,
+    numba_njit,
+    register_funcify_and_cache_key,
+)
+
+from pytensor_bcast.ops.batched import BatchedOp
+from pytensor_bcast.ops.expression import Expression, render
+
+#: Compiles without fast math, which may reorder sums and turn a division into a product.
+exact_njit = partial(numba_njit, fastmath=False, error_model="numpy")
+_MISMATCH = BatchedOp.batch_mismatch
+
+
+@exact_njit
+def _broadcast(a: Any, b: Any) -> Any:
+    for axis in range(len(a)):
+        if a[axis] == 1:
+            a = tuple_setitem(a, axis, b[axis])
+        elif b[axis] != 1 and b[axis] != a[axis]:
+            raise ValueError(_MISMATCH)
+    return a
+
+
+@exact_njit
+def _own_example(example: int, batch: Any, own: Any) -> int:
+    """Return the example of an operand with batch shape `own` that serves one of the batch."""
+    result, step = 0, 1
+    for axis in range(len(batch) - 1, 0, -1):
+        if own[axis] != 1:
+            result += example % batch[axis] * step
+            step *= own[axis]
+        example //= batch[axis]
+    return result if own[0] == 1 else result + example * step
+
+
+@cache
+def _source_version() -> int:
+    """Return a number that changes with the kernels, so that no stale one is ever loaded."""
+    return crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+
+
+def _loop_source(op: BatchedOp, node: Apply) -> str:
+    names = [f"in{i}" for i in range(len(node.inputs))]
+    batches, cores = op.split_shapes(
+        [
+            [Expression(f"{name}.shape[{axis}]") for axis in range(x.type.ndim)]
+            for name, x in zip(names, node.inputs, strict=True)
+        ]
+    )
+    lengths = tuple(Expression(f"{name}.item()") for name in names[len(cores) :])
+    lines = [
+        f"if not {render(condition)}: raise ValueError({message!r})"
+        for condition, message in op.requirements(cores, lengths)
+    ]
+
+    batched = [i for i, core in enumerate(cores) if node.inputs[i].type.ndim > len(core)]
+    batch = batches[batched[0]] if batched else ()
+    if len(batched) > 1:
+        lines.append(f"batch = {render(batch)}")
+        lines.extend(f"batch = broadcast(batch, {render(batches[i])})" for i in batched[1:])
+        batch = tuple(Expression(f"batch[{axis}]") for axis in range(len(batch)))
+
+    def example_of(array: str, core: Any, index: str) -> str:
+        size = render(prod(core))
+        return (
+            f"{array}[{index} * {size} : ({index} + 1) * {size}]" if core else f"{array}[{index}]"
+        )
+
+    loop, operands = [], []
+    for i, core in enumerate(cores):
+        lines.append(f"flat{i} = np.ascontiguousarray(in{i}).ravel()")
+        index = "b" if i in batched else "0"
+        if i in batched and len(batched) > 1:
+            index = f"b{i}"
+            loop.append(f"{index} = own_example(b, batch, {render(batches[i])})")
+        # Only an operand of rank 0 is passed by value.
+        operands.append(Expression(example_of(f"flat{i}", core, index)))
+
+    arguments = list(op.kernel_arguments(tuple(operands), cores, lengths))
+    for i, core in enumerate(op.core_output_shapes(cores, lengths)):
+        dtype = node.outputs[i].type.numpy_dtype.type.__name__.replace("bool", "bool_")
+        lines.append(f"out{i} = np.empty({render(batch + core)}, np.{dtype})")
+        lines.append(f"result{i} = out{i}.ravel()")
+        arguments.append(Expression(example_of(f"result{i}", core or (1,), "b")))
+    call = f"kernel{render(tuple(arguments))}"
+    loop.append(call if op.refusal is None else f"if not {call}: raise ValueError({op.refusal!r})")
+    lines.append(f"for b in range({render(prod(batch))}):")
+    lines.extend(f"    {line}" for line in loop)
+    lines.append("return " + ", ".join(f"out{i}" for i in range(len(node.outputs))))
+    return "\n    ".join([f"def {op.kernel}({', '.join(names)}):", *lines])
+
+
+def kernel_of(op_class: type[BatchedOp]) -> Callable[[Callable], Callable]:
+    """Register the decorated function as what `op_class` does for one example.
+
+    The kernel gets the Op's `kernel_arguments` and then the outputs, which it must fill. Arrays
+    are flat and contiguous.
+    """
+
+    def register(function: Callable) -> Callable:
+        kernel = exact_njit(function)
+        names = {"np": np, "kernel": kernel, "broadcast": _broadcast, "own_example": _own_example}
+
+        @register_funcify_and_cache_key(op_class)
+        def funcify(op: BatchedOp, node: Apply, **kwargs: Any) -> tuple[Callable, str]:
+            source = _loop_source(op, node)
+            loop = compile_numba_function_src(source, op.kernel, dict(names))
+            key = default_hash_key_from_props(op, source=source, version=_source_version())
+            return exact_njit(loop), key
+
+        return kernel
+
+    return register

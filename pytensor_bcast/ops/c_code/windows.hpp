@@ -1,0 +1,18 @@
+namespace bcast {
+
+inline void window_count(npy_intp n, npy_intp window, npy_int64* out) { *out = n - window + 1; }
+
+template <class T>
+void sliding_windows(const T* x, npy_intp count, npy_intp item, npy_intp window, T* out) {
+    for (npy_intp i = 0; i < count * item; ++i)
+        for (npy_intp k = 0; k < window; ++k) out[i * window + k] = x[i + k * item];
+}
+
+template <class T>
+void add_windows(const T* windows, npy_intp count, npy_intp item, npy_intp window, T* out) {
+    std::fill(out, out + (count + window - 1) * item, T(0));
+    for (npy_intp i = 0; i < count * item; ++i)
+        for (npy_intp k = 0; k < window; ++k) out[i + k * item] += windows[i * window + k];
+}
+
+}  // namespace bcast

@@ -1,0 +1,53 @@
+"""Arithmetic on lengths that are not known yet, kept as text that is valid in C and in Python."""
+
+from typing import Any
+
+
+class Expression:
+    """An integer or a condition in generated code.
+
+    Shape rules written for ints also run on these, so one rule serves every back end.
+
+    Examples
+    --------
+    >>> print(2 * Expression("n") - 1 >= 3)
+    (((n * 2) - 1) >= 3)
+    """
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"{self} is known only at run time")
+
+    def _combine(self, operator: str, other: Any) -> "Expression":
+        return Expression(f"({self} {operator} {render(other)})")
+
+    def __add__(self, other: Any) -> "Expression":
+        return self._combine("+", other)
+
+    def __sub__(self, other: Any) -> "Expression":
+        return self._combine("-", other)
+
+    def __mul__(self, other: Any) -> "Expression":
+        return self._combine("*", other)
+
+    def __ge__(self, other: Any) -> "Expression":
+        return self._combine(">=", other)
+
+    def __eq__(self, other: Any) -> "Expression":  # type: ignore[override]
+        return self._combine("==", other)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+def render(value: Any, brackets: str = "()") -> str:
+    """Write an expression, an int or a tuple of them as source; `brackets` enclose a tuple."""
+    if isinstance(value, tuple):
+        items = "".join(f"{render(item, brackets)}, " for item in value)
+        return f"{brackets[0]}{items}{brackets[1]}"
+    return str(value if isinstance(value, Expression) else int(value))

@@ -1,0 +1,37 @@
+"""Recover a length that `vectorize_graph` has copied for each example."""
+
+from pytensor.graph.basic import Variable
+from pytensor.tensor.basic import Alloc
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.subtensor import Subtensor, indices_from_subtensor
+
+
+def shared_value(x: Variable, batch_ndim: int) -> Variable:
+    """Return the one value that all examples of `x` hold.
+
+    `vectorize_graph` turns the shape of a batched variable into one copy per example. This undoes
+    that, through the arithmetic that lengths take part in.
+    """
+    if batch_ndim <= 0:
+        return x
+    axes = tuple(range(batch_ndim))
+    if all(x.type.broadcastable[:batch_ndim]):
+        return x.squeeze(axes)
+    core_ndim = x.type.ndim - batch_ndim
+    op, inputs = (x.owner.op, x.owner.inputs) if x.owner else (None, [])
+    if isinstance(op, Alloc) and inputs[0].type.ndim >= core_ndim:
+        return shared_value(inputs[0], inputs[0].type.ndim - core_ndim)
+    if isinstance(op, Elemwise) and op.scalar_op.nout == 1:
+        return op(*(shared_value(v, batch_ndim) for v in inputs))
+    if isinstance(op, DimShuffle) and op.is_left_expand_dims:
+        return shared_value(inputs[0], inputs[0].type.ndim - core_ndim)
+    if isinstance(op, CAReduce) and op.axis and min(op.axis) >= batch_ndim:
+        return op.clone(axis=[a - batch_ndim for a in op.axis])(shared_value(inputs[0], batch_ndim))
+    if isinstance(op, Subtensor):
+        indices = indices_from_subtensor(inputs[1:], op.idx_list)
+        if all(isinstance(i, slice) and i == slice(None) for i in indices[:batch_ndim]):
+            return shared_value(inputs[0], batch_ndim)[indices[batch_ndim:]]
+    raise ValueError(
+        "`shape` differs between the examples of a batch, so the results cannot be stacked. "
+        "Give every example the same `shape`."
+    )

@@ -1,0 +1,112 @@
+"""Checks of users' arguments. Every error names the function and the argument."""
+
+import operator
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Constant, Variable
+
+_INT64 = np.iinfo("int64")
+
+
+def static_int(function: str, name: str, value: Any, minimum: int = _INT64.min) -> int:
+    """Return an argument that must be a constant integer of at least `minimum`."""
+    if isinstance(value, Constant):
+        value = value.data[()]
+    if isinstance(value, Variable):
+        raise TypeError(
+            f"{function}: `{name}` must be known when the graph is built, but {value} is symbolic. "
+            "Pass a Python int."
+        )
+    try:
+        if isinstance(value, bool):
+            raise TypeError
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{function}: `{name}` must be an integer, got {value!r}.") from None
+    if not minimum <= number <= _INT64.max:
+        rule = {0: "not be negative", 1: "be positive"}.get(minimum) if number < minimum else None
+        raise ValueError(f"{function}: `{name}` must {rule or 'fit in int64'}, got {number}.")
+    return number
+
+
+def as_items(value: Any) -> tuple[Any, ...]:
+    """Return the items of a sequence or a vector of known length; a scalar is one item."""
+    is_sequence = isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) > 0
+    if is_sequence and isinstance(value, Constant):
+        return tuple(value.data)
+    return tuple(value) if is_sequence else (value,)
+
+
+def axis_index(function: str, axis: Any, ndim: int) -> int:
+    """Return `axis` counted from the front."""
+    return int(
+        np.lib.array_utils.normalize_axis_index(
+            static_int(function, "axis", axis), ndim, f"{function}: `axis`"
+        )
+    )
+
+
+def of_rank(function: str, name: str, value: Any, *ranks: int) -> Variable:
+    """Return an argument as a tensor that must have one of `ranks`."""
+    x = pt.as_tensor_variable(value)
+    if x.type.ndim not in ranks:
+        hint = " Use `vmap` for a batch." if x.type.ndim > max(ranks) else ""
+        raise ValueError(
+            f"{function}: `{name}` must have rank {' or '.join(map(str, ranks))}, "
+            f"but has rank {x.type.ndim}.{hint}"
+        )
+    return x
+
+
+def real(function: str, name: str, x: Variable) -> Variable:
+    """Return a tensor whose elements must have an order."""
+    if x.type.numpy_dtype.kind == "c":
+        raise TypeError(f"{function}: `{name}` must be real, but has dtype {x.type.dtype}.")
+    return x
+
+
+def as_int64(function: str, name: str, x: Variable) -> Variable:
+    """Return a tensor of integers or booleans as int64. What does not fit saturates."""
+    if x.type.numpy_dtype.kind not in "biu" and 0 not in x.type.shape:
+        raise TypeError(f"{function}: `{name}` must hold integers, but has dtype {x.type.dtype}.")
+    if x.type.dtype == "uint64":
+        x = pt.minimum(x, np.uint64(_INT64.max))
+    return x.astype("int64")
+
+
+def _holds(dtype: np.dtype, number: Any) -> bool:
+    """Whether `dtype` can hold a Python number: exactly, or for floats up to rounding."""
+    if dtype.kind == "c":
+        return all(_holds(np.finfo(dtype).dtype, part) for part in (number.real, number.imag))
+    if number.imag != 0:
+        return False
+    number = number.real
+    if dtype.kind == "f":
+        return not float(np.finfo(dtype).max) < abs(number) < np.inf
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return bool(low <= number <= high and number == int(number))
+
+
+def fill_scalar(function: str, value: Any, dtype: str) -> Variable:
+    """Return `fill_value` as a scalar of `dtype`, which must be able to hold it."""
+    if isinstance(value, Constant):
+        value = value.data
+    if isinstance(value, Variable):
+        fill = of_rank(function, "fill_value", value, 0)
+        if not np.can_cast(fill.type.dtype, dtype):
+            raise TypeError(
+                f"{function}: {dtype} cannot hold every `fill_value` of dtype {fill.type.dtype}. "
+                f"Cast it to {dtype}."
+            )
+        return fill.astype(dtype)
+    number = np.asarray(value).item() if np.ndim(value) == 0 else value
+    if not isinstance(number, int | float | complex):
+        raise TypeError(f"{function}: `fill_value` must be one number, got {value!r}.")
+    if not _holds(np.dtype(dtype), number):
+        raise ValueError(
+            f"{function}: the result has dtype {dtype}, which cannot hold the `fill_value` "
+            f"{number!r}. Choose a value of that dtype."
+        )
+    return pt.constant(np.array(number if dtype.startswith("complex") else number.real, dtype))

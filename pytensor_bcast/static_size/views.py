@@ -1,0 +1,104 @@
+"""Strided views and sliding windows. The results are copies, which never alias their input."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Constant, Variable
+
+from pytensor_bcast.ops.as_strided import AsStrided, check_bounds
+from pytensor_bcast.ops.sliding_window import SlidingWindows
+from pytensor_bcast.static_size.arguments import (
+    as_int64,
+    as_items,
+    axis_index,
+    of_rank,
+    static_int,
+)
+
+
+def _integer(name: str, value: Any, *minimum: int) -> Variable:
+    if isinstance(value, Variable) and not isinstance(value, Constant):
+        return as_int64("as_strided", name, of_rank("as_strided", name, value, 0))
+    return pt.constant(np.int64(static_int("as_strided", name, value, *minimum)))
+
+
+def as_strided(x: Any, shape: Any, strides: Any, offset: Any = 0) -> Variable:
+    """Return the tensor whose element at `index` is `x.ravel()[offset + dot(index, strides)]`.
+
+    Strides and offset count elements in the C order of `x`, whatever its memory layout, and under
+    `vmap` in that of each example. The gradient adds up over elements that overlap.
+
+    Parameters
+    ----------
+    x : tensor_like
+    shape : sequence of int or integer scalars
+        The shape of the result. Under `vmap` it must be the same for all examples.
+    strides : sequence of int or integer scalars
+        One for each axis of the result. They may be zero or negative.
+    offset : int or integer scalar
+        The position of the first element.
+
+    Raises
+    ------
+    ValueError
+        When an element would lie outside `x`.
+
+    Examples
+    --------
+    >>> as_strided([0, 1, 2, 3], (2, 2), (1, 1), 1).eval().tolist()
+    [[1, 2], [2, 3]]
+    """
+    x = pt.as_tensor_variable(x)
+    lengths = [_integer("shape", n, 0) for n in as_items(shape)]
+    layout = [_integer("offset", offset), *(_integer("strides", n) for n in as_items(strides))]
+    if len(layout) - 1 != len(lengths):
+        raise ValueError(
+            f"as_strided: `strides` must have one entry for each of the {len(lengths)} axes of "
+            f"`shape`, but has {len(layout) - 1}."
+        )
+    if None not in x.type.shape and all(isinstance(n, Constant) for n in lengths + layout):
+        view = tuple(int(n.data) for n in lengths)
+        check_bounds(prod(x.type.shape), view, *(n.data for n in layout))
+    return AsStrided(x.type.ndim, len(lengths))(x, *layout, *lengths)
+
+
+def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Variable:
+    """Return every window of `x`, as `numpy.lib.stride_tricks.sliding_window_view` does.
+
+    A `sum`, `mean`, `max` or `min` over window axes compiles to a reduction that never builds the
+    windows, and so does its gradient.
+
+    Parameters
+    ----------
+    x : tensor_like
+    window_shape : int or sequence of int
+        The length of the window on each of `axis`.
+    axis : int or sequence of int, optional
+        The axes to slide along; one may be given more than once. By default, all of them.
+
+    Returns
+    -------
+    TensorVariable
+        Each of `axis` is shortened by its window's length less 1, and the window axes come last.
+
+    Examples
+    --------
+    >>> sliding_window_view([1.0, 2.0, 4.0, 8.0], 2).mean(-1).eval().tolist()
+    [1.5, 3.0, 6.0]
+    """
+    name, x = "sliding_window_view", pt.as_tensor_variable(x)
+    if isinstance(window_shape, Variable) and not isinstance(window_shape, Constant):
+        window_shape = [window_shape]  # Refused below, also when its length is unknown.
+    windows = [static_int(name, "window_shape", n, 0) for n in as_items(window_shape)]
+    ndim = x.type.ndim
+    axes = range(ndim) if axis is None else [axis_index(name, a, ndim) for a in as_items(axis)]
+    if len(windows) != len(axes):
+        raise ValueError(
+            f"{name}: `window_shape` must have one entry for each of the {len(axes)} axes "
+            f"{'of `x`' if axis is None else 'in `axis`'}, but has {len(windows)}."
+        )
+    for window, a in zip(windows, axes, strict=True):
+        x = SlidingWindows(window, a - x.type.ndim)(x)
+    return x
