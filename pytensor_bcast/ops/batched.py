@@ -154,7 +154,7 @@ class BatchedOp(PortableOp, COp):
             cell[0] = owned.reshape(batch + core)
 
     def c_headers(self, **kwargs: Any) -> list[str]:
-        return ["<algorithm>", "<complex>", "<initializer_list>", "<vector>"]
+        return ["<algorithm>", "<initializer_list>", "<vector>"]
 
     def c_compile_args(self, **kwargs: Any) -> list[str]:
         # A fused multiply-add would round differently from the other back ends.
@@ -162,6 +162,11 @@ class BatchedOp(PortableOp, COp):
 
     def c_support_code(self, **kwargs: Any) -> list[str]:
         return [support_source(name) for name in ("batched", *self.c_files)]
+
+    def c_support_code_apply(self, node: Apply, name: str) -> str:
+        # This header doubles the time to compile, so only those who need it get it.
+        is_complex = any(v.type.numpy_dtype.kind == "c" for v in node.inputs)
+        return "#include <complex>\n" if is_complex else ""
 
     def c_code_cache_version(self) -> tuple[int, ...]:
         return (1, crc32("".join(self.c_support_code()).encode()))

@@ -136,7 +136,7 @@ class MatchedWindowSum(LinearOp):
         counts = peaks.shape[-len(self.window) :]
         out = np.zeros(x.shape if self.spread else peaks.shape, values.dtype)
         for shift in np.ndindex(self.window):
-            part = (..., *(slice(k, k + n) for k, n in zip(shift, counts, strict=True)))
+            part: Any = (..., *(slice(k, k + n) for k, n in zip(shift, counts, strict=True)))
             if self.spread:
                 out[part] += (x[part] == peaks) * values
             else:

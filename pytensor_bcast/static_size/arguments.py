@@ -31,11 +31,18 @@ def static_int(function: str, name: str, value: Any, minimum: int = _INT64.min) 
     return number
 
 
-def as_items(value: Any) -> tuple[Any, ...]:
+def as_items(function: str, name: str, value: Any) -> tuple[Any, ...]:
     """Return the items of a sequence or a vector of known length; a scalar is one item."""
     is_sequence = isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) > 0
     if is_sequence and isinstance(value, Constant):
         return tuple(value.data)
+    if is_sequence and isinstance(value, Variable):
+        try:
+            return tuple(value[i] for i in range(pt.get_vector_length(value)))
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"{function}: `{name}` must have a known number of entries. Pass a tuple of scalars."
+            ) from None
     return tuple(value) if is_sequence else (value,)
 
 

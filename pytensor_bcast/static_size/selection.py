@@ -20,7 +20,7 @@ from pytensor_bcast.static_size.arguments import (
 
 def _index_fills(function: str, fill_value: Any, ndim: int) -> list[Variable]:
     """Return one fill for each axis."""
-    fills = as_items(0 if fill_value is None else fill_value)
+    fills = as_items(function, "fill_value", 0 if fill_value is None else fill_value)
     if not isinstance(fill_value, tuple | list) and getattr(fill_value, "ndim", 0) == 0:
         fills *= ndim
     if len(fills) != ndim:

@@ -51,8 +51,9 @@ def as_strided(x: Any, shape: Any, strides: Any, offset: Any = 0) -> Variable:
     [[1, 2], [2, 3]]
     """
     x = pt.as_tensor_variable(x)
-    lengths = [_integer("shape", n, 0) for n in as_items(shape)]
-    layout = [_integer("offset", offset), *(_integer("strides", n) for n in as_items(strides))]
+    lengths = [_integer("shape", n, 0) for n in as_items("as_strided", "shape", shape)]
+    layout = [_integer("offset", offset)]
+    layout += [_integer("strides", n) for n in as_items("as_strided", "strides", strides)]
     if len(layout) - 1 != len(lengths):
         raise ValueError(
             f"as_strided: `strides` must have one entry for each of the {len(lengths)} axes of "
@@ -89,11 +90,10 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Variable
     [1.5, 3.0, 6.0]
     """
     name, x = "sliding_window_view", pt.as_tensor_variable(x)
-    if isinstance(window_shape, Variable) and not isinstance(window_shape, Constant):
-        window_shape = [window_shape]  # Refused below, also when its length is unknown.
-    windows = [static_int(name, "window_shape", n, 0) for n in as_items(window_shape)]
-    ndim = x.type.ndim
-    axes = range(ndim) if axis is None else [axis_index(name, a, ndim) for a in as_items(axis)]
+    window_shape = as_items(name, "window_shape", window_shape)
+    windows = [static_int(name, "window_shape", n, 0) for n in window_shape]
+    given = range(x.type.ndim) if axis is None else as_items(name, "axis", axis)
+    axes = [axis_index(name, a, x.type.ndim) for a in given]
     if len(windows) != len(axes):
         raise ValueError(
             f"{name}: `window_shape` must have one entry for each of the {len(axes)} axes "

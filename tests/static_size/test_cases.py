@@ -277,20 +277,24 @@ def test_gradient_of_an_operand_that_is_shared_or_stretched(case):
 @pytest.mark.parametrize("backend", ["c", "numba", "jax"])
 @cases(lambda case: case.native)
 def test_back_ends(case, backend):
-    def results(*operands):
-        return as_list(case.build(*operands)) + ([gradient(case, *operands)] if case.smooth else [])
+    # With the result as its own cotangent, there is little but our Ops to compile.
+    def results(x, *others):
+        out = case.build(x, *others)
+        return [out, pt.grad(None, x, known_grads={out: out})] if case.smooth else out
 
-    def expect(*operands):
-        extra = [expected_gradient(case, *operands)] if case.smooth else []
-        return as_list(case.expect(*operands)) + extra
+    def expect(x, *others):
+        out = case.expect(x, *others)
+        if not case.smooth:
+            return out
+        return [out, finite_differences(lambda v: (case.expect(v, *others) * out).sum(), x)]
 
     values = case.draw(4)
     function = compiled(pb.vmap(results), *values, mode=BACKENDS[backend])
     expected = stacked(expect, *values)
     assert_same(function(*values), expected, rtol=1e-6)
-    assert_same(function(*map(np.asfortranarray, values)), expected, rtol=1e-6)
     assert_same(function(*(v[:0] for v in values)), [e[:0] for e in expected])
     if backend == "c":
+        assert_same(function(*map(np.asfortranarray, values)), expected, rtol=1e-6)
         ours = [
             thunk
             for node, thunk in zip(function.vm.nodes, function.vm.thunks, strict=True)

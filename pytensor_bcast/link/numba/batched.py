@@ -8,6 +8,9 @@ from typing import Any
 from zlib import crc32
 
 import numpy as np
+from numba import types
+from numba.core.imputils import impl_ret_borrowed
+from numba.extending import intrinsic
 from numba.cpython.unsafe.tuple import tuple_setitem
 from pytensor.graph.basic import Apply
 from pytensor.link.numba.cache import compile_numba_function_src
@@ -47,6 +50,33 @@ def _own_example(example: int, batch: Any, own: Any) -> int:
     return result if own[0] == 1 else result + example * step
 
 
+@intrinsic
+def _example(typing_context: Any, array: Any, index: Any, size: Any) -> Any:
+    """Return `array.ravel()[index * size : (index + 1) * size]`, which compiles far more slowly."""
+    if array.layout != "C":
+        return None
+    flat = array.copy(ndim=1)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        whole, position, length = arguments
+        source = context.make_array(array)(context, builder, whole)
+        view = context.make_array(flat)(context, builder)
+        context.populate_array(
+            view,
+            data=builder.gep(source.data, [builder.mul(position, length)]),
+            shape=[length],
+            strides=[source.itemsize],
+            itemsize=source.itemsize,
+            meminfo=source.meminfo,
+        )
+        return impl_ret_borrowed(context, builder, flat, view._getvalue())
+
+    return flat(array, types.intp, types.intp), generate
+
+
+_NAMES = {"np": np, "broadcast": _broadcast, "own_example": _own_example, "example": _example}
+
+
 @cache
 def _source_version() -> int:
     """Return a number that changes with the kernels, so that no stale one is ever loaded."""
@@ -75,27 +105,22 @@ def _loop_source(op: BatchedOp, node: Apply) -> str:
         batch = tuple(Expression(f"batch[{axis}]") for axis in range(len(batch)))
 
     def example_of(array: str, core: Any, index: str) -> str:
-        size = render(prod(core))
-        return (
-            f"{array}[{index} * {size} : ({index} + 1) * {size}]" if core else f"{array}[{index}]"
-        )
+        return f"example({array}, {index}, {render(prod(core))})"
 
     loop, operands = [], []
     for i, core in enumerate(cores):
-        lines.append(f"flat{i} = np.ascontiguousarray(in{i}).ravel()")
+        lines.append(f"data{i} = np.ascontiguousarray(in{i})")
         index = "b" if i in batched else "0"
         if i in batched and len(batched) > 1:
             index = f"b{i}"
             loop.append(f"{index} = own_example(b, batch, {render(batches[i])})")
-        # Only an operand of rank 0 is passed by value.
-        operands.append(Expression(example_of(f"flat{i}", core, index)))
+        operands.append(Expression(example_of(f"data{i}", core, index) + ("" if core else "[0]")))
 
     arguments = list(op.kernel_arguments(tuple(operands), cores, lengths))
     for i, core in enumerate(op.core_output_shapes(cores, lengths)):
         dtype = node.outputs[i].type.numpy_dtype.type.__name__.replace("bool", "bool_")
         lines.append(f"out{i} = np.empty({render(batch + core)}, np.{dtype})")
-        lines.append(f"result{i} = out{i}.ravel()")
-        arguments.append(Expression(example_of(f"result{i}", core or (1,), "b")))
+        arguments.append(Expression(example_of(f"out{i}", core, "b")))
     call = f"kernel{render(tuple(arguments))}"
     loop.append(call if op.refusal is None else f"if not {call}: raise ValueError({op.refusal!r})")
     lines.append(f"for b in range({render(prod(batch))}):")
@@ -113,12 +138,11 @@ def kernel_of(op_class: type[BatchedOp]) -> Callable[[Callable], Callable]:
 
     def register(function: Callable) -> Callable:
         kernel = exact_njit(function)
-        names = {"np": np, "kernel": kernel, "broadcast": _broadcast, "own_example": _own_example}
 
         @register_funcify_and_cache_key(op_class)
         def funcify(op: BatchedOp, node: Apply, **kwargs: Any) -> tuple[Callable, str]:
             source = _loop_source(op, node)
-            loop = compile_numba_function_src(source, op.kernel, dict(names))
+            loop = compile_numba_function_src(source, op.kernel, {**_NAMES, "kernel": kernel})
             key = default_hash_key_from_props(op, source=source, version=_source_version())
             return exact_njit(loop), key
 

@@ -42,9 +42,12 @@ def _sorted_positions(x: ndarray, descending: bool) -> ndarray:
             middle, stop = min(start + width, count), min(start + 2 * width, count)
             left, right, to = start, middle, start
             while left < middle and right < stop:
-                from_right = np.int64(keys[np.uint64(right)] < keys[np.uint64(left)])
-                source = np.uint64(left + from_right * (right - left))
-                spare_order[np.uint64(to)], spare_keys[np.uint64(to)] = order[source], keys[source]
+                # Store both, the loser in the next slot: a choice here would become a branch.
+                a, b = np.uint64(left), np.uint64(right)
+                from_right = int(keys[b] < keys[a])
+                to_a, to_b = np.uint64(to + from_right), np.uint64(to + 1 - from_right)
+                spare_order[to_a], spare_keys[to_a] = order[a], keys[a]
+                spare_order[to_b], spare_keys[to_b] = order[b], keys[b]
                 left, right, to = left + 1 - from_right, right + from_right, to + 1
             rest = left if left < middle else right
             for k in range(stop - to):
