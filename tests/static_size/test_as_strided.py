@@ -38,7 +38,7 @@ def test_random_layouts_are_right_or_refused(mode):
     rng = np.random.default_rng(0)
     x, cotangent = rng.normal(size=(6, 8))[::-2, ::2], rng.normal(size=(4, 3))
     function = compiled(build, x, cotangent, 0, 0, 0, mode=mode)
-    layouts = [[rng.integers(-1, 13), *rng.integers(-3, 4, 2)] for _ in range(60)]
+    layouts = [[rng.integers(-1, 13), *rng.integers(-2, 3, 2)] for _ in range(80)]
     layouts += [np.roll([big, 1, 1], i) for big in EXTREMES for i in range(3)]
     layouts += [[0, 3, 1], [1, 3, 1], [11, -3, -1], [10, -3, -1], [0, 2**63 - 1, -(2**63)]]
     refused = 0

@@ -22,7 +22,7 @@ LIKE_JAX = {
     "flatnonzero": lambda m, n: partial(m.flatnonzero, size=n),
     "argwhere": lambda m, n: partial(m.argwhere, size=n, fill_value=-1),
     "unique": lambda m, n: lambda x: m.unique(x, True, True, True, size=n),
-    "compress": lambda m, n: lambda x: m.compress(x[2], x, size=n, fill_value=3),
+    "compress": lambda m, n: lambda x: m.compress(x.ravel(), x, size=n, fill_value=3),
     "repeat": lambda m, n: lambda x: m.repeat(x, np.array([1, 3, 0]), 1, total_repeat_length=n),
     "bincount": lambda m, n: lambda x: m.bincount(x[2].astype("int64"), length=n),
 }

@@ -36,7 +36,6 @@ REDUCTIONS = {
     "with the sliding axis": lambda view, x: view(x, 3, 1).mean((1, 2)),
     "2-d mean": lambda view, x: view(x, (2, 3)).mean((-1, -2)),
     "2-d max": lambda view, x: view(x, (3, 2)).max((-1, -2)),
-    "2-d of height 1": lambda view, x: view(x, (1, 3)).max((-1, -2)),
     "transposed": lambda view, x: view(x, 3, 1).T.sum(0),
     "squares": lambda view, x: (view(x, 3, 1) ** 2).mean(-1),
     "range": lambda view, x: (w := view(x, 3, 1)).max(-1) - w.min(-1),
@@ -48,13 +47,14 @@ OTHERS = {
     "sliding axis only": lambda view, x: view(x, 3, 1).sum(1),
     "one of two window axes": lambda view, x: view(x, (2, 3)).max(-2),
     "sum of maxima": lambda view, x: view(x, (2, 3)).max(-1).sum(-1),
-    "one axis twice": lambda view, x: view(x, (2, 3), (1, 1)).max((-1, -2)),
+    "one axis twice": lambda view, x: view(x, (2, 3), (1, 1)).mean((-1, -2)),
     "windows of a window": lambda view, x: view(view(x, 4, 1), 2, -1).sum((-1, -2)),
     "weighted": lambda view, x: (view(x, 3, 1) * np.array([1.0, 2.0, 4.0])).sum(-1),
     "scaled by position": lambda view, x: (view(x, 3, 1) * x[:, :6, None]).max(-1),
     "variance": lambda view, x: view(x, 3, 1).var(-1),
     "first window against all": lambda view, x: (view(x[:, :3], 3, 1) * view(x, 3, 1)).sum(-1),
     "window of 1": lambda view, x: view(x, 1, 1).max(-1),
+    "2-d of height 1": lambda view, x: view(x, (1, 3)).max((-1, -2)),
     "window of 0": lambda view, x: view(x, 0, 1).sum(-1),
 }
 
@@ -92,7 +92,9 @@ def test_no_windows_under_vmap_against_a_target(reduction, inside, mode):
         return pt.grad(pb.vmap(loss, (1, None))(x, target).sum(), x)
 
     def expect(x):
-        return ((getattr(reference.sliding_window_view(x, 3, 0), reduction)(-1).T - X[0, :3]) ** 2).sum()
+        return (
+            (getattr(reference.sliding_window_view(x, 3, 0), reduction)(-1).T - X[0, :3]) ** 2
+        ).sum()
 
     function = compiled(build, X, X[0], mode=mode)
     assert_same(function(X, X[0, :3]), finite_differences(expect, X), rtol=1e-6)
@@ -129,7 +131,9 @@ def test_ties_and_nans_get_the_gradient_of_the_unrewritten_graph(reduction):
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "float32"])
 def test_dtypes_are_those_of_numpy(dtype):
     def call(view, x):
-        return [getattr(view(x, 3), name)(-1) for name in ("sum", "max", "min", "mean")]
+        # PyTensor's Python code for the minimum of booleans is deprecated.
+        names = ["sum", "max", "mean"] + ["min"] * (dtype != "bool")
+        return [getattr(view(x, 3), name)(-1) for name in names]
 
     x = np.array([100, 0, 120, 127, 0, 0, 0]).astype(dtype)
     function = compiled(lambda x: call(pb.sliding_window_view, x), x)

@@ -10,8 +10,8 @@ from zlib import crc32
 import numpy as np
 from numba import types
 from numba.core.imputils import impl_ret_borrowed
-from numba.extending import intrinsic
 from numba.cpython.unsafe.tuple import tuple_setitem
+from numba.extending import intrinsic
 from pytensor.graph.basic import Apply
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import (
