@@ -10,6 +10,10 @@ from pytensor_bcast.imports import when_imported
 _LAZY: dict[str, str] = {
     # Batching
     "vmap": "batching.vmap",
+    "cond": "batching.cond",
+    "while_loop": "batching.while_loop",
+    "grad": "batching.named_grad",
+    "value_and_grad": "batching.named_grad",
     # Static sizes
     "argwhere": "static_size.selection",
     "as_strided": "static_size.views",
@@ -43,4 +47,10 @@ link.register()
 # Tied to the Ops' module, so that the rewrite is there for an unpickled graph too.
 when_imported(
     f"{__name__}.ops.sliding_window", lambda: import_module(f"{__name__}.rewrites.windows")
+)
+when_imported(
+    f"{__name__}.ops.examplewise", lambda: import_module(f"{__name__}.rewrites.examplewise")
+)
+when_imported(
+    f"{__name__}.ops.while_loop", lambda: import_module(f"{__name__}.rewrites.trip_count")
 )

@@ -1,36 +1,303 @@
 """Batch a graph node by node, and loop over the examples where no rule can serve."""
 
-from pytensor.graph.traversal import toposort
-from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
 
-from pytensor_bcast.batching.lengths import Lengths
-from pytensor_bcast.batching.rules import batch_node, is_batched
-from pytensor_bcast.batching.tracing import is_rng
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.op import Op
+from pytensor.graph.rewriting.basic import copy_stack_trace
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.scalar import ScalarType
+from pytensor.tensor.basic import Nonzero
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.extra_ops import Unique
+from pytensor.tensor.type import TensorType
+
+from pytensor_bcast.batching.cond import choose
+from pytensor_bcast.batching.lengths import Lengths, expected_shapes
+from pytensor_bcast.batching.rules import batch_node, has_rule, is_batched
+from pytensor_bcast.batching.tracing import is_rng, states_of
+from pytensor_bcast.compat import IfElse
+from pytensor_bcast.ops.examplewise import Examplewise, Result, RowLoop
+from pytensor_bcast.ops.lengths import literal, static_length
+from pytensor_bcast.ops.subgraph import Subgraph, substitute
 from pytensor_bcast.static_size.table import static_size_alternative
 
+_FOUND = ": it is {} for one and {} for another"
 
-def batch_graph(outputs, replace, size, is_own=lambda v: True):
-    env = dict(replace)
-    for node in list(toposort(outputs, blockers=replace)):
-        inputs = [env.get(v, v) for v in node.inputs]
-        varying = {old for new, old in zip(inputs, node.inputs) if is_batched(new, old)}
-        if varying or (any(map(is_rng, inputs)) and is_own(node.outputs[0])):
-            lengths = Lengths(node.inputs)
-            if not isinstance(node.op, Elemwise | DimShuffle | CAReduce):
-                causes = {
-                    c
-                    for o in node.outputs
-                    for n in lengths.of(o)
-                    for c in lengths.causes(n, varying)
-                }
-                if None in causes or (causes and static_size_alternative(node.op)):
+
+class Raggedness(NamedTuple):
+    """Why the shape of a variable may differ between examples."""
+
+    op: Op
+    #: False if the shape is merely unknown, and may well be the same for all.
+    certain: bool
+
+    def explain(self, found: str = "") -> str:
+        """Return the message for a result that cannot be stacked."""
+        name = type(getattr(self.op, "core_op", self.op)).__name__
+        advice = static_size_alternative(self.op) or "Pad it to a fixed shape, or reduce it."
+        return (
+            literal(f"vmap: a result is ragged: the shape that {name} gives depends on the example")
+            + found
+            + literal(f". {advice}")
+        )
+
+
+class RaggedError(ValueError):
+    """A result's shape depends on the values in each example."""
+
+    def __init__(self, cause: Raggedness) -> None:
+        super().__init__(cause.explain().format())
+        self.cause = cause
+
+
+class _Batcher:
+    """One pass over a graph.
+
+    A variable ends up shared or batched (in `env`), or ragged. A node that makes or reads a ragged
+    variable, or that no rule can batch, is deferred. All deferred nodes and whatever lies between
+    them then go into a single loop, so that no draw and no costly step is made twice.
+    """
+
+    def __init__(
+        self,
+        outputs: Sequence[Variable],
+        replace: Mapping[Variable, Variable],
+        size: Variable,
+        is_own: Callable[[Variable], bool],
+    ) -> None:
+        self.outputs, self.replace, self.size, self.is_own = outputs, replace, size, is_own
+        self.nodes = list(toposort(outputs, blockers=replace))
+        self.env = dict(replace)
+        self.varying = {old for old, new in replace.items() if is_batched(new, old)}
+        self.ragged: dict[Variable, Raggedness] = {}
+        self.deferred: set[Apply] = set()
+
+    def draws(self, node: Apply) -> bool:
+        """Whether a node makes draws that each example is to make anew."""
+        for result in node.op.results if isinstance(node.op, Examplewise) else ():
+            if result.origin is not None and not self.is_own(result.origin):
+                if self.varying.intersection(node.inputs):
                     raise ValueError(
-                        f"vmap: the result of {node.op} is ragged. {static_size_alternative(node.op)}"
+                        "vmap: cannot batch the backward pass through random draws that a cond "
+                        "or a loop made outside the mapped function. Draw before that cond or "
+                        "loop, and pass the draws in."
                     )
-            results = batch_node(node.op, node, size, *inputs)
+                return False
+        return any(map(is_rng, node.inputs)) and self.is_own(node.outputs[0])
+
+    def visit(self, node: Apply) -> None:
+        if any(variable in self.ragged for variable in node.inputs):
+            self.defer(node)
+            return
+        inputs = [self.env.get(variable, variable) for variable in node.inputs]
+        if self.draws(node) or self.varying.intersection(node.inputs):
+            try:
+                results = self.apply_rule(node, inputs)
+            except NotImplementedError:
+                self.defer(node)
+                return
+            except RaggedError as error:
+                self.defer(node, error.cause.op)
+                return
+            for old, new in zip(node.outputs, results, strict=True):
+                if new not in inputs:
+                    copy_stack_trace(old, new)
+                    new.name = new.name or old.name
         elif inputs != node.inputs:
             results = node.clone_with_new_inputs(inputs, strict=False).outputs
         else:
-            continue
-        env.update(zip(node.outputs, results))
-    return [env.get(v, v) for v in outputs]
+            results = node.outputs
+        self.record(dict(zip(node.outputs, results, strict=True)))
+
+    def record(self, results: Mapping[Variable, Variable]) -> None:
+        for old, new in results.items():
+            if old not in self.replace:
+                self.env[old] = new
+                if is_batched(new, old):
+                    self.varying.add(old)
+
+    def apply_rule(self, node: Apply, inputs: Sequence[Variable]) -> Sequence[Variable]:
+        if isinstance(node.op, IfElse):
+            return self.branch(node)
+        if not isinstance(node.op, Elemwise | DimShuffle | CAReduce):
+            if not all(
+                isinstance(v.type, TensorType | ScalarType) or is_rng(v) for v in node.outputs
+            ):
+                raise NotImplementedError
+            # `Blockwise` would stretch or cut later examples to the shape of the first.
+            lengths = Lengths(node.inputs)
+            causes = {
+                cause
+                for output in node.outputs
+                for length in lengths.of(output)
+                for cause in lengths.causes(length, self.varying, node.inputs)
+            }
+            if not causes <= set(node.outputs) or (causes and not has_rule(node.op)):
+                raise NotImplementedError
+        return batch_node(node.op, node, self.size, *inputs)
+
+    def branch(self, node: Apply) -> list[Variable]:
+        """Batch an `ifelse` as a `cond` whose branches compute what only they need."""
+        pred, *values = node.inputs
+        sides = values[: len(node.outputs)], values[len(node.outputs) :]
+        eager = set(ancestors([*self.outputs, pred], blockers=[*node.outputs, *self.replace]))
+        eager |= set(ancestors(sides[0], self.replace)) & set(ancestors(sides[1], self.replace))
+
+        def is_lazy(variable: Variable) -> bool:
+            source = variable.owner
+            return source is None or not (
+                variable in self.replace
+                or eager.intersection(source.outputs)
+                or source in self.deferred
+                or any(map(is_rng, source.inputs))
+                or not self.is_own(variable)
+            )
+
+        mismatch = Raggedness(node.op, False).explain(_FOUND)
+        outputs, _ = choose(pred, sides, [is_lazy, is_lazy], [mismatch] * len(node.outputs))
+        known = {v: self.env[v] for v in ancestors(outputs, blockers=self.env) if v in self.env}
+        return batch_graph(outputs, known, self.size)
+
+    @cached_property
+    def lengths(self) -> Lengths:
+        """Shape inference that stops at whatever the examples cannot affect."""
+        affected, boundary = set(self.replace), set(self.replace)
+        for node in self.nodes:
+            if affected.intersection(node.inputs) or self.draws(node):
+                boundary.update(v for v in node.inputs if v not in affected)
+                affected.update(node.outputs)
+        return Lengths(v for v in boundary if not isinstance(v, Constant))
+
+    def defer(self, node: Apply, inner_op: Op | None = None) -> None:
+        self.deferred.add(node)
+        inherited = [self.ragged[variable] for variable in node.inputs if variable in self.ragged]
+        op = inherited[0].op if inherited else inner_op or node.op
+        self.varying.update(variable for variable in node.outputs if not is_rng(variable))
+        uniform = self.env.keys() | self.lengths.inputs
+        for output in node.outputs:
+            causes = {
+                cause
+                for length in self.lengths.of(output)
+                for cause in self.lengths.causes(length, self.varying, uniform)
+            }
+            if is_rng(output):
+                self.env[output] = output.type()
+            elif causes or not isinstance(output.type, TensorType | ScalarType):
+                certain = not causes or any(
+                    cause is None or isinstance(cause.owner.op, Nonzero | Unique)
+                    for cause in causes
+                )
+                self.ragged[output] = Raggedness(op, certain)
+            else:
+                shape = (static_length(self.size), *getattr(output.type, "shape", ()))
+                self.env[output] = TensorType(output.type.dtype, shape)()
+
+    def run(self, check_at_run_time: bool) -> list[Variable]:
+        for node in self.nodes:
+            self.visit(node)
+        for output in self.outputs:
+            if (cause := self.ragged.get(output)) and (cause.certain or not check_at_run_time):
+                raise RaggedError(cause)
+        while self.deferred:
+            self.loop_over_deferred()
+        return [self.env.get(output, output) for output in self.outputs]
+
+    def loop_over_deferred(self) -> None:
+        """Compute what was deferred, then redo the nodes that were given stand-ins for it."""
+        after, before = set(self.deferred), set(self.deferred)
+        for node in self.nodes:
+            if any(variable.owner in after for variable in node.inputs):
+                after.add(node)
+        for node in reversed(self.nodes):
+            if node in before:
+                before.update(variable.owner for variable in node.inputs)
+        region = [node for node in self.nodes if node in after and node in before]
+        # What the examples share, such as a shape, must not come back with a batch axis.
+        done = {n for n in region if self.varying.intersection(n.outputs) or n in self.deferred}
+        redo = [node for node in self.nodes if node in after and node not in done]
+        needed = {*self.outputs, *(variable for node in redo for variable in node.inputs)}
+        self.deferred = set()
+        self.record(
+            self.loop(region, [v for n in region if n in done for v in n.outputs if v in needed])
+        )
+        self.ragged = {}
+        for node in redo:
+            self.visit(node)
+
+    def loop(self, region: Sequence[Apply], wanted: Sequence[Variable]) -> dict[Variable, Variable]:
+        """Return the batched values of `wanted`, from a loop that runs `region` on each example."""
+        produced = {variable for node in region for variable in node.outputs}
+        read = dict.fromkeys(v for node in region for v in node.inputs if v not in produced)
+        inputs = [v for v in read if v in self.replace or not isinstance(v, Constant)]
+        operands = [self.env.get(variable, variable) for variable in inputs]
+        mapped = [variable in self.varying for variable in inputs]
+
+        arrays = [variable for variable in wanted if not is_rng(variable)]
+        outputs = [pt.as_tensor_variable(variable) for variable in arrays]
+        results = [
+            Result("rows", self.ragged.get(v, Raggedness(v.owner.op, False)).explain(_FOUND))
+            for v in arrays
+        ]
+        for index, variable in enumerate(inputs):
+            if is_rng(variable):
+                outputs.append(states_of(variable, region)[-1])
+                results.append(Result("rng", operand=index))
+
+        # Rows are tensors, even where the graph has PyTensor's bare scalars.
+        scalars = {
+            v: pt.scalar(dtype=v.type.dtype) for v in inputs if isinstance(v.type, ScalarType)
+        }
+        outputs = substitute(
+            outputs,
+            {v: pt.scalar_from_tensor(t) for v, t in scalars.items()}
+            | {v: v for v in inputs if v not in scalars},
+        )
+        operands = [
+            pt.as_tensor_variable(x) if v in scalars else x
+            for v, x in zip(inputs, operands, strict=True)
+        ]
+        graph = Subgraph([scalars.get(variable, variable) for variable in inputs], outputs)
+        expected = [[shape] for shape in expected_shapes(graph, operands, mapped)]
+        stacked = RowLoop([graph], mapped, results).apply(self.size, operands, expected)
+
+        found = dict(zip(arrays, stacked, strict=False))
+        states = {
+            state: new
+            for result, new in zip(results, stacked, strict=True)
+            if result.kind == "rng"
+            for state in states_of(inputs[result.operand], region)
+        }
+        return found | {variable: states[variable] for variable in wanted if is_rng(variable)}
+
+
+def batch_graph(
+    outputs: Sequence[Variable],
+    replace: Mapping[Variable, Variable],
+    size: Variable,
+    is_own: Callable[[Variable], bool] = lambda variable: True,
+    *,
+    check_at_run_time: bool = False,
+) -> list[Variable]:
+    """Rebuild a graph for a batch. An output that the examples share gets no batch axis.
+
+    Parameters
+    ----------
+    outputs : sequence of Variable
+    replace : mapping
+        New values for variables of the graph. Those with one more axis hold the examples.
+    size : Variable
+        The length of that axis.
+    is_own : callable
+        Whether a variable belongs to the function being mapped. Only its own draws are repeated.
+    check_at_run_time : bool
+        Whether to accept outputs of unknown shape, and raise when they turn out to be ragged.
+
+    Raises
+    ------
+    RaggedError
+    """
+    return _Batcher(outputs, replace, size, is_own).run(check_at_run_time)

@@ -1,12 +1,12 @@
 """Lengths of variables as arithmetic on a graph's inputs, found without running the graph."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Constant, Variable
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.raise_op import CheckAndRaise
-from pytensor.scalar import ScalarOp
+from pytensor.scalar import Add, IntDiv, Maximum, Mod, ScalarOp
 from pytensor.tensor.basic import Join, MakeVector, ScalarFromTensor, TensorFromScalar
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.exceptions import ShapeError
@@ -14,8 +14,16 @@ from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import Subtensor, indices_from_subtensor
 
 from pytensor_bcast.compat import infer_shape
-from pytensor_bcast.ops.mapped_length import MappedLength
+from pytensor_bcast.ops.examplewise import UNKNOWN
+from pytensor_bcast.ops.lengths import (
+    AxisLength,
+    BroadcastLengths,
+    EqualLengths,
+    FitLengths,
+    LengthCheck,
+)
 from pytensor_bcast.ops.reshape_length import ReshapeLength
+from pytensor_bcast.ops.subgraph import Subgraph
 
 _ARITHMETIC = (
     CAReduce,
@@ -24,7 +32,7 @@ _ARITHMETIC = (
     Elemwise,
     Join,
     MakeVector,
-    MappedLength,
+    LengthCheck,
     ReshapeLength,
     ScalarFromTensor,
     ScalarOp,
@@ -60,6 +68,28 @@ def _entry(op: Subtensor, vector: Variable, inputs: Sequence[Variable]) -> Varia
     if isinstance(index, slice):
         return vector.owner.op(*entries[index])
     return entries[index] if -len(entries) <= index < len(entries) else None
+
+
+def _is_window(node: Apply) -> bool:
+    """Whether a node takes `x[i : i + k]`, whose length differs only where `x` ends too soon."""
+    if not isinstance(node.op, Subtensor):
+        return False
+
+    def tensor(bound: Variable) -> Variable:
+        converted = bound.owner is not None and isinstance(bound.owner.op, ScalarFromTensor)
+        return bound.owner.inputs[0] if converted else bound
+
+    def is_sum_with(stop: Variable, start: Variable) -> bool:
+        sum_node = tensor(stop).owner
+        scalar_op = getattr(sum_node and sum_node.op, "scalar_op", None)
+        return isinstance(scalar_op, Add) and tensor(start) in sum_node.inputs
+
+    return any(
+        isinstance(index, slice)
+        and None not in (index.start, index.stop)
+        and is_sum_with(index.stop, index.start)
+        for index in indices_from_subtensor(node.inputs[1:], node.op.idx_list)
+    )
 
 
 class Lengths:
@@ -101,7 +131,7 @@ class Lengths:
     def _ask(self, node: Apply) -> Sequence[Sequence[Variable | None] | None] | None:
         if hasattr(node.op, "expected_shapes"):
             return node.op.expected_shapes(node)
-        if not hasattr(node.op, "infer_shape"):
+        if not hasattr(node.op, "infer_shape") or _is_window(node):
             return None
         shapes = [self.of(v) if hasattr(v.type, "ndim") else None for v in node.inputs]
         try:
@@ -118,6 +148,8 @@ class Lengths:
             return value
         if isinstance(node.op, Shape_i):
             result = self.of(node.inputs[0])[node.op.i]
+        elif isinstance(node.op, AxisLength):
+            result = self.of(node.inputs[0])[node.op.axis]
         elif isinstance(node.op, Shape):
             result = MakeVector("int64")(*self.of(node.inputs[0]))
         elif is_arithmetic(node):
@@ -131,10 +163,13 @@ class Lengths:
         self._resolved[value] = self._resolved[result] = result
         return result
 
-    def causes(self, length: Variable, varying: Collection[Variable]) -> set[Variable | None]:
+    def causes(
+        self, length: Variable, varying: Collection[Variable], uniform: Collection[Variable]
+    ) -> set[Variable | None]:
         """Return what may make `length` differ between examples.
 
-        That is None for the value of one of `varying`, and a variable for its own unknown shape.
+        That is None for a value that differs, and a variable for its own unknown shape. `varying`
+        holds variables whose values differ, and `uniform` variables whose shapes do not.
         """
         found: set[Variable | None] = set()
         pending, seen = [length], set()
@@ -145,10 +180,80 @@ class Lengths:
             node = value.owner
             if value not in self.inputs and node is not None and isinstance(node.op, Shape_i):
                 [array] = node.inputs
-                if array not in self.inputs and self.causes(array, varying):
+                if array not in uniform and self.causes(array, varying, uniform):
                     found.add(array)
             elif value in varying:
                 found.add(None)
-            elif value not in self.inputs and node is not None:
+            elif value not in uniform and node is not None:
                 pending.extend(node.inputs)
         return found
+
+
+def _may_raise(node: Apply) -> bool:
+    if isinstance(node.op, Subtensor):
+        return not all(isinstance(index, Constant) for index in node.inputs[1:])
+    if isinstance(getattr(node.op, "scalar_op", node.op), IntDiv | Mod):
+        divisor = node.inputs[1]
+        source = getattr(divisor.owner and divisor.owner.op, "scalar_op", None)
+        return not (
+            isinstance(source, Maximum) or (isinstance(divisor, Constant) and divisor.data.all())
+        )
+    return False
+
+
+def _fold(op: LengthCheck, lengths: Sequence[Variable]) -> tuple[Variable, list[Variable]]:
+    """Return the result of a check on lengths, and the conditions for it to pass."""
+    out, *others = lengths
+    if isinstance(op, BroadcastLengths):
+        for n in others:
+            out = pt.switch(pt.eq(out, 1), n, out)
+    if isinstance(op, BroadcastLengths | FitLengths):
+        return out, [pt.eq(n, out) | pt.eq(n, 1) for n in lengths]
+    return out, [(pt.eq if isinstance(op, EqualLengths) else pt.neq)(n, out) for n in others]
+
+
+def _without_checks(
+    length: Variable,
+    shapes: Mapping[Variable, Sequence[Variable]],
+    values: Mapping[Variable, Variable],
+) -> Variable:
+    """Rebuild a length on outer variables. It is `UNKNOWN` where it would fail or run the graph."""
+    unknown = pt.constant(UNKNOWN, dtype="int64")
+    new, conditions = dict(values), []
+    reads = [
+        v
+        for v in ancestors([length], blockers=shapes)
+        if v.owner and isinstance(v.owner.op, Shape_i)
+    ]
+    new |= {
+        v: shapes[v.owner.inputs[0]][v.owner.op.i] for v in reads if v.owner.inputs[0] in shapes
+    }
+    for node in toposort([length], blockers=list(new)):
+        inputs = [new.get(v, v if isinstance(v, Constant) else None) for v in node.inputs]
+        if None in inputs or not is_arithmetic(node) or _may_raise(node):
+            return unknown
+        if isinstance(node.op, CheckAndRaise):
+            outputs = inputs[:1]
+            conditions += inputs[1:]
+        elif isinstance(node.op, LengthCheck):
+            out, passes = _fold(node.op, inputs)
+            outputs = [out]
+            conditions += passes
+        else:
+            outputs = node.clone_with_new_inputs(inputs).outputs
+        new.update(zip(node.outputs, outputs, strict=True))
+    result = length if isinstance(length, Constant) else new.get(length, unknown)
+    for condition in conditions:
+        result = pt.switch(condition, result, unknown)
+    return result
+
+
+def expected_shapes(
+    graph: Subgraph, operands: Sequence[Variable], mapped: Sequence[bool]
+) -> list[list[Variable]]:
+    """Return the lengths of the outputs of a graph on one example, in a form that never raises."""
+    inner = list(zip(graph.inputs, operands, mapped, strict=True))
+    shapes = {own: measured(operand)[has_rows:] for own, operand, has_rows in inner}
+    values = {own: operand for own, operand, has_rows in inner if not has_rows}
+    lengths = Lengths(graph.inputs)
+    return [[_without_checks(n, shapes, values) for n in lengths.of(v)] for v in graph.outputs]

@@ -21,6 +21,7 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.exceptions import NotScalarConstantError
 from pytensor.tensor.math import Dot
+from pytensor.tensor.random.basic import PermutationRV
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape, Shape, Shape_i
@@ -29,6 +30,7 @@ from pytensor.tensor.type_other import NoneTypeT
 
 from pytensor_bcast.batching.lengths import measured
 from pytensor_bcast.ops.reshape_length import ReshapeLength
+from pytensor_bcast.static_size.table import static_size_alternative
 
 Variables = Sequence[Variable]
 
@@ -49,6 +51,11 @@ def for_each(new: Variable, old: Variable, size: Variable) -> Variable:
         return new
     new = pt.as_tensor_variable(new)
     return pt.alloc(new, size, *measured(new))
+
+
+def positions(size: Variable) -> Variable:
+    """Return `arange(size)`, which JAX takes only for a constant or the length of an input."""
+    return pt.ones((size,), "int64").cumsum() - 1
 
 
 def _reshape(x: Variable, lengths: Variables) -> Variable:
@@ -91,7 +98,9 @@ vectorize = batch_node.dispatch(object)
 
 
 def has_rule(op: Op) -> bool:
-    """Whether an Op is batched by anything better than `Blockwise`."""
+    """Whether an Op has a batching rule of its own, which then answers for ragged results."""
+    if isinstance(op, Blockwise):
+        return static_size_alternative(op) is None
     generic = _vectorize_node.dispatch(type(op)) is _vectorize_node.dispatch(Op)
     return not generic or batch_node.dispatch(type(op)) is not vectorize
 
@@ -222,3 +231,15 @@ def _draw(
     elif not any(map(is_batched, params, op.dist_params(node))):
         shape = (size, *op._infer_shape(shape, params)[: op.batch_ndim(node)])
     return op.make_node(rng, shape, *params).outputs
+
+
+@batch_node.register(PermutationRV)
+def _permutation(op: PermutationRV, node: Apply, size: Variable, *inputs: Variable) -> Variables:
+    rng, shape, x = inputs
+    if op.ndims_params[0] == 0:
+        # PyTensor cannot make several permutations of a number, only of an array.
+        x = pt.arange(x.ravel()[0], dtype=op.dtype)
+        op = PermutationRV(signature="(x)->(x)", dtype=op.dtype)
+        node = op.make_node(node.inputs[0], node.inputs[1], x)
+        x = node.inputs[2]
+    return _draw(op, node, size, rng, shape, x)

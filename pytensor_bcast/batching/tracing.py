@@ -1,15 +1,20 @@
 """Call a user's function, and tell what it built from what it closed over."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from pytensor import config
-from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import graph_inputs, walk
 from pytensor.tensor import as_tensor_variable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import TensorType
+
+from pytensor_bcast.batching import trees
+from pytensor_bcast.batching.lowering import dims_of, is_named, lower
+from pytensor_bcast.compat import move_default_update
 
 
 def is_rng(variable: Variable) -> bool:
@@ -17,18 +22,15 @@ def is_rng(variable: Variable) -> bool:
     return isinstance(variable.type, RandomType)
 
 
-def is_named(value: Any) -> bool:
-    """Whether a value is an xtensor variable. Asking does not import xtensor."""
-    return isinstance(value, Variable) and hasattr(value.type, "dims")
-
-
 def as_variable(value: Any, what: str) -> Variable:
-    """Return `value` as a tensor, an xtensor or a random generator."""
-    if isinstance(value, Variable) and (is_named(value) or is_rng(value)):
+    """Return `value` as a tensor or a random generator."""
+    if isinstance(value, Variable) and is_rng(value):
         return value
+    if is_named(value):
+        raise TypeError(f"{what} has named axes, which are not supported here. Use its `.values`.")
     # PyTensor would pick the narrowest type that holds a Python number.
-    if type(value) in (int, float):
-        value = np.asarray(value, dtype="int64" if type(value) is int else config.floatX)
+    if dtype := {bool: "bool", int: "int64", float: config.floatX}.get(type(value)):
+        value = np.asarray(value, dtype=dtype)
     try:
         variable = as_tensor_variable(value)
     except (TypeError, ValueError, NotImplementedError):
@@ -39,23 +41,67 @@ def as_variable(value: Any, what: str) -> Variable:
     return variable
 
 
+def states_of(rng: Variable, nodes: Sequence[Apply]) -> list[Variable]:
+    """Return a generator, then each state that `nodes`, which are in order, take it to."""
+    states = [rng]
+    for node in nodes:
+        for state in [variable for variable in node.inputs if variable in states]:
+            before, after = ([v for v in side if is_rng(v)] for side in (node.inputs, node.outputs))
+            updates = node.op.update(node) if hasattr(node.op, "update") else {}
+            if state in updates:
+                states.append(updates[state])
+            elif len(before) == len(after):
+                states.append(after[before.index(state)])
+            else:
+                raise ValueError(
+                    f"{node.op} draws from a generator without returning its next state, so it "
+                    "would repeat its draws. Add that state to its outputs."
+                )
+    return states
+
+
+def inputs_of(outputs: Sequence[Variable], is_inside: Callable[[Variable], bool]) -> list[Variable]:
+    """Return the variables from which the inside of a graph computes `outputs`."""
+    reached = walk(outputs, lambda v: v.owner.inputs if v.owner and is_inside(v) else None)
+    return [v for v in reached if not is_inside(v) or not (v.owner or isinstance(v, Constant))]
+
+
 def _serial(variable: Variable) -> int:
     """PyTensor numbers variables in the order of their creation."""
     return int(variable.auto_name.removeprefix("auto_"))
 
 
+def _now() -> int:
+    return _serial(TensorType("bool", ())())
+
+
 class Trace:
     """The result of calling a function, and a record of which variables the call created.
+
+    The call should include any conversion of what the function returns.
 
     The difference matters. A draw made inside a mapped function is made for each example, and
     one that it closes over is shared. What a branch builds runs only when the branch is taken.
     """
 
     def __init__(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
-        clock = TensorType("bool", ())
-        start = _serial(clock())
+        start = _now()
+        #: What the function returned, with the names of any xtensor removed from its graph.
         self.result = fn(*args, **kwargs)
-        self._span = range(start, _serial(clock()))
+        self._span = range(start, _now())
+        leaves = trees.leaves(self.result)
+        #: For each leaf of the result, the names that it had.
+        self.dims = [dims_of(leaf) if isinstance(leaf, Variable) else None for leaf in leaves]
+        if "pytensor.xtensor" in sys.modules:
+            outputs = [leaf for leaf in leaves if isinstance(leaf, Variable)]
+            rngs = self.updated_rngs(outputs)
+            outputs += [rng.default_update for rng in rngs]
+            lowered = lower(outputs, lambda node: self.created(node.outputs[0]))
+            leaves = [lowered[leaf] if isinstance(leaf, Variable) else leaf for leaf in leaves]
+            self.result = trees.unflatten(self.result, leaves)
+            for rng in rngs:
+                move_default_update(rng, lowered[rng.default_update])
+            self._span = range(start, _now())
 
     def created(self, variable: Variable) -> bool:
         """Whether the call created `variable`."""
@@ -71,20 +117,9 @@ class Trace:
             and self.created(update)
         ]
 
-    def captured(self, outputs: Sequence[Variable]) -> list[Variable]:
-        """Return the variables that `outputs` are computed from and that the call did not compute.
-
-        Literals are left out.
-        """
-
-        def computed_inside(variable: Variable) -> bool:
-            # The caller converts what the function returns, so those nodes are newer still.
-            return variable.owner is not None and _serial(variable) >= self._span.start
-
-        def is_literal(variable: Variable) -> bool:
-            return isinstance(variable, Constant) and (
-                _serial(variable) >= self._span.start or not isinstance(variable.type, TensorType)
-            )
-
-        reached = walk(outputs, lambda v: v.owner.inputs if computed_inside(v) else None)
-        return [v for v in reached if not computed_inside(v) and not is_literal(v)]
+    def is_inside(self, variable: Variable) -> bool:
+        """Whether `variable` belongs to the function, and is not one that it closed over."""
+        if isinstance(variable, Constant) and not isinstance(variable.type, TensorType):
+            return True
+        reads_names = variable.owner is not None and any(map(is_named, variable.owner.inputs))
+        return self.created(variable) and not reads_names

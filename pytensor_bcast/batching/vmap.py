@@ -14,9 +14,20 @@ from pytensor.tensor.type import TensorType, integer_dtypes
 from pytensor_bcast.batching import trees
 from pytensor_bcast.batching.interpreter import batch_graph
 from pytensor_bcast.batching.lengths import measured
+from pytensor_bcast.batching.lowering import dims_of, is_named, named, unnamed
 from pytensor_bcast.batching.rules import for_each, is_batched
 from pytensor_bcast.batching.tracing import Trace, as_variable, is_rng
-from pytensor_bcast.ops.mapped_length import MappedLength
+from pytensor_bcast.compat import move_default_update
+from pytensor_bcast.ops.broadcast import BroadcastTo
+from pytensor_bcast.ops.lengths import (
+    BROADCAST_RULE,
+    BroadcastLengths,
+    FitLengths,
+    LengthCheck,
+    as_length,
+    literal,
+    static_length,
+)
 
 
 class _Mapped(NamedTuple):
@@ -25,8 +36,12 @@ class _Mapped(NamedTuple):
     label: str
     #: The argument, with the mapped axis first.
     rows: Variable
-    #: What the function gets in its place.
+    #: One row of it.
     example: Variable
+    #: What the function gets: that row, with any names that its axes have.
+    argument: Variable
+    #: The name of the mapped axis, for an xtensor.
+    dim: str | None
 
 
 def _is_integer(value: Any) -> bool:
@@ -63,7 +78,8 @@ def _argument_names(fn: Callable[..., Any], count: int) -> list[str]:
 
 
 def _map_argument(value: Any, axis: int, path: str) -> _Mapped:
-    variable = as_variable(value, f"vmap: mapped argument {path}")
+    dims = list(dims_of(value)) if is_named(value) else None
+    variable = as_variable(unnamed(value), f"vmap: mapped argument {path}")
     name = f"argument {path}" + (f", the variable {variable.name!r}," if variable.name else "")
     if is_rng(variable):
         raise TypeError(
@@ -78,13 +94,16 @@ def _map_argument(value: Any, axis: int, path: str) -> _Mapped:
         )
     rows = pt.moveaxis(variable, axis, 0)
     example = TensorType(rows.type.dtype, rows.type.shape[1:])(variable.name)
-    return _Mapped(f"the length of axis {axis} of {name}", rows, example)
+    dim = None if dims is None else dims.pop(axis)
+    return _Mapped(f"the length of axis {axis} of {name}", rows, example, named(example, dims), dim)
 
 
 def _share_argument(value: Any, replace: dict[Variable, Variable]) -> Any:
     """Return a stand-in, so that a gradient for this argument is for no other use of it."""
     if isinstance(value, float | np.ndarray):
         value = as_variable(value, "vmap: a shared array")
+    if is_named(value):
+        return named(_share_argument(unnamed(value), replace), dims_of(value))
     if not isinstance(value, Variable) or not isinstance(value.type, TensorType):
         return value
     if isinstance(value, Constant):
@@ -95,42 +114,45 @@ def _share_argument(value: Any, replace: dict[Variable, Variable]) -> Any:
     return stand_in
 
 
-def _batch_length(mapped: Sequence[_Mapped], axis_size: Any) -> tuple[Variable, int | None]:
-    """Return the checked length of the batch, and its value if the types give it."""
-    labels = [argument.label for argument in mapped]
+def _batch_length(mapped: Sequence[_Mapped], axis_size: Any) -> Variable:
+    """Return the length of the batch, which is checked as soon as the lengths are known."""
+    labels = [literal(argument.label) for argument in mapped]
     lengths = [measured(argument.rows)[0] for argument in mapped]
     if axis_size is not None:
         labels.insert(0, "axis_size")
-        lengths.insert(0, as_variable(axis_size, "vmap: axis_size"))
+        lengths.insert(0, as_length(axis_size))
     if not lengths:
         raise ValueError("vmap: no argument is mapped. Give an axis in in_axes, or an axis_size.")
-    op = MappedLength(labels, exact=axis_size is not None)
-    known = [int(n.data) if isinstance(n, Constant) else None for n in lengths]
-    static = op.combine(known)
-    if None not in known:
-        return pt.constant(static, dtype="int64"), static
-    if axis_size is None and len(known) - known.count(1) == 1:
-        return lengths[known.index(None)], None
-    return op(*lengths), static
+
+    def check(indices: Sequence[int]) -> LengthCheck:
+        found = "; ".join(f"{labels[index]} is {{}}" for index in indices)
+        op = BroadcastLengths if axis_size is None or 0 not in indices else FitLengths
+        return op(f"vmap: the mapped axes differ in length: {found}. {BROADCAST_RULE}")
+
+    known = {i: int(n.data) for i, n in enumerate(lengths) if isinstance(n, Constant)}
+    if known:
+        static = check(list(known)).evaluate(*known.values())
+        if len(known) == len(lengths):
+            return as_length(static)
+    candidates = [
+        i for i in range(len(lengths)) if known.get(i) != 1 or (i == 0 and axis_size is not None)
+    ]
+    if len(candidates) == 1:
+        return lengths[candidates[0]]
+    return check(candidates)(*(lengths[index] for index in candidates))
 
 
 def _stretch(rows: Variable, size: Variable) -> Variable:
     """Return `rows` with its first axis at the batch's length."""
-    core = measured(rows)[1:]
-    if isinstance(size, Constant) and rows.type.shape[0] == size.data:
+    if rows.type.shape[0] == 1 and static_length(size) != 1:
+        return pt.alloc(rows, size, *measured(rows)[1:])
+    is_own_length = size.owner is not None and size.owner.inputs == [rows]
+    if is_own_length or (isinstance(size, Constant) and rows.type.shape[0] == size.data):
         return rows
-    if (
-        size.owner is not None
-        and not isinstance(size.owner.op, MappedLength)
-        and rows.type.shape[0] is None
-    ):
-        return rows
-    return pt.alloc(rows, size, *core)
+    return BroadcastTo([0])(rows, size)
 
 
-def _place(
-    new: Variable, old: Variable, axis: int | None, path: str, size: Variable, static: int | None
-) -> Variable:
+def _place(new: Variable, old: Variable, axis: int | None, path: str, size: Variable) -> Variable:
     """Give a result its batch axis."""
     if is_rng(old):
         return new
@@ -147,10 +169,26 @@ def _place(
             f"vmap: out_axes is {axis} for {path}, which has {ndim} dimensions with the batch axis."
         )
     new = for_each(new, old, size)
-    shape = (static, *old.type.shape)
+    shape = (static_length(size), *old.type.shape)
     if any(want not in (None, have) for want, have in zip(shape, new.type.shape, strict=True)):
         new = pt.specify_shape(new, shape)
     return pt.moveaxis(new, 0, axis)
+
+
+def _name(
+    result: Variable, dims: Sequence[str] | None, axis: int | None, mapped: Sequence[_Mapped]
+) -> Variable:
+    """Give a result back the names of its axes, and the batch axis that of the mapped ones."""
+    if dims is None or axis is None:
+        return named(result, dims)
+    found = {argument.dim for argument in mapped if argument.dim is not None}
+    if len(found) != 1 or found & set(dims):
+        raise TypeError(
+            f"vmap: a result has the dims {dims}, so its batch axis needs one further name, but "
+            f"the mapped axes are named {sorted(found)}. Return its `.values`."
+        )
+    axis %= len(dims) + 1
+    return named(result, (*dims[:axis], *found, *dims[axis:]))
 
 
 def vmap(
@@ -218,8 +256,8 @@ def vmap(
                 stand_ins.append(_share_argument(value, replace))
             else:
                 mapped.append(_map_argument(value, axis, path))
-                stand_ins.append(mapped[-1].example)
-        size, static = _batch_length(mapped, axis_size)
+                stand_ins.append(mapped[-1].argument)
+        size = _batch_length(mapped, axis_size)
         replace.update({argument.example: _stretch(argument.rows, size) for argument in mapped})
 
         core_args, core_kwargs = trees.unflatten((args, kwargs), stand_ins)
@@ -229,13 +267,17 @@ def vmap(
         outputs = [as_variable(value, f"vmap: {path}") for path, value in results]
         rngs = trace.updated_rngs(outputs)
         updates = [rng.default_update for rng in rngs]
-        new = batch_graph([*outputs, *updates], replace, size, trace.created)
+        new = batch_graph(
+            [*outputs, *updates], replace, size, trace.created, check_at_run_time=True
+        )
         placed = [
-            _place(new[i], outputs[i], places[i], path, size, static)
+            _name(
+                _place(new[i], outputs[i], places[i], path, size), trace.dims[i], places[i], mapped
+            )
             for i, (path, _) in enumerate(results)
         ]
         for rng, update in zip(rngs, new[len(outputs) :], strict=True):
-            rng.default_update = update
+            move_default_update(rng, update)
         return trees.unflatten(trace.result, placed)
 
     return batched

@@ -5,15 +5,13 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from pytensor.gradient import disconnected_type
-from pytensor.graph.basic import Apply, Variable
-from pytensor.graph.op import Op
+from pytensor.graph.basic import Apply
 from pytensor.tensor import as_tensor_variable, lscalar
 
-from pytensor_bcast.compat import PortableOp
+from pytensor_bcast.ops.lengths import _LengthOp
 
 
-class ReshapeLength(PortableOp, Op):
+class ReshapeLength(_LengthOp):
     """One length of a reshape's result. The inputs are the old lengths, then those requested.
 
     An empty batch has no size from which to work out a -1, so it is worked out from one example.
@@ -47,14 +45,12 @@ class ReshapeLength(PortableOp, Op):
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: list[list[Any]]) -> None:
         outputs[0][0] = np.asarray(self.measure([int(n) for n in inputs]), dtype="int64")
 
-    def output_shapes(self, node: Apply, input_shapes: Any) -> list[tuple[()]]:
-        return [()]
-
-    def connection_pattern(self, node: Apply) -> list[list[bool]]:
-        return [[False] for _ in node.inputs]
-
-    def pullback(self, inputs: Sequence[Variable], outputs: Any, cotangents: Any) -> list[Variable]:
-        return [disconnected_type() for _ in inputs]
-
-    def pushforward(self, inputs: Any, outputs: Any, tangents: Any) -> list[Variable]:
-        return [disconnected_type()]
+    def c_code(self, node: Apply, name: str, inputs: Any, outputs: Any, sub: Any) -> str:
+        values = [f"(*(npy_int64*)PyArray_DATA({length}))" for length in inputs]
+        old, requested = values[: self.ndim], values[self.ndim :]
+        return f"""{{
+        const npy_int64 size = {" * ".join(["1", *old])}, rest = -({" * ".join(requested)});
+        npy_int64 length = {requested[self.axis]};
+        if (length == -1) length = size / (rest > 1 ? rest : 1);
+        {self._c_store(outputs[0], "length", sub["fail"])}
+        }}"""

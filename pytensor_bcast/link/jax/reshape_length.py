@@ -1,17 +1,11 @@
-"""The lengths that `vmap` computes."""
+"""The length that a -1 stands for, as a Python int."""
 
 from collections.abc import Callable
 from typing import Any
 
 from pytensor.link.jax.dispatch import jax_funcify
 
-from pytensor_bcast.ops.mapped_length import MappedLength
 from pytensor_bcast.ops.reshape_length import ReshapeLength
-
-
-@jax_funcify.register(MappedLength)
-def jax_funcify_mapped_length(op: MappedLength, **kwargs: Any) -> Callable[..., Any]:
-    return lambda *lengths: op.combine([int(n) for n in lengths])
 
 
 @jax_funcify.register(ReshapeLength)

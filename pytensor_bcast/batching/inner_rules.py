@@ -1,0 +1,277 @@
+"""Batching rules for Ops with inner graphs: the batch moves inside."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import zip_longest
+
+import pytensor.tensor as pt
+from pytensor.compile.builders import OpFromGraph
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.op import Op
+from pytensor.graph.replace import _vectorize_node
+from pytensor.scan.op import Scan
+from pytensor.tensor.type import TensorType
+
+from pytensor_bcast.batching.interpreter import batch_graph
+from pytensor_bcast.batching.lengths import measured
+from pytensor_bcast.batching.rules import (
+    Variables,
+    batch_node,
+    batched_flags,
+    for_each,
+    is_batched,
+    vectorize,
+)
+from pytensor_bcast.batching.tracing import is_rng
+from pytensor_bcast.batching.vmap import vmap
+from pytensor_bcast.compat import has_own_pullback, inner_graph, with_pullback
+from pytensor_bcast.ops.examplewise import Cond, Examplewise, RowCond, RowLoop
+from pytensor_bcast.ops.subgraph import Subgraph, is_value, pull_back
+from pytensor_bcast.ops.while_loop import While
+
+
+class _Inner:
+    """New inputs for an inner graph, of which those in `flags` have a batch axis.
+
+    If none has, the length of the batch is one more input, and `extra` holds its outer value.
+    """
+
+    def __init__(self, inputs: Variables, flags: Sequence[bool], size: Variable) -> None:
+        self.static = int(size.data) if isinstance(size, Constant) else None
+        self.inputs = [
+            self.batched_type(old)(old.name) if flag else old.type(old.name)
+            for old, flag in zip(inputs, flags, strict=True)
+        ]
+        self.extra: list[Variable] = []
+        if any(flags):
+            self.size = measured(self.inputs[list(flags).index(True)])[0]
+        elif self.static is not None:
+            self.size = size
+        else:
+            self.size, self.extra = size.type(), [size]
+            self.inputs.append(self.size)
+
+    def batched_type(self, old: Variable) -> TensorType:
+        return TensorType(old.type.dtype, (self.static, *getattr(old.type, "shape", ())))
+
+    def batch(self, inputs: Variables, outputs: Variables) -> list[Variable]:
+        return batch_graph(outputs, dict(zip(inputs, self.inputs, strict=False)), self.size)
+
+    def for_each(self, new: Variable, old: Variable) -> Variable:
+        return (
+            new
+            if is_rng(old)
+            else self.batched_type(old).filter_variable(for_each(new, old, self.size))
+        )
+
+
+def _swap(x: Variable) -> Variable:
+    return x.swapaxes(0, 1)
+
+
+def _partition(op: Cond, node: Apply, inputs: Variables) -> Variables:
+    """Batch a `Cond` whose predicate differs between the examples."""
+    pred, operands, expected = op.split(inputs)
+    _, mapped, _ = op.split(batched_flags(inputs, node))
+    # A branch that reads no operand's rows still needs to know how many it has.
+    operands, mapped = [*operands, pred], [*mapped, True]
+    graphs = []
+    for graph in op.graphs:
+        inner = _Inner([*graph.inputs, node.inputs[0]], mapped, pt.lscalar())
+        outputs = map(inner.for_each, inner.batch(graph.inputs, graph.outputs), graph.outputs)
+        graphs.append(Subgraph(inner.inputs, list(outputs)))
+    results = [r if r.kind == "rng" else r._replace(kind="rows") for r in op.results]
+    return RowCond(graphs, mapped, results).apply(pred, operands, expected)
+
+
+@batch_node.register(Examplewise)
+def _examplewise(op: Examplewise, node: Apply, size: Variable, *inputs: Variable) -> Variables:
+    selector, operands, expected = op.split(inputs)
+    selector_varies, flags, _ = op.split(batched_flags(inputs, node))
+    if any(batched_flags(inputs, node)[1 + len(operands) :]):
+        raise NotImplementedError
+    if selector_varies and isinstance(op, Cond):
+        return _partition(op, node, inputs)
+    if selector_varies or isinstance(op, RowLoop):
+        # Joining the two batch axes would copy whatever only one of them maps.
+        raise NotImplementedError
+
+    # The Op's own rows stay first, in its operands and in its results.
+    inner = _Inner(op.graphs[0].inputs, flags, size)
+    swapped = [flag and mapped for flag, mapped in zip(flags, op.mapped, strict=True)]
+    operands = [_swap(x) if swap else x for x, swap in zip(operands, swapped, strict=True)]
+    outputs = [inner.batch(graph.inputs, graph.outputs) for graph in op.graphs]
+    varies = [
+        any(
+            is_batched(new[i], graph.outputs[i])
+            for new, graph in zip(outputs, op.graphs, strict=True)
+        )
+        for i in range(len(op.results))
+    ]
+    rows = [result.kind == "rows" for result in op.results]
+    own = [_swap(x).type() if swap else x for x, swap in zip_longest(inner.inputs, swapped)]
+    arguments = [_swap(x) if swap else x for x, swap in zip_longest(own, swapped)]
+    graphs = []
+    for new, graph in zip(outputs, op.graphs, strict=True):
+        for i in filter(varies.__getitem__, range(len(new))):
+            new[i] = inner.for_each(new[i], graph.outputs[i])
+            new[i] = _swap(new[i]) if rows[i] else new[i]
+        graphs.append(Subgraph(own, Subgraph(inner.inputs, new)(*arguments)))
+    expected = [
+        [[size, *shape] for shape in shapes] if flag else shapes
+        for shapes, flag in zip(expected, varies, strict=True)
+    ]
+    batched = type(op)(graphs, [*op.mapped, *[False] * len(inner.extra)], op.results)
+    results = batched.apply(selector, [*operands, *inner.extra], expected)
+    return [
+        _swap(x) if flag and row else x for x, flag, row in zip(results, varies, rows, strict=True)
+    ]
+
+
+def _batch_loop(
+    inputs: Variables,
+    outputs: Variables,
+    flags: Sequence[bool],
+    feeds: Sequence[tuple[list[int], list[int]]],
+    size: Variable,
+) -> tuple[_Inner, list[Variable], list[bool]]:
+    """Batch the step of a loop, giving a batch axis to each state that any step gives one.
+
+    `feeds` has for each state the positions of the inputs that read it and the outputs that write
+    it. Returns the new inputs, the new outputs, and which inputs are batched.
+    """
+    flags = list(flags)
+    while True:
+        inner = _Inner(inputs, flags, size)
+        new = inner.batch(inputs, outputs)
+        grown = {
+            index
+            for reads, writes in feeds
+            if any(is_batched(new[i], outputs[i]) for i in writes)
+            for index in reads
+            if not flags[index]
+        }
+        if not grown:
+            break
+        flags = [flag or index in grown for index, flag in enumerate(flags)]
+    for reads, writes in feeds:
+        for index in writes if any(flags[i] for i in reads) else ():
+            new[index] = inner.for_each(new[index], outputs[index])
+    return inner, new, flags
+
+
+@batch_node.register(While)
+def _while(op: While, node: Apply, size: Variable, *inputs: Variable) -> Variables:
+    feeds = [([index], [index]) for index in range(len(node.outputs))]
+    inner, outputs, flags = _batch_loop(
+        op.graph.inputs, op.graph.outputs, batched_flags(inputs, node), feeds, size
+    )
+    arguments = [
+        for_each(new, old, size) if flag else new
+        for new, old, flag in zip(inputs, node.inputs, flags, strict=True)
+    ]
+    batched = While(Subgraph(inner.inputs, outputs), op.mismatches, op.max_steps)
+    return batched.make_node(*arguments, *inner.extra).outputs
+
+
+@batch_node.register(Scan)
+def _scan(op: Scan, node: Apply, size: Variable, *inputs: Variable) -> Variables:
+    own_inputs, own_outputs = inner_graph(op)
+    links = op.get_oinp_iinp_iout_oout_mappings()
+    readers = links["inner_inp_from_outer_inp"]
+    flags = [False] * len(own_inputs)
+    for index, flag in enumerate(batched_flags(inputs, node)):
+        if flag and not readers[index]:
+            raise NotImplementedError  # The number of steps differs between the examples.
+        for reader in readers[index]:
+            flags[reader] = flag
+    writers = links["inner_out_from_outer_out"]
+    feeds = [(links["inner_inp_from_outer_out"][i], writers[i]) for i in range(len(node.outputs))]
+    inner, outputs, flags = _batch_loop(own_inputs, own_outputs, flags, feeds, size)
+    if op.info.as_while and is_batched(outputs[-1], own_outputs[-1]):
+        raise NotImplementedError
+
+    arguments = list(inputs)
+    for index, old in enumerate(node.inputs):
+        if readers[index] and flags[reader := readers[index][0]]:
+            argument = inner.batched_type(old).filter_variable(for_each(inputs[index], old, size))
+            has_steps = old.type.ndim > own_inputs[reader].type.ndim
+            arguments[index] = _swap(argument) if has_steps else argument
+    batched = Scan(
+        inner.inputs,
+        outputs,
+        replace(op.info, n_non_seqs=op.info.n_non_seqs + len(inner.extra)),
+        mode=op.mode,
+        truncate_gradient=op.truncate_gradient,
+        name=op.name,
+        allow_gc=op.allow_gc,
+    )
+    results = batched.make_node(*arguments, *inner.extra).outputs
+    return [
+        _swap(new)
+        if is_batched(new, old) and old.type.ndim > own_outputs[writers[i][0]].type.ndim
+        else new
+        for i, (new, old) in enumerate(zip(results, node.outputs, strict=True))
+    ]
+
+
+class _BatchedPullback:
+    """The hand-written pullback of an Op, applied to each example."""
+
+    def __init__(self, op: Op, inputs: Variables) -> None:
+        self.op = op
+        self.types = [variable.type for variable in inputs]
+
+    def __call__(
+        self, inputs: Variables, outputs: Variables, cotangents: Variables
+    ) -> list[Variable]:
+        own = [kind() for kind in self.types]
+        own_outputs = self.op.make_node(*own).outputs
+        seeds = [
+            o.type() if is_value(c) else c for o, c in zip(own_outputs, cotangents, strict=True)
+        ]
+        gradients = pull_back(own_outputs, own, seeds)
+        values = dict(
+            zip([*own, *own_outputs, *seeds], [*inputs, *outputs, *cotangents], strict=True)
+        )
+        size = measured(next(x for x, old in zip(inputs, own, strict=True) if is_batched(x, old)))[
+            0
+        ]
+        live = [index for index, gradient in enumerate(gradients) if is_value(gradient)]
+        for index, new in zip(
+            live, batch_graph([gradients[i] for i in live], values, size), strict=True
+        ):
+            new = for_each(new, gradients[index], size)
+            gradients[index] = new if is_batched(inputs[index], own[index]) else new.sum(0)
+        return gradients
+
+
+@batch_node.register(OpFromGraph)
+def _op_from_graph(op: OpFromGraph, node: Apply, size: Variable, *inputs: Variable) -> Variables:
+    if _vectorize_node.dispatch(type(op)) is not _vectorize_node.dispatch(Op):
+        return vectorize(op, node, size, *inputs)
+    own_inputs, own_outputs = inner_graph(op)
+    if any(map(is_rng, inputs)) or not has_own_pullback(op):
+        return batch_graph(own_outputs, dict(zip(own_inputs, inputs, strict=True)), size)
+    inner = _Inner(own_inputs, batched_flags(inputs, node), size)
+    outputs = list(map(inner.for_each, inner.batch(own_inputs, own_outputs), own_outputs))
+    pullback = with_pullback(_BatchedPullback(op, node.inputs))
+    batched = OpFromGraph(inner.inputs, outputs, inline=True, on_unused_input="ignore", **pullback)
+    return batched.make_node(*inputs).outputs
+
+
+@_vectorize_node.register(Examplewise)
+@_vectorize_node.register(While)
+def _vectorize_with_vmap(op: Op, node: Apply, *inputs: Variable) -> Variables:
+    """Serve `vectorize_graph`, whose inputs have any number of batch axes, aligned on the right."""
+    depths = [
+        getattr(new.type, "ndim", 0) - getattr(old.type, "ndim", 0)
+        for new, old in zip(inputs, node.inputs, strict=True)
+    ]
+    if not any(depths):
+        return op.make_node(*inputs).outputs
+    if any(map(is_rng, inputs)):
+        raise NotImplementedError(f"Only vmap can batch a {op} that makes random draws.")
+    axes = [0 if depth == max(depths) else None for depth in depths]
+    return vmap(partial(_vectorize_with_vmap, op, node), in_axes=axes)(*inputs)

@@ -1,0 +1,101 @@
+"""Turn xtensor Ops into tensor Ops, which have gradients and batching rules.
+
+xtensor is imported only once a graph is found to use it.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.type_other import MakeSlice
+
+from pytensor_bcast.ops.subgraph import substitute
+
+
+def is_named(value: Any) -> bool:
+    """Whether a value is an xtensor variable."""
+    return isinstance(value, Variable) and hasattr(value.type, "dims")
+
+
+def dims_of(variable: Variable) -> tuple[str, ...] | None:
+    """Return the names of a variable's axes, if it has them."""
+    return getattr(variable.type, "dims", None)
+
+
+def named(variable: Variable, dims: Sequence[str] | None) -> Variable:
+    """Give a tensor the names `dims`, unless that is None."""
+    if dims is None:
+        return variable
+    from pytensor.xtensor.basic import xtensor_from_tensor
+
+    return xtensor_from_tensor(variable, dims=tuple(dims))
+
+
+def unnamed(variable: Variable) -> Variable:
+    """Return the tensor that an xtensor holds. Any other variable is returned as it is."""
+    if not is_named(variable):
+        return variable
+    from pytensor.xtensor.basic import XTensorFromTensor, tensor_from_xtensor
+
+    if isinstance(variable, Constant):
+        return pt.constant(variable.data, dtype=variable.type.dtype)
+    if variable.owner is not None and isinstance(variable.owner.op, XTensorFromTensor):
+        return variable.owner.inputs[0]
+    return tensor_from_xtensor(variable)
+
+
+def _lower_node(node: Apply, inputs: Sequence[Variable]) -> list[Variable]:
+    """Return a node's outputs as tensors, given its inputs as tensors."""
+    # Rewriting works in place, so it gets a graph of its own.
+    replace: dict[Variable, Variable] = {}
+
+    def stand_in(variable: Variable) -> Variable:
+        if isinstance(variable, Constant):
+            return variable
+        if variable.owner is not None and isinstance(variable.owner.op, MakeSlice):
+            return variable.owner.op(*map(stand_in, variable.owner.inputs))
+        replace[own := variable.type()] = variable
+        return own
+
+    arguments = [
+        named(stand_in(new), dims_of(old)) for new, old in zip(inputs, node.inputs, strict=True)
+    ]
+    outputs = list(map(unnamed, node.clone_with_new_inputs(arguments, strict=False).outputs))
+    lowered = rewrite_graph(outputs, include=("lower_xtensor",))
+    return substitute(lowered, replace)
+
+
+def lower(
+    outputs: Sequence[Variable],
+    is_selected: Callable[[Apply], bool],
+    marked: Collection[Variable] = (),
+) -> dict[Variable, Variable]:
+    """Rebuild the selected nodes without names, and leave the given graph as it is.
+
+    Returns a tensor for each of `outputs` and `marked`. Each of `marked` gets a variable of its
+    own, through which all its selected uses pass.
+    """
+    new: dict[Variable, Variable] = {}
+
+    def tensor(variable: Variable) -> Variable:
+        if variable not in new:
+            record(variable, unnamed(variable))
+        return new[variable]
+
+    def record(old: Variable, value: Variable) -> None:
+        new[old] = value.copy(name=old.name) if old in marked else value
+
+    for node in filter(is_selected, list(toposort(outputs))):
+        inputs = list(map(tensor, node.inputs))
+        if any(map(is_named, [*node.inputs, *node.outputs])):
+            results = _lower_node(node, inputs)
+        elif inputs != node.inputs:
+            results = node.clone_with_new_inputs(inputs, strict=False).outputs
+        else:
+            results = node.outputs
+        for old, value in zip(node.outputs, results, strict=True):
+            record(old, value)
+    return {variable: tensor(variable) for variable in [*outputs, *marked]}

@@ -1,0 +1,153 @@
+import numpy as np
+import pytensor.tensor as pt
+import pytest
+from pytensor.gradient import disconnected_type
+
+from pytensor_bcast import vmap, while_loop
+from tests.batching.helpers import (
+    assert_all_close,
+    assert_close,
+    compile_for,
+    differences,
+    evaluate,
+    symbols,
+)
+from tests.modes import JAX, NUMBA, PY, every_backend
+
+
+def collatz(n, max_steps=10**9):
+    def step(n, count):
+        return pt.where(n % 2, 3 * n + 1, n // 2), count + 1
+
+    return while_loop(lambda n, count: n > 1, step, (n, 0), max_steps=max_steps)[1]
+
+
+def descend(v, w):
+    """One step too many takes the logarithm of a negative number."""
+    return while_loop(lambda v: v > 0, lambda v: (w * pt.log(v),), (v,), max_steps=10)[0]
+
+
+@np.vectorize
+def descend_reference(v, w):
+    while v > 0:
+        v = w * np.log(v)
+    return v
+
+
+@every_backend
+def test_each_example_stops_on_its_own(mode):
+    n = pt.lvector("n")
+    fn = compile_for([n], vmap(collatz)(n), mode)
+    assert_close(fn([6, 7, 27, 1]), [8, 16, 111, 0])
+    assert_close(fn(np.empty(0, "int64")), [])
+
+
+def test_one_example():
+    assert evaluate(collatz, np.array(7)) == 16
+
+
+@pytest.mark.parametrize("max_steps, expected", [(0, [0, 0]), (8, [8, 8]), (10, [8, 10])])
+def test_max_steps(max_steps, expected):
+    assert_close(evaluate(vmap(lambda n: collatz(n, max_steps)), np.array([6, 7])), expected)
+
+
+def test_mapped_max_steps_and_nesting():
+    counts = vmap(vmap(collatz, (0, None)), (None, 0))
+    assert_close(evaluate(counts, np.array([6, 7]), np.array([3, 12])), [[3, 3], [8, 12]])
+
+
+@pytest.mark.parametrize("mode", [PY, NUMBA, JAX], ids=["py", "numba", "jax"])
+def test_gradient_outside(mode):
+    values = [np.array([-1.0, 0.5, 30.0]), np.array(0.9)]
+    inputs = symbols(*values)
+    y = vmap(descend, (0, None))(*inputs)
+    fn = compile_for(inputs, [y, *pt.grad(y.sum(), inputs)], mode)
+    slopes = [differences(lambda *x: descend_reference(*x).sum(), values, i) for i in (0, 1)]
+    assert_all_close(fn(*values), [descend_reference(*values), *slopes], 1e-5)
+    assert_all_close(fn(np.empty(0), 0.9), [[], [], 0])
+
+
+@pytest.mark.parametrize("mode", [PY, JAX], ids=["py", "jax"])
+def test_gradient_inside(mode):
+    values = [np.array([-1.0, 0.5, 30.0]), np.array(0.9)]
+    slopes = vmap(lambda v, w: pt.grad(descend(v, w), [v, w]), (0, None))
+    expected = [
+        np.diag(differences(descend_reference, values, 0)),
+        differences(descend_reference, values, 1),
+    ]
+    assert_all_close(evaluate(slopes, *values, mode=mode), expected, 1e-5)
+
+
+def square_until_large(x):
+    return while_loop(lambda v: v < 10, lambda v: (v**2,), (x,), max_steps=5)[0]
+
+
+def test_second_derivative():
+    x = pt.scalar("x")
+    slope = pt.grad(square_until_large(x), x)
+    fn = compile_for([x], [slope, pt.grad(slope, x)])
+    assert_close(fn(2.0), [4 * 2**3, 12 * 2**2])
+    assert_close(fn(11.0), [1, 0])
+
+
+def test_forward_mode():
+    x = pt.scalar("x")
+    node = square_until_large(x).owner
+    tangents = [pt.ones_like(x) if v is x else disconnected_type() for v in node.inputs]
+    tangent = node.op.pushforward(node.inputs, node.outputs, tangents)[-1]
+    assert_close(compile_for([x], tangent)(2.0), 4 * 2**3)
+
+
+def test_vector_state_with_a_shared_count():
+    def power(v, m):
+        step = lambda i, v: (i + 1, m @ v)  # noqa: E731
+        return while_loop(lambda i, v: i < 3, step, (0, v), max_steps=9)
+
+    def outputs(x, m):
+        steps, y = vmap(power, (0, None), (None, 0))(x, m)
+        return [steps, y, pt.grad(y.sum(), x)]
+
+    x, m = np.arange(6.0).reshape(3, 2), np.array([[1.0, 2.0], [0.0, 1.0]])
+    cube = np.linalg.matrix_power(m, 3)
+    assert_all_close(evaluate(outputs, x, m), [3, x @ cube.T, np.ones((3, 2)) @ cube])
+
+
+def test_the_test_passes_no_nan_back():
+    def slope(x):
+        halved = while_loop(lambda v: pt.sqrt(v) > 1, lambda v: (v / 2,), (x,), max_steps=5)
+        return pt.grad(halved[0], x)
+
+    assert_close(evaluate(vmap(slope), np.array([0.0, 3.0])), [1, 0.25])
+
+
+def test_state_that_changes_shape_is_refused():
+    def grow(x):
+        return while_loop(lambda v: v.sum() < 9, lambda v: (pt.tile(v, 2),), (x,), max_steps=3)[0]
+
+    with pytest.raises(
+        ValueError, match=r"init\[0\] the shape \(2,\), but it had the shape \(1,\)"
+    ):
+        evaluate(grow, np.ones(1))
+
+
+@pytest.mark.parametrize(
+    "changes, error, message",
+    [
+        ({"init": pt.scalar()}, TypeError, "init must be a tuple"),
+        ({"max_steps": 2.5}, TypeError, "max_steps must be an integer"),
+        ({"max_steps": -1}, ValueError, "max_steps must not be negative"),
+        ({"body_fn": lambda v: (v, v)}, TypeError, "init has 1 items, but body_fn returns 2"),
+        ({"init": (1,)}, TypeError, r"init\[0\] is int64 .* returns float64"),
+        ({"cond_fn": lambda v: pt.stack([v, v])}, TypeError, "cond_fn must be a scalar"),
+        ({"cond_fn": True}, TypeError, "cond_fn must be a function"),
+    ],
+)
+def test_bad_input(changes, error, message):
+    good = {
+        "cond_fn": lambda v: v > 0,
+        "body_fn": lambda v: (v / 2,),
+        "init": (1.0,),
+        "max_steps": 3,
+    }
+    with pytest.raises(error, match=message):
+        while_loop(**good | changes)
