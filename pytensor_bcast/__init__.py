@@ -5,6 +5,9 @@ from typing import Any
 
 from pytensor_bcast import link
 from pytensor_bcast.imports import when_imported
+from pytensor_bcast.ops.broadcast import BroadcastTo, SumToShape, broadcast_to, sum_to_shape
+from pytensor_bcast.rewrites import database
+from pytensor_bcast.switch import disable, enable, is_enabled
 
 # Public names that load on first use, so that the import stays quick: name -> module.
 _LAZY: dict[str, str] = {
@@ -29,6 +32,13 @@ _LAZY: dict[str, str] = {
 }
 
 __all__: list[str] = [
+    "BroadcastTo",
+    "SumToShape",
+    "broadcast_to",
+    "disable",
+    "enable",
+    "is_enabled",
+    "sum_to_shape",
     *_LAZY,
 ]
 
@@ -44,6 +54,8 @@ def __dir__() -> list[str]:
 
 
 link.register()
+database.register()
+enable()
 # Tied to the Ops' module, so that the rewrite is there for an unpickled graph too.
 when_imported(
     f"{__name__}.ops.sliding_window", lambda: import_module(f"{__name__}.rewrites.windows")

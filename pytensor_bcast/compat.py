@@ -3,19 +3,54 @@
 import inspect
 import sys
 from collections.abc import Sequence
+from copy import copy
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import pytensor
+from pytensor import config
+from pytensor.compile.builders import OpFromGraph, construct_nominal_fgraph
 from pytensor.gradient import DisconnectedType, disconnected_type
 from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
-from pytensor.tensor import subtensor
+from pytensor.graph.traversal import toposort
+from pytensor.tensor import special, subtensor
 from pytensor.tensor.elemwise import Elemwise
 
 #: 3.0 renamed `L_op` and `R_op`, and marks a missing tangent as disconnected instead of None.
 HAS_PULLBACK = hasattr(Op, "pullback")
 #: Releases before 3.3 pass `infer_shape` the function graph.
 INFER_SHAPE_TAKES_FGRAPH = "fgraph" in inspect.signature(Elemwise.infer_shape).parameters
+#: The name of the method that gives an Op's reverse derivative, and of the forward one.
+PULLBACK, PUSHFORWARD = ("pullback", "pushforward") if HAS_PULLBACK else ("L_op", "R_op")
+
+#: Elementwise functions that newer releases build as an OpFromGraph.
+SYMBOLIC_ELEMWISE = tuple(
+    getattr(special, name) for name in ("LogAddExp", "XLogY", "XLog1PY") if hasattr(special, name)
+)
+#: Gone from 3.4, where `AdvancedIncSubtensor` does its work.
+ADVANCED_INC_SUBTENSOR_1 = tuple(filter(None, [vars(subtensor).get("AdvancedIncSubtensor1")]))
+
+if HAS_PULLBACK:
+    from pytensor.compile.executor import Function as Function
+    from pytensor.compile.executor import _pickle_Function as pickle_function
+    from pytensor.compile.maker import FunctionMaker as FunctionMaker
+else:
+    from pytensor.compile.function import types as _types
+
+    Function, FunctionMaker = _types.Function, _types.FunctionMaker
+    pickle_function = _types._pickle_Function
+
+# 3.4 moved `IfElse`, and warns when it is imported from its old place.
+_conditional = import_module(
+    "pytensor.conditional.op" if find_spec("pytensor.conditional") else "pytensor.ifelse"
+)
+IfElse, ifelse = _conditional.IfElse, _conditional.ifelse
+
+#: The attribute of a maker that holds the class of the functions that it makes.
+FUNCTION_CLASS = "function_class" if HAS_PULLBACK else "function_builder"
 
 
 def is_disconnected(variable: Variable | None) -> bool:
@@ -28,6 +63,79 @@ def infer_shape(node: Apply, input_shapes: Sequence[Any]) -> Sequence[Any]:
     if INFER_SHAPE_TAKES_FGRAPH:
         return node.op.infer_shape(None, node, input_shapes)
     return node.op.infer_shape(node, input_shapes)
+
+
+def as_profile(profile: Any, name: str | None) -> Any:
+    """Turn the `profile` argument of `Function.copy` into what a maker takes."""
+    if profile is None:
+        profile = config.profile or config.print_global_stats
+    if profile is True or isinstance(profile, str):
+        module = "pytensor.compile.debug.profiling" if HAS_PULLBACK else "pytensor.compile.profiling"
+        return import_module(module).ProfileStats(message=name if profile is True else profile)
+    return profile
+
+
+def written_region(node: Apply) -> Variable:
+    """Build `x[indices]` for a node that sets or increments it."""
+    op, (x, _, *indices) = node.op, node.inputs
+    if isinstance(op, subtensor.IncSubtensor):
+        read = subtensor.Subtensor(op.idx_list)
+    elif isinstance(op, ADVANCED_INC_SUBTENSOR_1):
+        read = subtensor.AdvancedSubtensor1()
+    else:
+        read = subtensor.AdvancedSubtensor(*([op.idx_list] if HAS_PULLBACK else []))
+    return read.make_node(x, *indices).outputs[0]
+
+
+def clone_graph(
+    inputs: Sequence[Variable], outputs: Sequence[Variable], new_inputs: Sequence[Variable]
+) -> list[Variable]:
+    """Copy a graph onto inputs of the same types, with any inner graphs that could be changed."""
+    memo = dict(zip(inputs, new_inputs, strict=True))
+    for node in toposort(outputs, blockers=inputs):
+        twin = node.clone()
+        twin.inputs = [memo.get(v, v) for v in node.inputs]
+        if isinstance(getattr(node.op, "fgraph", None), FunctionGraph):
+            twin.op = node.op.clone()
+        elif isinstance(getattr(getattr(node.op, "core_op", None), "fgraph", None), FunctionGraph):
+            twin.op = copy(node.op)
+            twin.op.core_op = node.op.core_op.clone()
+        for old, new in zip(node.outputs, twin.outputs, strict=True):
+            memo.setdefault(old, new)
+    return [memo.get(out, out) for out in outputs]
+
+
+def inner_variables(op: Op) -> tuple[list[Variable], list[Variable]]:
+    """Return the inputs and outputs of an Op's inner graph as variables to build on."""
+    frozen = not isinstance(op.fgraph, FunctionGraph)
+    fgraph = op.fgraph.unfreeze() if frozen else op.fgraph
+    return list(fgraph.inputs), list(fgraph.outputs)
+
+
+def with_inner_graph(op: Op, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Op:
+    """Copy an OpFromGraph or an optimiser, of whatever subclass, with another inner graph."""
+    if hasattr(op, "clone_with_inner_graph"):
+        new = op.clone_with_inner_graph(construct_nominal_fgraph(inputs, outputs))
+    else:
+        new = copy(op)
+        if isinstance(op, OpFromGraph):
+            new.fgraph, new.shared_inputs, _, _ = construct_nominal_fgraph(inputs, outputs)
+            new.input_types = [v.type for v in inputs]
+            new.output_types = [v.type for v in outputs]
+            forget_derivatives(new)
+        else:
+            new.fgraph = FunctionGraph(inputs, outputs, clone=True)
+        new._fn = new._fn_wrapped = None
+        if hasattr(op, "_frozen_fgraph"):
+            new._frozen_fgraph = new.fgraph.freeze()
+    for cached in ("_inner_shape_template", "_inner_shape_frozen"):
+        vars(new).pop(cached, None)
+    return new
+
+
+def forget_derivatives(op: OpFromGraph) -> None:
+    """Drop the derivative Ops that an OpFromGraph has cached."""
+    op._lop_op_cache, op._rop_op_cache = {}, None
 
 
 class PortableOp:

@@ -3,8 +3,11 @@
 import pytest
 from pytensor.compile.mode import Mode, get_mode
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
+from pytensor.link.vm import VMLinker
 
 PY = Mode(linker="py", optimizer=RewriteDatabaseQuery(include=["fast_run"], exclude=["cxx_only"]))
+#: Like `PY`, but it evaluates only the taken branch of `ifelse`.
+LAZY = Mode(linker=VMLinker(use_cloop=False, c_thunks=False), optimizer=PY.provided_optimizer)
 UNREWRITTEN = Mode(linker="py", optimizer=None)
 C = Mode(linker="cvm", optimizer="fast_run")
 NUMBA = get_mode("NUMBA")

@@ -9,16 +9,17 @@ from pytensor.graph.basic import Apply
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 
+from pytensor_bcast.link.numba.errors import raiser
 from pytensor_bcast.ops.broadcast import Resize, SumToShape
 from pytensor_bcast.ops.checked import Checked
-from pytensor_bcast.ops.lengths import AxisLength, BroadcastError, LengthCheck
+from pytensor_bcast.ops.lengths import AxisLength, LengthCheck
 
 
-def _jit(name: str, lines: list[str], **constants: Any) -> tuple[Callable, str]:
-    """Compile generated lines, under a cache key that covers the code and its constants."""
+def _jit(name: str, lines: list[str], message: str = "") -> tuple[Callable, str]:
+    """Compile generated lines, in which `fail(lengths)` raises `message`."""
     source = "\n    ".join(lines)
-    scope = {"np": np, "BroadcastError": BroadcastError, **constants}
-    key = sha256(repr(("pytensor_bcast", source, constants)).encode()).hexdigest()
+    key = sha256(repr(("pytensor_bcast", source, message)).encode()).hexdigest()
+    scope = {"np": np, "fail": raiser(message)}
     return numba_njit(compile_numba_function_src(source, name, scope)), key
 
 
@@ -34,7 +35,7 @@ def _length_check(op: LengthCheck, node: Apply, **kwargs: Any) -> tuple[Callable
     lines = [f"def length_check({', '.join(names)}):", "out = n0.item()"]
     for name in names[1:]:
         lines += [f"n = {name}.item()", f"if {op.conflict}:"]
-        lines += [f"    raise BroadcastError(message, {values})"]
+        lines += [f"    fail(({values},))"]
         if op.stretches:
             lines += ["out = n if out == 1 else out"]
     return _jit("length_check", [*lines, "return np.asarray(out)"], message=op.message)
@@ -58,7 +59,7 @@ def _resize(op: Resize, node: Apply, **kwargs: Any) -> tuple[Callable, str]:
         lines += [
             f"n{axis} = length{axis}.item()",
             f"if n{axis} != x.shape[{axis}] and (n{axis} < 0 or {small.format(axis)} != 1):",
-            f"    raise BroadcastError(message, {axis}, x.shape[{axis}], n{axis})",
+            f"    fail(({axis}, x.shape[{axis}], n{axis}))",
         ]
     shape = "".join(f"n{axis}, " for axis in range(ndim))
     # Both returns must have one layout, or Numba types the result as non-contiguous.

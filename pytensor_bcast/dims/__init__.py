@@ -1,0 +1,1 @@
+"""Symbolic lengths, and which Ops broadcast which operands on which axes."""

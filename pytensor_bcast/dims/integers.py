@@ -1,0 +1,217 @@
+"""The symbolic values of the integer scalars and short vectors from which shapes are built."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+import pytensor.scalar.basic as ps
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.basic import Alloc, Join, MakeVector, ScalarFromTensor, TensorFromScalar
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.shape import Reshape, SpecifyShape
+from pytensor.tensor.subtensor import Subtensor, get_idx_list
+
+from pytensor_bcast.dims.symbols import Length, Symbols
+from pytensor_bcast.ops.checked import Checked
+
+#: The elements of a scalar or a vector.
+Items = tuple[Length, ...]
+
+#: No shape has more elements than this.
+MAX_ITEMS = 16
+
+_SAME_ITEMS = (
+    ScalarFromTensor,
+    TensorFromScalar,
+    SpecifyShape,
+    CheckAndRaise,
+    Checked,
+    DimShuffle,
+    Reshape,
+)
+
+# By the name of the scalar Op's class. An Op with more inputs than its template is folded.
+_TEMPLATES = {
+    "Add": "{0} + {1}",
+    "Sub": "{0} - {1}",
+    "Mul": "{0} * {1}",
+    "IntDiv": "{0} // {1}",
+    "TrueDiv": "{0} / {1}",
+    "Mod": "{0} % {1}",
+    "Neg": "-{0}",
+    "Abs": "abs({0})",
+    "Sqr": "{0} * {0}",
+    "Sign": "int({0} > 0) - int({0} < 0)",
+    "Ceil": "math.ceil({0})",
+    "Floor": "math.floor({0})",
+    "Maximum": "max({0}, {1})",
+    "Minimum": "min({0}, {1})",
+    "EQ": "int({0} == {1})",
+    "NEQ": "int({0} != {1})",
+    "LT": "int({0} < {1})",
+    "LE": "int({0} <= {1})",
+    "GT": "int({0} > {1})",
+    "GE": "int({0} >= {1})",
+    "AND": "{0} & {1}",
+    "OR": "{0} | {1}",
+    "Switch": "{1} if {0} else {2}",
+}
+# These may leave the range of a narrow dtype, where Python's integers would not wrap.
+_MAY_OVERFLOW = {"Add", "Sub", "Mul", "Neg", "Abs", "Sqr"}
+_KEEP_SIGN = {"Add", "Mul", "IntDiv", "TrueDiv", "Mod", "Ceil", "Floor", "Minimum", "Sign"}
+
+
+def item_count(variable: Variable) -> int | None:
+    """Return the number of elements of a variable that is small enough to follow."""
+    shape = getattr(variable.type, "shape", None)
+    dtype = getattr(variable.type, "dtype", "")
+    if shape is None or None in shape or not dtype.startswith(("int", "uint", "bool", "float64")):
+        return None
+    if len(shape) > 1 and any(n != 1 for n in shape):
+        return None
+    count = shape[0] if shape else 1
+    return count if count <= MAX_ITEMS else None
+
+
+def constant_items(symbols: Symbols, variable: Constant) -> Items | None:
+    """Return the elements of a constant, if it could take part in a shape."""
+    if item_count(variable) is None or not np.isfinite(variable.data).all():
+        return None
+    return tuple(map(symbols.constant, np.ravel(variable.data).tolist()))
+
+
+def node_items(symbols: Symbols, node: Apply, inputs: Sequence[Items | None]) -> Items | None:
+    """Return the elements of a node's only output from those of its inputs, if we can."""
+    op, out = node.op, node.outputs[0]
+    if isinstance(op, _SAME_ITEMS):
+        return inputs[0]
+    known = [items for items in inputs if items is not None]
+    if not known or len(known) < len(inputs):
+        return None
+    if isinstance(op, MakeVector | Join):
+        # Older releases pass `Join` its axis as a scalar first input.
+        rank = 0 if isinstance(op, MakeVector) else 1
+        parts = [items for items, v in zip(known, node.inputs, strict=True) if v.type.ndim == rank]
+        return sum(parts, ()) if out.type.ndim == 1 else None
+    if isinstance(op, Subtensor) and node.inputs[0].type.ndim == 1:
+        return _index(node, known)
+    if isinstance(op, Alloc):
+        count = item_count(out)
+        return None if count is None or len(known[0]) != 1 else known[0] * count
+    if isinstance(op, CAReduce) and out.type.ndim == 0 and known[0]:
+        items = _apply(symbols, op.scalar_op, known[0], out.type.dtype, folding=True)
+        return None if items is None else (items,)
+    if isinstance(op, Elemwise | ps.ScalarOp):
+        scalar_op = getattr(op, "scalar_op", op)
+        count = next((len(items) for items in known if len(items) != 1), 1)
+        if any(len(items) not in (1, count) for items in known):
+            return None
+        rows = ([items[i % len(items)] for items in known] for i in range(count))
+        dtypes = [v.type.dtype for v in node.inputs]
+        results = [_apply(symbols, scalar_op, row, out.type.dtype, dtypes[0]) for row in rows]
+        return None if None in results else tuple(filter(None, results))
+    return None
+
+
+def _index(node: Apply, inputs: Sequence[Items]) -> Items | None:
+    if any(items[0].kind != "constant" for items in inputs[1:]):
+        return None
+    values = {v: items[0].source for v, items in zip(node.inputs[1:], inputs[1:], strict=True)}
+    index = (*get_idx_list(node.inputs, node.op.idx_list), slice(None))[0]
+    if isinstance(index, slice):
+        bounds = (values.get(bound, bound) for bound in (index.start, index.stop, index.step))
+        start, stop, step = bounds
+        return None if step == 0 else inputs[0][start:stop:step]
+    position = values.get(index, index)
+    return (inputs[0][position],) if -len(inputs[0]) <= position < len(inputs[0]) else None
+
+
+def _apply(
+    symbols: Symbols,
+    op: ps.ScalarOp,
+    args: Sequence[Length],
+    dtype: str,
+    input_dtype: str = "int64",
+    folding: bool = False,
+) -> Length | None:
+    name = type(op).__name__.removeprefix("Scalar")
+    if isinstance(op, ps.Cast):
+        if dtype == "float64" or np.can_cast(input_dtype, dtype):
+            return args[0]
+        if dtype in ("int32", "int64"):
+            return args[0] if "int" in input_dtype else symbols.formula("int({0})", args)
+        return symbols.formula("int({0} != 0)", args, True) if dtype == "bool" else None
+    if name == "Second" or name == "Identity":
+        return args[-1]
+    if name == "Invert" and dtype == "bool":
+        return symbols.formula("1 - {0}", args, True)
+    if name not in _TEMPLATES or not dtype.startswith(("int", "uint", "bool", "float64")):
+        return None
+    if folding or name in ("Add", "Mul", "Maximum", "Minimum", "AND", "OR"):
+        result = reduce(lambda a, b: combine(symbols, name, a, b), args)
+    else:
+        result = combine(symbols, name, *args)
+    if name in _MAY_OVERFLOW and dtype not in ("int32", "int64", "float64"):
+        fits = result.kind == "constant" and dtype != "bool" and 0 <= result.source < 128
+        signed = result.kind == "constant" and dtype[0] == "i" and -128 <= result.source < 0
+        return result if fits or signed else None
+    return result
+
+
+def combine(symbols: Symbols, name: str, *args: Length) -> Length:
+    """Apply a scalar operation, with the identities that let inferred shapes compare equal."""
+    if name == "Switch":
+        condition, a, b = args
+        if condition.kind == "constant" or a is b:
+            return a if a is b or condition.source else b
+        return symbols.formula(_TEMPLATES[name], args, a.nonnegative and b.nonnegative)
+    if name in ("Add", "Mul", "Maximum", "Minimum", "EQ", "NEQ", "AND", "OR"):
+        args = tuple(sorted(args, key=lambda arg: (arg.kind == "constant", arg.index)))
+    a, b = args[0], args[-1]
+    if len(args) == 2 and a.kind != "constant":
+        if b.is_constant({"Add": 0, "Sub": 0, "Mul": 1, "IntDiv": 1, "TrueDiv": 1}.get(name)):
+            return a
+        if a is b and name in ("Maximum", "Minimum"):
+            return a
+        if a.nonnegative and b.kind == "constant":
+            if name == "Maximum" and b.source <= 0:
+                return a
+            if (name == "EQ" and b.source < 0) or (name == "LT" and b.source <= 0):
+                return symbols.constant(0)
+    if name == "Abs" and a.nonnegative:
+        return a
+    if name in _KEEP_SIGN:
+        nonnegative = a.nonnegative and b.nonnegative
+    elif name == "Maximum":
+        nonnegative = a.nonnegative or b.nonnegative
+    else:
+        nonnegative = name not in ("Sub", "Neg", "AND", "OR")
+    return symbols.formula(_TEMPLATES[name], args, nonnegative)
+
+
+def sliced(
+    symbols: Symbols, n: Length, start: Length | None, stop: Length | None, step: Length | None
+) -> Length:
+    """Return the length of an axis after slicing. `x[1:]` and `x[:-1]` get the same one."""
+    step = step or symbols.one
+    if start is None and stop is None and (step is symbols.one or step.is_constant(-1)):
+        return n
+    if step is symbols.one:
+        if start is not None and start.is_constant(0):
+            start = None
+        if start is None and (stop is n or stop is None):
+            return n
+        front = start is None or (start.kind == "constant" and start.source >= 0)
+        back = stop is None or (stop.kind == "constant" and stop.source < 0)
+        if front and back:
+            cut = symbols.constant((start.source if start else 0) - (stop.source if stop else 0))
+            # A Scan's buffer is its steps plus its initial states, which are then cut off.
+            if n.source == _TEMPLATES["Add"] and n.args[1] is cut and n.args[0].nonnegative:
+                return n.args[0]
+            return symbols.formula("max({0} - {1}, 0)", (n, cut), True)
+    parts = (n, start, stop, step)
+    given = [part for part in parts if part is not None]
+    slots = iter(range(4))
+    names = ", ".join("None" if part is None else f"{{{next(slots)}}}" for part in parts)
+    return symbols.formula(f"slice_length({names})", given, True)

@@ -1,0 +1,84 @@
+"""What broadcasts where: one rule per Op, read by the gradients, the pass and the guard."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import singledispatch
+from typing import NamedTuple
+
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.op import Op
+
+
+class Alignment(NamedTuple):
+    """Operand axes that meet on one axis of an operation."""
+
+    #: The axis of the result, or of the region written to.
+    axis: int
+    #: For each operand, its position among the node's inputs and its own axis.
+    operands: tuple[tuple[int, int], ...]
+    #: A length that the operands stretch to, built from the node's inputs. Without one, they
+    #: stretch to one another.
+    target: Variable | None = None
+    #: Whether every output has the broadcast length on `axis`.
+    in_outputs: bool = False
+    #: Whether the Op needs equal lengths even from an operand that is statically 1.
+    dense: bool = False
+    #: If set, nothing may stretch: the lengths must be equal, and this says why and what to do.
+    refusal: str | None = None
+
+
+Rule = Callable[[Op, Apply], Sequence[Alignment]]
+
+
+@singledispatch
+def alignments(op: Op, node: Apply) -> Sequence[Alignment]:
+    """Return the alignments of a node. Add a rule with `alignments.register`."""
+    return ()
+
+
+def has_rule(op: Op) -> bool:
+    return alignments.dispatch(type(op)) is not alignments.dispatch(object)
+
+
+def align_leading(
+    node: Apply, core_ndims: Sequence[int | None], in_outputs: bool = True, dense: bool = False
+) -> list[Alignment]:
+    """Align the inputs' leading axes from the right, as a generalised ufunc does.
+
+    `core_ndims` gives each input's number of trailing axes that take no part, or None to leave
+    the input out.
+    """
+    batch = {
+        position: node.inputs[position].type.ndim - core
+        for position, core in enumerate(core_ndims)
+        if core is not None
+    }
+    ndim = max(batch.values(), default=0)
+    return [
+        Alignment(
+            axis,
+            tuple((i, axis - ndim + n) for i, n in batch.items() if axis >= ndim - n),
+            in_outputs=in_outputs,
+            dense=dense,
+        )
+        for axis in range(ndim)
+    ]
+
+
+def open_operands(node: Apply, alignment: Alignment) -> Iterator[tuple[int, int]]:
+    """Yield the operands of which the static types cannot say whether they stretch."""
+    inputs = node.inputs
+    rivals = {(inputs[i], j) for i, j in alignment.operands if inputs[i].type.shape[j] != 1}
+    if alignment.target is not None or len(rivals) > 1:
+        for position, axis in alignment.operands:
+            if inputs[position].type.shape[axis] is None:
+                yield position, axis
+
+
+def open_axes(node: Apply) -> dict[int, list[int]]:
+    """Return, by input position, the axes that may or may not stretch."""
+    found: dict[int, list[int]] = {}
+    for alignment in alignments(node.op, node):
+        if alignment.refusal is None:
+            for position, axis in open_operands(node, alignment):
+                found.setdefault(position, []).append(axis)
+    return {position: sorted(axes) for position, axes in found.items()}

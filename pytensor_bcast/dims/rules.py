@@ -1,0 +1,149 @@
+"""The broadcasting rules of PyTensor's own Ops."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.op import Op
+from pytensor.tensor import TensorType, get_vector_length
+from pytensor.tensor.basic import Alloc, Choose, MakeVector
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.einsum import Einsum
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.extra_ops import RavelMultiIndex, Repeat
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor, IncSubtensor
+
+from pytensor_bcast import compat
+from pytensor_bcast.dims.registry import Alignment, align_leading, alignments
+from pytensor_bcast.ops.lengths import as_length, axis_length
+
+
+@alignments.register(Elemwise)
+def _elemwise(op: Op, node: Apply) -> Sequence[Alignment]:
+    positions = range(len(node.inputs))
+    return [
+        Alignment(axis, tuple((i, axis) for i in positions), in_outputs=True)
+        for axis in range(node.outputs[0].type.ndim)
+    ]
+
+
+def _symbolic_elemwise(op: Op, node: Apply) -> Sequence[Alignment]:
+    return align_leading(node, [0] * len(node.inputs))
+
+
+for _op_class in compat.SYMBOLIC_ELEMWISE:
+    alignments.register(_op_class, _symbolic_elemwise)
+
+
+@alignments.register(Blockwise)
+def _blockwise(op: Blockwise, node: Apply) -> Sequence[Alignment]:
+    return align_leading(node, [len(core) for core in op.inputs_sig])
+
+
+def _stretch_to(node: Apply, position: int, ndim: int, length: Any) -> list[Alignment]:
+    """Align an input's unknown axes with the last of `ndim` lengths, given by `length(axis)`."""
+    shape = node.inputs[position].type.shape
+    extra = ndim - len(shape)
+    return [
+        Alignment(axis + extra, ((position, axis),), target=length(axis + extra))
+        for axis, static in enumerate(shape)
+        if static is None and axis + extra >= 0
+    ]
+
+
+@alignments.register(Alloc)
+def _alloc(op: Op, node: Apply) -> Sequence[Alignment]:
+    return _stretch_to(node, 0, len(node.inputs) - 1, lambda axis: node.inputs[axis + 1])
+
+
+def _written_value(op: Op, node: Apply) -> list[Alignment]:
+    if None not in node.inputs[1].type.shape:
+        return []
+    region = compat.written_region(node)
+    return _stretch_to(node, 1, region.type.ndim, lambda axis: axis_length(region, axis))
+
+
+def _index_arrays(node: Apply, first: int) -> list[Alignment]:
+    cores = [
+        0 if i >= first and isinstance(v.type, TensorType) and v.type.dtype != "bool" else None
+        for i, v in enumerate(node.inputs)
+    ]
+    return align_leading(node, cores, in_outputs=False)
+
+
+for _op_class in (IncSubtensor, *compat.ADVANCED_INC_SUBTENSOR_1):
+    alignments.register(_op_class, _written_value)
+
+
+@alignments.register(AdvancedSubtensor)
+def _advanced_subtensor(op: Op, node: Apply) -> Sequence[Alignment]:
+    return _index_arrays(node, 1)
+
+
+@alignments.register(AdvancedIncSubtensor)
+def _advanced_inc_subtensor(op: Op, node: Apply) -> Sequence[Alignment]:
+    return [*_index_arrays(node, 2), *_written_value(op, node)]
+
+
+@alignments.register(RandomVariable)
+def _random_variable(op: RandomVariable, node: Apply) -> Sequence[Alignment]:
+    found = align_leading(node, [None, None, *op.ndims_params], in_outputs=False)
+    size = node.inputs[1]
+    if not isinstance(size.type, TensorType):
+        return found
+    extra = get_vector_length(size) - len(found)
+    return [
+        each._replace(axis=each.axis + extra, target=_element(size, each.axis + extra))
+        for each in found
+        if any(node.inputs[i].type.shape[axis] is None for i, axis in each.operands)
+    ]
+
+
+def _element(vector: Variable, index: int) -> Variable:
+    if isinstance(vector, Constant):
+        return as_length(vector.data[index])
+    if vector.owner is not None and isinstance(vector.owner.op, MakeVector):
+        return vector.owner.inputs[index]
+    return vector[index]
+
+
+@alignments.register(Choose)
+def _choose(op: Op, node: Apply) -> Sequence[Alignment]:
+    index, choices = node.inputs
+    if not isinstance(choices.type, TensorType):
+        return ()
+    ndim = max(index.type.ndim, choices.type.ndim - 1)
+    found = []
+    for back in range(1, ndim + 1):
+        axes = [(0, index.type.ndim - back, 0), (1, choices.type.ndim - back, 1)]
+        operands = tuple((position, axis) for position, axis, first in axes if axis >= first)
+        found.append(Alignment(ndim - back, operands, in_outputs=True))
+    return found[::-1]
+
+
+@alignments.register(RavelMultiIndex)
+def _ravel_multi_index(op: Op, node: Apply) -> Sequence[Alignment]:
+    return align_leading(node, [0] * (len(node.inputs) - 1), dense=True)
+
+
+@alignments.register(Repeat)
+def _repeat(op: Repeat, node: Apply) -> Sequence[Alignment]:
+    x, repeats = node.inputs
+    if repeats.type.ndim != 1 or repeats.type.shape[0] is not None:
+        return ()
+    return [Alignment(op.axis, ((1, 0),), target=axis_length(x, op.axis), dense=True)]
+
+
+@alignments.register(Einsum)
+def _einsum(op: Einsum, node: Apply) -> Sequence[Alignment]:
+    terms = op.subscripts.replace(" ", "").partition("->")[0].split(",")
+    labelled: dict[str | int, list[tuple[int, int]]] = {}
+    for position, (term, built_for) in enumerate(zip(terms, op.input_types, strict=True)):
+        head, dots, tail = term.partition("...")
+        hidden = built_for.ndim - len(head) - len(tail) if dots else 0
+        for axis, label in enumerate([*head, *range(-hidden, 0), *tail]):
+            # The inner graph has already squeezed out what was statically 1 when it was built.
+            if built_for.shape[axis] != 1:
+                labelled.setdefault(label, []).append((position, axis))
+    return [Alignment(axes[0][1], tuple(axes), dense=True) for axes in labelled.values()]

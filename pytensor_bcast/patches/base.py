@@ -1,0 +1,58 @@
+"""Reversible changes to other packages."""
+
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+_ABSENT = object()
+
+
+class Patches:
+    """A record of changes, which `revert` undoes in reverse order."""
+
+    def __init__(self) -> None:
+        self._undo: list[Callable[[], object]] = []
+
+    def on_revert(self, undo: Callable[[], object]) -> None:
+        self._undo.append(undo)
+
+    def revert(self) -> None:
+        while self._undo:
+            self._undo.pop()()
+
+    def set(self, owner: Any, name: str, value: Any) -> None:
+        """Set an attribute of a class, module or instance."""
+        old = vars(owner).get(name, _ABSENT)
+        setattr(owner, name, value)
+        self.on_revert(
+            lambda: delattr(owner, name) if old is _ABSENT else setattr(owner, name, old)
+        )
+
+    def method(self, cls: type, name: str, wrapper: Callable) -> None:
+        """Route a method through `wrapper(stock, self, ...)`."""
+        own = vars(cls).get(name)
+
+        @wraps(getattr(cls, name))
+        def patched(instance: Any, *args: Any, **kwargs: Any) -> Any:
+            # An inherited method is looked up late, since the base class may be patched too.
+            stock = own or getattr(super(cls, type(instance)), name)  # type: ignore[arg-type]
+            return wrapper(stock, instance, *args, **kwargs)
+
+        self.set(cls, name, patched)
+
+    def function(self, stock: Callable, wrapper: Callable) -> None:
+        """Route a function through `wrapper(stock, ...)`, in every module that has imported it."""
+
+        @wraps(stock)
+        def patched(*args: Any, **kwargs: Any) -> Any:
+            return wrapper(stock, *args, **kwargs)
+
+        _rebind(stock.__name__, stock, patched)
+        self.on_revert(lambda: _rebind(stock.__name__, patched, stock))
+
+
+def _rebind(name: str, old: Callable, new: Callable) -> None:
+    for module in list(sys.modules.values()):
+        if type(module) is type(sys) and vars(module).get(name) is old:
+            vars(module)[name] = new

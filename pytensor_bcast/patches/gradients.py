@@ -1,0 +1,171 @@
+"""Derivatives that allow for stretching on the axes that the types leave open."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+from weakref import WeakSet
+
+from pytensor.compile.builders import OpFromGraph
+from pytensor.gradient import _is_zero
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.op import Op
+from pytensor.scalar import Second
+from pytensor.tensor import TensorType
+from pytensor.tensor.basic import Alloc
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.einsum import Einsum
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.subtensor import AdvancedIncSubtensor, IncSubtensor
+
+from pytensor_bcast import compat
+from pytensor_bcast.dims import rules  # noqa: F401 (registers the rules)
+from pytensor_bcast.dims.registry import alignments, open_axes
+from pytensor_bcast.ops.broadcast import BroadcastTo, SumToShape, sum_axes
+from pytensor_bcast.ops.lengths import axis_length, broadcast_lengths
+from pytensor_bcast.patches.base import Patches
+
+# The cached derivatives of OpFromGraph that were built by our rules.
+_OUR_DERIVATIVES: WeakSet[Callable] = WeakSet()
+
+
+def unbroadcast(term: Any, x: Variable, axes: Sequence[int]) -> Any:
+    """Sum a gradient term to the shape of `x`, which may have been stretched on `axes`."""
+    if not isinstance(getattr(term, "type", None), TensorType) or _is_filled_like(term, x):
+        return term
+    if (extra := term.type.ndim - x.type.ndim) < 0:
+        return term  # `grad` reports the wrong rank.
+    term = sum_axes(term, range(extra), keepdims=False)
+    unsummed = [axis for axis, n in enumerate(term.type.shape) if n != 1]
+    term = sum_axes(term, [axis for axis in unsummed if x.type.shape[axis] == 1])
+    return SumToShape.like(term, x, [axis for axis in axes if axis in unsummed])
+
+
+def _is_filled_like(term: Variable, x: Variable) -> bool:
+    node = term.owner
+    return (
+        node is not None
+        and isinstance(getattr(node.op, "scalar_op", None), Second)
+        and node.inputs[0] is x
+        and all(node.inputs[1].type.broadcastable)
+    )
+
+
+def _node(op: Op, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Apply:
+    node = outputs[0].owner
+    if node is not None and node.op is op and node.inputs == list(inputs):
+        return node
+    return op.make_node(*inputs)
+
+
+def _summed(node: Apply, terms: Sequence[Any], axes: dict[int, list[int]]) -> list[Any]:
+    terms = list(terms)
+    discrete = all(getattr(out.type, "dtype", "f")[0] in "iub" for out in node.outputs)
+    for position, (x, term) in enumerate(zip(node.inputs, terms, strict=False)):
+        if not isinstance(x.type, TensorType) or position not in axes:
+            continue
+        if discrete and isinstance(term.type, TensorType) and _is_zero(term) == "yes":
+            # `grad` must still be able to see that it is zero.
+            terms[position] = term if _is_filled_like(term, x) else x.zeros_like(term.type.dtype)
+        else:
+            terms[position] = unbroadcast(term, x, axes[position])
+    return terms
+
+
+def summed_pullback(stock: Callable, op: Op, inputs: Any, outputs: Any, cotangents: Any) -> Any:
+    """The reverse derivative of an Op whose own one is right when its operands broadcast."""
+    terms = stock(op, inputs, outputs, cotangents)
+    if not any(None in getattr(x.type, "shape", ()) for x in inputs):
+        return terms
+    node = _node(op, inputs, outputs)
+    return _summed(node, terms, open_axes(node))
+
+
+def stretched_pullback(stock: Callable, op: Op, inputs: Any, outputs: Any, cotangents: Any) -> Any:
+    """The reverse derivative of an Op whose own one needs operands of equal lengths."""
+    node = _node(op, inputs, outputs)
+    axes = open_axes(node)
+    terms = stock(op, stretched_inputs(node), outputs, cotangents)
+    aligned = {i for each in alignments(op, node) for i, _ in each.operands}
+    return _summed(node, terms, {position: axes.get(position, []) for position in aligned})
+
+
+def stretched_inputs(node: Apply) -> list[Variable]:
+    """Return a node's inputs, broadcast on their open axes."""
+    inputs, axes = list(node.inputs), open_axes(node)
+    lengths: dict[tuple[int, int], Variable] = {}
+    for each in alignments(node.op, node):
+        length = each.target
+        if length is None:
+            length = broadcast_lengths(*(axis_length(inputs[i], j) for i, j in each.operands))
+        lengths |= dict.fromkeys(each.operands, length)
+    for position, opened in axes.items():
+        targets = (lengths[position, axis] for axis in opened)
+        inputs[position] = BroadcastTo(opened)(inputs[position], *targets)
+    return inputs
+
+
+def _own_pullback(stock: Callable, op: Op, inputs: Any, outputs: Any, cotangents: Any) -> Any:
+    """A hand-written derivative of an OpFromGraph knows nothing of what stretches inside."""
+    terms = stock(op, inputs, outputs, cotangents)
+    unknown = {
+        position: [axis for axis, n in enumerate(getattr(x.type, "shape", ())) if n is None]
+        for position, x in enumerate(inputs)
+    }
+    return _summed(_node(op, inputs, outputs), terms, unknown)
+
+
+def _fresh_derivative(stock: Callable, op: OpFromGraph, *args: Any) -> Any:
+    """A derivative that was cached before we were enabled sums nothing."""
+    cached = [*op._lop_op_cache.values(), op._rop_op_cache]
+    if not all(each is None or each in _OUR_DERIVATIVES for each in cached):
+        compat.forget_derivatives(op)
+    results = stock(op, *args)
+    _OUR_DERIVATIVES.update(filter(None, [*op._lop_op_cache.values(), op._rop_op_cache]))
+    return results
+
+
+def _op_from_graph_pullback(stock: Callable, op: OpFromGraph, *args: Any) -> Any:
+    names = ("pullback_overrides", "lop_overrides", "grad_overrides")
+    if any(vars(op).get(name) is not None for name in names):
+        return _fresh_derivative(lambda *a: _own_pullback(stock, *a), op, *args)
+    return _fresh_derivative(stock, op, *args)
+
+
+def _elemwise_pushforward(stock: Callable, op: Op, inputs: Any, *args: Any) -> Any:
+    """A term that is zero has the shape of its input, and not of the output."""
+    results = list(stock(op, inputs, *args))
+    node = op.make_node(*inputs)
+    axes = sorted({axis for opened in open_axes(node).values() for axis in opened})
+    for i, (result, out) in enumerate(zip(results, node.outputs, strict=True)):
+        if isinstance(getattr(result, "type", None), TensorType):
+            results[i] = BroadcastTo.like(result, out, axes)
+    return results
+
+
+def _subclasses(cls: type) -> list[type]:
+    return [found for direct in cls.__subclasses__() for found in (direct, *_subclasses(direct))]
+
+
+def apply(patches: Patches) -> None:
+    pullback = compat.PULLBACK
+    for cls in (Elemwise, Blockwise, Alloc, IncSubtensor, AdvancedIncSubtensor):
+        patches.method(cls, pullback, summed_pullback)
+    for cls in compat.ADVANCED_INC_SUBTENSOR_1:
+        patches.method(cls, pullback, summed_pullback)
+    patches.method(Elemwise, compat.PUSHFORWARD, _elemwise_pushforward)
+    patches.method(OpFromGraph, pullback, _op_from_graph_pullback)
+    patches.method(OpFromGraph, compat.PUSHFORWARD, _fresh_derivative)
+    patches.method(Einsum, pullback, stretched_pullback)
+
+    def cover(cls: type) -> None:
+        from_pytensor = cls.__module__.startswith(("pytensor.", "pytensor_bcast."))
+        if not from_pytensor or cls in compat.SYMBOLIC_ELEMWISE:
+            if any(name in vars(cls) for name in ("pullback", "L_op", "grad")):
+                patches.method(cls, pullback, _own_pullback)
+
+    def init_subclass(cls: Any, /, **kwargs: Any) -> None:
+        super(OpFromGraph, cls).__init_subclass__(**kwargs)
+        cover(cls)
+
+    for cls in set(_subclasses(OpFromGraph)):
+        cover(cls)
+    patches.set(OpFromGraph, "__init_subclass__", classmethod(init_subclass))

@@ -1,0 +1,340 @@
+"""Rebuild a graph so that every broadcast in it is static, explicit, or proved not to happen.
+
+Afterwards PyTensor's assumption holds, that an unknown length never stretches, and all of its
+rewrites are sound. The given graph is never changed; what needs no change is shared with it.
+"""
+
+from collections.abc import Sequence
+
+from pytensor.graph.basic import Apply, Variable
+from pytensor_bcast.compat import IfElse
+from pytensor.tensor import TensorType
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+
+from pytensor_bcast.dims.analysis import Scope
+from pytensor_bcast.dims.constraints import Constraint
+from pytensor_bcast.dims.facts import Facts, Verdict
+from pytensor_bcast.dims.regions import Region
+from pytensor_bcast.dims.symbols import Length
+from pytensor_bcast.ops.broadcast import BroadcastTo, SumToShape
+from pytensor_bcast.ops.checked import Checked, checked
+from pytensor_bcast.ops.lengths import AxisLength, LengthCheck, as_length, axis_length
+from pytensor_bcast.rewrites import placement
+from pytensor_bcast.rewrites.placement import Demand
+from pytensor_bcast.rewrites.static import collapse, declare_ones, inherit, remake, stretch
+
+
+def retyped(scope: Scope, facts: Facts, variable: Variable) -> Variable:
+    """Return an input, or a stand-in for it that is statically 1 wherever it is known to be."""
+    if not isinstance(variable.type, TensorType):
+        return variable
+    lengths = zip(variable.type.shape, scope.shape(variable), strict=True)
+    shape = tuple(1 if facts.is_one(length) else static for static, length in lengths)
+    if shape == variable.type.shape:
+        return variable
+    return variable.type.clone(shape=shape)(variable.name)
+
+
+class Builder:
+    """Builds the explicit form of one scope on the given stand-ins for its inputs."""
+
+    def __init__(self, scope: Scope, facts: Facts, inputs: Sequence[Variable]) -> None:
+        self.scope, self.facts = scope, facts
+        self.new: dict[Variable, Variable] = dict(zip(scope.inputs, inputs, strict=True))
+        # A proved broadcast stays pending through elementwise work: the new variable is
+        # statically 1 on these axes, and is stretched only for a client that needs it whole.
+        self.thin: dict[Variable, set[int]] = {}
+        #: Where each length can be read: a scalar, or a variable and an axis.
+        self.sources: dict[Length, Variable | tuple[Variable, int]] = {}
+        self.checks: dict[tuple[type, tuple[Length, ...]], Variable] = {}
+        self.anchors: dict[Region | None, list[Variable]] = {}
+        self.stretched: dict[tuple, tuple[Variable, set[int]]] = {}
+        self.plan = placement.plan(scope, facts) if self._has_open_axis() else None
+        for old, new in self.new.items():
+            self._record_lengths(old, new)
+
+    def _has_open_axis(self) -> bool:
+        return any(
+            self.facts.verdict(self.scope, length, constraint.result) is Verdict.OPEN
+            for constraints in self.scope.constraints.values()
+            for constraint in constraints
+            for length in constraint.lengths
+        )
+
+    def build(self) -> list[Variable]:
+        """Return the new outputs."""
+        for node in self.scope.order:
+            self._visit(node)
+        outputs = [self.whole(out) for out in self.scope.outputs]
+        for position, constraints in self.scope.state_constraints.items():
+            for constraint in constraints:
+                self._check(constraint, Region(None, position))
+            ones = [c.axis for c in constraints if self.facts.is_one(c.result)]
+            outputs[position] = declare_ones(outputs[position], ones)
+        return [self._anchored(out, Region(None, i)) for i, out in enumerate(outputs)]
+
+    # Lengths and checks
+
+    def _record_lengths(self, old: Variable, new: Variable) -> None:
+        for axis, length in enumerate(self.scope.shapes.get(old, ())):
+            self.sources.setdefault(length, (new, axis))
+
+    def length(self, length: Length) -> Variable:
+        """Return a scalar for a length, read as near to the inputs as possible."""
+        if self.facts.is_one(length):
+            return as_length(1)
+        if length.kind == "constant":
+            return as_length(int(length.source))
+        source = self.sources[length]
+        if isinstance(source, tuple):
+            source = self.sources[length] = axis_length(*source)
+        return source
+
+    def _scalar(self, variable: Variable, length: Length) -> Variable:
+        """Return the new form of a scalar whose value is `length`, and remember it as a source."""
+        self.sources.setdefault(length, self.whole(variable))
+        return self.length(length)
+
+    def _check(self, constraint: Constraint, region: Region | None) -> None:
+        """Check a constraint in the graph if nothing else does, and record its result."""
+        lengths, result = constraint.lengths, constraint.result
+        if self.facts.needs_check(constraint):
+            key = (constraint.check, lengths)
+            if key not in self.checks:
+                op = constraint.check(constraint.message)
+                self.checks[key] = op.make_node(*map(self.length, lengths)).outputs[0]
+            self.anchors.setdefault(region, []).append(self.checks[key])
+            self.sources.setdefault(result, self.checks[key])
+        elif result not in self.sources and result.kind != "constant":
+            other = next((n for n in lengths if not self.facts.is_one(n)), lengths[0])
+            self.sources[result] = self.length(other)
+
+    def _target(self, constraint: Constraint) -> Variable:
+        """Return the length that a constraint's operands stretch to, by way of its check."""
+        check = self.checks.get((constraint.check, constraint.lengths))
+        return self.length(constraint.result) if check is None else check
+
+    def _anchored(self, value: Variable, region: Region) -> Variable:
+        checks = self.anchors.get(region, ())
+        if not checks or not isinstance(value.type, TensorType):
+            return value
+        implied = {operand for check in checks for operand in check.owner.inputs}
+        return checked(value, (check for check in checks if check not in implied))
+
+    # Values
+
+    def whole(self, variable: Variable) -> Variable:
+        """Return the new form of a variable, at its full lengths."""
+        new = self.new.get(variable, variable)
+        if axes := self.thin.get(variable):
+            if (variable, None) not in self.stretched:
+                shape = self.scope.shapes[variable]
+                full = stretch(new, {axis: self.length(shape[axis]) for axis in axes})
+                self.stretched[variable, None] = full, set()
+            return self.stretched[variable, None][0]
+        return new
+
+    def _visit(self, node: Apply) -> None:
+        op, scope = node.op, self.scope
+        constraints = scope.constraints.get(node, ())
+        for constraint in constraints:
+            if constraint.alignment is not None and constraint.alignment.target is not None:
+                self._scalar(constraint.alignment.target, constraint.lengths[0])
+        if isinstance(op, BroadcastTo | SumToShape | LengthCheck):
+            for scalar in node.inputs[0 if isinstance(op, LengthCheck) else 1 :]:
+                self._scalar(scalar, scope.scalar(scalar))
+        for constraint in constraints:
+            self._check(constraint, scope.regions.get(node))
+
+        if placement.is_link(node):
+            if isinstance(op, Checked):
+                self._keep_foreign_checks(node)
+            if self.plan is None or () in self.plan[node]:
+                [out] = node.outputs
+                self._meet_all(placement.operand_demands(scope, self.facts, node, {}))
+                self.new[out], thin = self._link(node, {})
+                if thin:
+                    self.thin[out] = thin
+            return
+        if isinstance(op, AxisLength):
+            outputs: Sequence[Variable] = [self.length(scope.shapes[node.inputs[0]][op.axis])]
+        elif isinstance(op, LengthCheck):
+            outputs = [self._target(constraints[0])]
+        elif isinstance(op, SumToShape):
+            outputs = [self._sum_to_shape(node)]
+        elif node in scope.inner:
+            outputs = self._with_inner_graph(node, self._operands(node))
+        else:
+            outputs = remake(node, self._operands(node), self._is_stale(node))
+        for old, new in zip(node.outputs, outputs, strict=True):
+            self._record_lengths(old, self.new.setdefault(old, new))
+
+    def _keep_foreign_checks(self, node: Apply) -> None:
+        """Move on the checks of a `Checked` that are not plain `LengthCheck` nodes."""
+        for check in node.inputs[1:]:
+            if check.owner is not None and not isinstance(check.owner.op, LengthCheck):
+                self.anchors.setdefault(self.scope.regions.get(node), []).append(self.whole(check))
+
+    def _is_stale(self, node: Apply) -> bool:
+        """Whether an output is known to be 1 where its type does not say so."""
+        return any(
+            static is None and self.facts.is_one(length)
+            for out in node.outputs
+            if isinstance(out.type, TensorType)
+            for static, length in zip(out.type.shape, self.scope.shapes[out], strict=True)
+        )
+
+    def _operands(self, node: Apply) -> list[Variable]:
+        """Return the new inputs of a node that is not a link, broadcast as it needs them."""
+        scope = self.scope
+        if isinstance(node.op, Elemwise):
+            demands = placement.operand_demands(scope, self.facts, node, {})
+            self._meet_all(demands)
+            met = [self._met(operand, demand) for operand, demand in demands]
+            wholes = [
+                stretch(x, {axis: self.length(scope.shapes[v][axis]) for axis in thin})
+                for (v, _), (x, thin) in zip(demands, met, strict=True)
+            ]
+            return self._declared(node, wholes)
+        inputs = self._declared(node, [self.whole(v) for v in node.inputs])
+        opened: dict[int, dict[int, Variable]] = {}
+        dense: dict[int, dict[int, Variable]] = {}
+        for constraint in scope.constraints.get(node, ()):
+            alignment = constraint.alignment
+            for position, axis, verdict in self._verdicts(constraint):
+                if verdict is Verdict.OPEN:
+                    opened.setdefault(position, {})[axis] = self._target(constraint)
+                elif verdict is Verdict.STRETCHES and alignment is not None and alignment.dense:
+                    dense.setdefault(position, {})[axis] = self._target(constraint)
+        for position, lengths in opened.items():
+            inputs[position] = self._broadcast(inputs[position], lengths)
+        for position, lengths in dense.items():
+            inputs[position] = stretch(inputs[position], lengths)
+        if isinstance(node.op, IfElse):
+            inputs = [self._anchored(v, Region(node, i)) for i, v in enumerate(inputs)]
+        return inputs
+
+    def _verdicts(self, constraint: Constraint) -> list[tuple[int, int, Verdict]]:
+        alignment = constraint.alignment
+        if alignment is None or alignment.refusal is not None:
+            return []
+        lengths = constraint.lengths[0 if alignment.target is None else 1 :]
+        return [
+            (position, axis, self.facts.verdict(self.scope, length, constraint.result))
+            for (position, axis), length in zip(alignment.operands, lengths, strict=True)
+        ]
+
+    def _declared(self, node: Apply, inputs: list[Variable]) -> list[Variable]:
+        """Make each operand that is proved to stretch statically 1."""
+        for constraint in self.scope.constraints.get(node, ()):
+            for position, axis, verdict in self._verdicts(constraint):
+                if verdict is Verdict.STRETCHES:
+                    inputs[position] = declare_ones(inputs[position], [axis])
+        return inputs
+
+    @staticmethod
+    def _broadcast(x: Variable, lengths: dict[int, Variable]) -> Variable:
+        axes = sorted(lengths)
+        if not axes:
+            return x
+        out = BroadcastTo(axes).make_node(x, *(lengths[axis] for axis in axes)).outputs[0]
+        out.tag.trace = getattr(x.tag, "trace", [])
+        return out
+
+    # Chains of elementwise links
+
+    def _key(self, variable: Variable, demand: Demand) -> tuple:
+        return variable, *((axis, self._target(c)) for axis, c in sorted(demand.items()))
+
+    def _met(self, variable: Variable, demand: Demand) -> tuple[Variable, set[int]]:
+        """Return a variable as `demand` needs it, and the axes on which it is still thin."""
+        if not demand:
+            return self.new.get(variable, variable), self.thin.get(variable, set())
+        return self.stretched[self._key(variable, demand)]
+
+    def _meet_all(self, demands: Sequence[tuple[Variable, Demand]]) -> None:
+        """Build what `_met` returns. It does not recurse, since a chain may be very long."""
+        stack = list(demands)
+        while stack:
+            variable, demand = stack[-1]
+            if not demand or (key := self._key(variable, demand)) in self.stretched:
+                stack.pop()
+            elif placement.key_of(demand) in (self.plan or {}).get(variable.owner, ()):
+                needs = placement.operand_demands(self.scope, self.facts, variable.owner, demand)
+                waiting = [(v, d) for v, d in needs if d and self._key(v, d) not in self.stretched]
+                if waiting:
+                    stack += waiting
+                else:
+                    self.stretched[key] = self._link(variable.owner, demand)
+            else:
+                x, thin = self._met(variable, {})
+                lengths = {a: self._target(c) for a, c in demand.items() if a not in thin}
+                self.stretched[key] = self._broadcast(x, lengths), thin
+
+    def _link(self, node: Apply, demand: Demand) -> tuple[Variable, set[int]]:
+        """Build a link at `demand`, from operands that are ready."""
+        scope, op = self.scope, node.op
+        needs = placement.operand_demands(scope, self.facts, node, demand)
+        met = [self._met(operand, wanted) for operand, wanted in needs]
+        x, thin = met[0]
+        if isinstance(op, Checked):
+            return x, thin
+        if isinstance(op, BroadcastTo):
+            thin, lengths = set(thin), {}
+            shape = scope.shapes[node.inputs[0]]
+            own = {c.axis: c for c in scope.constraints.get(node, ())}
+            for axis, constraint in (own | demand).items():
+                verdict = self.facts.verdict(scope, shape[axis], constraint.result)
+                if verdict is Verdict.STRETCHES:
+                    x = declare_ones(x, [axis])
+                    thin.add(axis)
+                elif verdict is Verdict.OPEN and not demand and axis not in thin:
+                    lengths[axis] = self._target(constraint)
+            return self._broadcast(x, lengths), thin
+        inputs = [value for value, _ in met]
+        if isinstance(op, DimShuffle):
+            [out] = remake(node, inputs, self._is_stale(node))
+            return out, {axis for axis, source in enumerate(op.new_order) if source in thin}
+        inputs = self._declared(node, inputs)
+        [out] = remake(node, inputs, self._is_stale(node))
+        pending = {axis for _, axes in met for axis in axes}
+        return out, {axis for axis in pending if out.type.shape[axis] == 1}
+
+    # Other nodes
+
+    def _sum_to_shape(self, node: Apply) -> Variable:
+        x = self.whole(node.inputs[0])
+        summed, lengths = [], {}
+        for constraint in self.scope.constraints.get(node, ()):
+            large, small = constraint.lengths
+            verdict = self.facts.verdict(self.scope, small, large)
+            if verdict is Verdict.STRETCHES:
+                summed.append(constraint.axis)
+            elif verdict is Verdict.OPEN:
+                lengths[constraint.axis] = self.length(small)
+        x = collapse(x, summed)
+        if lengths:
+            x = SumToShape(lengths).make_node(x, *lengths.values()).outputs[0]
+            inherit(node, [x])
+        return x
+
+    def _with_inner_graph(self, node: Apply, outer: list[Variable]) -> Sequence[Variable]:
+        inner = self.scope.inner[node]
+        graph = inner.graph
+        assert graph is not None
+        changed = any(old.type != new.type for old, new in zip(node.inputs, outer, strict=True))
+        if not inner.active and not (graph.exact_types and changed):
+            return remake(node, outer)
+        inputs = [retyped(inner, self.facts, variable) for variable in graph.inputs]
+        for variable, source in zip(inputs, graph.sources, strict=True):
+            if source is not None and isinstance(variable.type, TensorType):
+                extra = outer[source].type.ndim - variable.type.ndim
+                ones = [axis + extra for axis, n in enumerate(variable.type.shape) if n == 1]
+                outer[source] = declare_ones(outer[source], ones)
+        outputs = Builder(inner, self.facts, inputs).build()
+        for read, write in graph.states:
+            ones = [axis for axis, n in enumerate(inputs[read].type.shape) if n == 1]
+            outputs[write] = declare_ones(outputs[write], ones)
+        if inputs == graph.inputs and outputs == graph.outputs:
+            return remake(node, outer)
+        return inherit(node, graph.rebuild(outer, inputs, outputs))

@@ -1,0 +1,112 @@
+"""Our rewrites in PyTensor's database. The code behind them loads when a graph needs it."""
+
+from collections.abc import Iterable
+from importlib import import_module
+from typing import Any
+
+from pytensor.compile.mode import optdb
+from pytensor.graph.basic import Apply
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.rewriting.basic import GraphRewriter, SequentialGraphRewriter
+
+from pytensor_bcast import state
+from pytensor_bcast.ops.broadcast import Resize
+from pytensor_bcast.ops.checked import Checked
+from pytensor_bcast.ops.lengths import AxisLength, LengthCheck
+
+
+def holds(nodes: Iterable[Apply], op_classes: Any) -> bool:
+    """Whether any of the nodes, or of those in their inner graphs, has such an Op."""
+    for node in nodes:
+        op = getattr(node.op, "core_op", node.op)
+        if isinstance(op, op_classes):
+            return True
+        inner = getattr(op, "fgraph", None)
+        if inner is not None and holds(inner.toposort(), op_classes):
+            return True
+    return False
+
+
+def _call(function: str, fgraph: FunctionGraph) -> None:
+    module, _, name = function.partition(".")
+    getattr(import_module(f"{__package__}.{module}"), name)(fgraph)
+
+
+class OnOurOps(GraphRewriter):
+    """Runs `function`, named as `module.name`, on graphs that hold one of `op_classes`."""
+
+    def __init__(self, function: str, op_classes: Any) -> None:
+        self.function, self.op_classes = function, op_classes
+
+    def apply(self, fgraph: FunctionGraph) -> None:
+        if any(isinstance(node.op, self.op_classes) for node in fgraph.apply_nodes):
+            _call(self.function, fgraph)
+
+
+class MakeExplicit(GraphRewriter):
+    """The first pass. After `disable()`, it still serves graphs that hold our Ops."""
+
+    def apply(self, fgraph: FunctionGraph) -> None:
+        if not state.is_explicit() and (
+            state.switches.enabled or holds(fgraph.apply_nodes, (Resize, Checked, LengthCheck))
+        ):
+            _call("explicit.make_fgraph_explicit", fgraph)
+
+
+class ExplicitSequence(SequentialGraphRewriter):
+    """What a query of PyTensor's database returns: its rewrites, after our first pass.
+
+    A tag would not do, since `rewrite_graph` asks for single databases such as "canonicalize".
+    """
+
+    def rewrite(self, fgraph: FunctionGraph) -> Any:
+        return self._run(fgraph, add_requirements=True)
+
+    def apply(self, fgraph: FunctionGraph) -> Any:
+        return self._run(fgraph, add_requirements=False)
+
+    def _run(self, fgraph: FunctionGraph, add_requirements: bool) -> Any:
+        outermost = not state.is_explicit()
+        MakeExplicit().apply(fgraph)
+        if not any(isinstance(rewriter, _KeepLengths) for rewriter in self):
+            _LiftLengths().apply(fgraph)
+        with state.explicit_graph():
+            if add_requirements:  # Only now, so that shapes are inferred for the explicit graph.
+                self.add_requirements(fgraph)
+            profile = super().apply(fgraph)
+        if outermost:
+            OnOurOps("proofs.release_constant_shapes", Checked).apply(fgraph)
+        return profile
+
+
+class _LiftLengths(OnOurOps):
+    def __init__(self) -> None:
+        super().__init__("proofs.lift_lengths", AxisLength)
+
+    def apply(self, fgraph: FunctionGraph) -> None:
+        if not getattr(fgraph, "keeps_axis_lengths", False):
+            super().apply(fgraph)
+
+
+class _KeepLengths(GraphRewriter):
+    def apply(self, fgraph: FunctionGraph) -> None:
+        fgraph.keeps_axis_lengths = True
+
+
+def register() -> None:
+    """Add our rewrites to the database. Those on our own Ops stay after `disable()`."""
+    if "bcast_make_explicit" in optdb:
+        return
+    fast = ("fast_run", "fast_compile", "bcast")
+    # Stock's first passes are at -1. Every linker requires the tag "minimum_compile".
+    optdb.register("bcast_make_explicit", MakeExplicit(), *fast, "minimum_compile", position=-2)
+    # JAX reads a length from a traced array for free, but cannot use one that was computed.
+    optdb.register("bcast_keep_lengths", _KeepLengths(), "jax", position=-1.9)
+    # Between stabilize and specialize: shapes are simplified, and there is time to clean up.
+    proofs = OnOurOps("proofs.remove_proved", Resize)
+    optdb.register("bcast_remove_proved", proofs, *fast, position=1.55)
+    # Inlined inner graphs have brought more lengths by now.
+    optdb.register("bcast_lift_lengths", _LiftLengths(), *fast, position=1.9)
+    # From fusion on, no rewrite drops a node.
+    release = OnOurOps("proofs.release_checks", Checked)
+    optdb.register("bcast_release_checks", release, *fast, position=47)

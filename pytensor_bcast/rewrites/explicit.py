@@ -1,0 +1,44 @@
+"""The first pass: make each broadcast that the types leave open explicit."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pytensor.graph.basic import Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.traversal import applys_between
+
+from pytensor_bcast.dims.analysis import Scope, analyse, may_broadcast
+from pytensor_bcast.dims.facts import Facts
+from pytensor_bcast.rewrites.builder import Builder
+from pytensor_bcast.rewrites.sinking import sink_sums
+
+
+def build_explicit(scope: Scope, facts: Facts, inputs: Sequence[Variable]) -> list[Variable]:
+    """Return the outputs of an analysed graph, rebuilt on stand-ins for its inputs."""
+    if (outputs := sink_sums(scope, facts)) is not None:
+        # With the same symbols, the lengths that the facts speak of keep their meaning.
+        analysis = replace(scope.analysis, constraints=[])
+        scope = analyse(scope.inputs, outputs, analysis)
+    return Builder(scope, facts, inputs).build()
+
+
+def make_explicit(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> list[Variable]:
+    """Return the general form of a graph, which is right for any lengths.
+
+    ``x * y`` becomes ``B(x, n) * B(y, n)``, with ``n = BroadcastLengths(len(x), len(y))``.
+    """
+    if not may_broadcast(applys_between(inputs, outputs)):
+        return list(outputs)
+    scope = analyse(inputs, outputs)
+    return build_explicit(scope, Facts(scope.analysis), inputs) if scope.active else list(outputs)
+
+
+def make_fgraph_explicit(fgraph: FunctionGraph) -> None:
+    outputs = make_explicit(fgraph.inputs, fgraph.outputs)
+    for position, new in enumerate(outputs):
+        old = fgraph.outputs[position]
+        if new is not old:
+            client = fgraph.get_output_client(position)[0]
+            fgraph.change_node_input(
+                client, 0, old.type.filter_variable(new), reason="bcast_make_explicit"
+            )

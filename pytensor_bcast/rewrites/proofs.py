@@ -1,0 +1,88 @@
+"""Rewrites that remove our Ops when later passes reveal more about their lengths."""
+
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.rewriting.basic import copy_stack_trace
+from pytensor.graph.traversal import graph_inputs
+from pytensor.tensor.shape import Shape_i
+
+from pytensor_bcast.dims.analysis import analyse
+from pytensor_bcast.dims.facts import Facts, Verdict
+from pytensor_bcast.dims.regions import find_regions
+from pytensor_bcast.ops.broadcast import Resize
+from pytensor_bcast.ops.checked import Checked, checked
+from pytensor_bcast.ops.lengths import AxisLength
+from pytensor_bcast.rewrites.static import collapse, declare_ones, stretch
+
+
+def remove_proved(fgraph: FunctionGraph) -> None:
+    """Turn each axis of a `BroadcastTo` or `SumToShape` into nothing, an `Alloc` or a `Sum`.
+
+    ``SumToShape(g, len(x))`` becomes ``g`` if `x` and `g` are proved equal in length, and
+    ``g.sum(keepdims=True)`` if `x` is proved to have length 1.
+    """
+    scope = analyse(fgraph.inputs, fgraph.outputs)
+    facts = Facts(scope.analysis)
+    for node in scope.order:
+        if not isinstance(node.op, Resize) or node not in fgraph.apply_nodes:
+            continue
+        x, *targets = node.inputs
+        lengths = dict(zip(node.op.axes, targets, strict=True))
+        static, still_open = {}, {}
+        for constraint in scope.constraints.get(node, ()):
+            large, small = constraint.lengths
+            verdict = facts.verdict(scope, small, large)
+            if verdict is Verdict.STRETCHES:
+                static[constraint.axis] = lengths[constraint.axis]
+            elif verdict is Verdict.OPEN or facts.needs_check(constraint):
+                still_open[constraint.axis] = lengths[constraint.axis]
+        if len(still_open) == len(lengths):
+            continue
+        if not node.op.grows:
+            x = collapse(x, list(static))
+        if still_open:
+            x = type(node.op)(still_open)(x, *still_open.values())
+        if node.op.grows:
+            x = stretch(declare_ones(x, list(static)), static)
+        if x is not node.inputs[0]:
+            copy_stack_trace(node.outputs[0], x)
+        fgraph.replace(node.outputs[0], x, reason="bcast_remove_proved")
+
+
+def lift_lengths(fgraph: FunctionGraph) -> None:
+    """``AxisLength(x)`` becomes ``Shape_i(x)``, which shape inference answers without `x`."""
+    for node in fgraph.toposort():
+        if isinstance(node.op, AxisLength) and node in fgraph.apply_nodes:
+            new = Shape_i(node.op.axis)(node.inputs[0])
+            fgraph.replace(node.outputs[0], new, reason="bcast_lift_lengths")
+
+
+def release_checks(fgraph: FunctionGraph) -> None:
+    """``Checked(x, n)`` becomes ``x`` when `n` is a constant, or is evaluated in any case."""
+    anchors = [node for node in fgraph.toposort() if isinstance(node.op, Checked)]
+    regions = find_regions(fgraph.inputs, fgraph.outputs) if anchors else {}
+
+    def is_evaluated(check: Variable, anchor: Apply) -> bool:
+        clients = (client for client, _ in fgraph.clients[check] if client in regions)
+        return check.owner is None or any(
+            not isinstance(client.op, Checked) and regions[client] == regions[anchor]
+            for client in clients
+        )
+
+    for node in anchors:
+        x, *checks = node.inputs
+        kept = [check for check in checks if not is_evaluated(check, node)]
+        if len(kept) < len(checks):
+            fgraph.replace(node.outputs[0], checked(x, kept), reason="bcast_release_checks")
+
+
+def release_constant_shapes(fgraph: FunctionGraph) -> None:
+    """Drop the checks on integer outputs that have become constant.
+
+    Libraries rewrite a shape to learn whether it is constant, and must get their constant.
+    """
+    for out in list(fgraph.outputs):
+        if out.owner is not None and isinstance(out.owner.op, Checked) and out in fgraph.clients:
+            x = out.owner.inputs[0]
+            if x.type.dtype[0] in "iu" and all(isinstance(v, Constant) for v in graph_inputs([x])):
+                fgraph.replace(out, x, reason="bcast_release_checks")

@@ -1,0 +1,69 @@
+"""Move a `SumToShape` past the products that follow it, where stability needs that.
+
+Stock turns `switch(c, g, 0) / x` into `switch(c, g / x, 0)`, and cancels `g / p * p`. Both keep
+NaN out of gradients, and neither sees through a sum. So ``S(u) * v`` becomes ``S(u * v)``.
+"""
+
+from pytensor.graph.basic import Apply, Variable
+from pytensor.scalar import Mul, Neg, Switch, TrueDiv
+from pytensor.tensor.elemwise import Elemwise
+
+from pytensor_bcast.dims.analysis import Scope
+from pytensor_bcast.dims.facts import Facts, Verdict
+from pytensor_bcast.ops.broadcast import SumToShape
+from pytensor_bcast.rewrites.static import remake
+
+#: How many products a switch or a quotient is carried through. Past that, a gradient of a small
+#: operand is computed at its own size again.
+MAX_DEPTH = 6
+
+
+def _scalar_op(node: Apply | None) -> object:
+    return node.op.scalar_op if node is not None and isinstance(node.op, Elemwise) else None
+
+
+def _is_open(scope: Scope, facts: Facts, node: Apply) -> bool:
+    return any(
+        facts.verdict(scope, c.lengths[1], c.lengths[0]) is Verdict.OPEN
+        for c in scope.constraints.get(node, ())
+    )
+
+
+def sink_sums(scope: Scope, facts: Facts) -> list[Variable] | None:
+    """Return new outputs, which broadcast implicitly, or None if no sum has to move."""
+    if not any(isinstance(n.op, SumToShape) and _is_open(scope, facts, n) for n in scope.order):
+        return None
+    new: dict[Variable, Variable] = {}
+    # How much further each value may carry a switch or a quotient, and which are sums of one.
+    reach: dict[Variable, int] = {}
+    sums: dict[Variable, tuple[Variable, dict[int, Variable]]] = {}
+    moved = False
+    for node in scope.order:
+        op, out = _scalar_op(node), node.outputs[0]
+        inputs = [new.get(v, v) for v in node.inputs]
+        linear = node.inputs if isinstance(op, Mul | Neg) else node.inputs[:1]
+        if isinstance(op, Switch | TrueDiv):
+            reach[out] = MAX_DEPTH
+        elif isinstance(op, Mul | Neg) or isinstance(node.op, SumToShape):
+            reach[out] = max(reach.get(v, 0) for v in linear) - isinstance(op, Mul)
+
+        if isinstance(node.op, SumToShape) and reach[out] > 0:
+            term, lengths = sums.get(node.inputs[0], (inputs[0], {}))
+            if lengths or _is_open(scope, facts, node):
+                sums[out] = term, lengths | dict(zip(node.op.axes, inputs[1:], strict=True))
+        elif isinstance(op, Mul | Neg | TrueDiv):
+            for position, operand in enumerate(linear):
+                if operand in sums and reach[operand] > 0:
+                    if scope.shape(operand) == scope.shape(out):
+                        term, lengths = sums[operand]
+                        inputs[position] = term
+                        sums[out] = node.op.make_node(*inputs).outputs[0], lengths
+                        moved = True
+                        break
+        if out in sums:
+            term, lengths = sums[out]
+            axes = sorted(lengths)
+            new[out] = SumToShape(axes).make_node(term, *map(lengths.get, axes)).outputs[0]
+        else:
+            new.update(zip(node.outputs, remake(node, inputs), strict=True))
+    return [new.get(out, out) for out in scope.outputs] if moved else None

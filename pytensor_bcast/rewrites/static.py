@@ -1,0 +1,64 @@
+"""The static forms that our Ops take once an axis is proved to stretch, and graph-building aids."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+
+from pytensor.compile.builders import OpFromGraph
+from pytensor.graph.basic import Apply, Variable
+from pytensor.tensor import alloc, specify_broadcastable
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.math import Sum
+
+from pytensor_bcast.ops.broadcast import sum_axes
+
+
+def declare_ones(x: Variable, axes: Sequence[int]) -> Variable:
+    """Return `x` with a static length of 1 on axes where it is known to have that length."""
+    missing = [axis for axis in axes if x.type.shape[axis] != 1]
+    return specify_broadcastable(x, *missing) if missing else x
+
+
+def stretch(x: Variable, lengths: Mapping[int, Variable]) -> Variable:
+    """Broadcast axes that are statically 1 to the given lengths, as stock PyTensor does."""
+    if not lengths:
+        return x
+    shape = enumerate(x.type.shape)
+    return alloc(x, *(lengths.get(i, x.shape[i] if n is None else n) for i, n in shape))
+
+
+def collapse(x: Variable, axes: Sequence[int]) -> Variable:
+    """Sum axes to length 1, in one `Sum` with those that a stock gradient has just summed."""
+    axes = [axis for axis in axes if x.type.shape[axis] != 1]
+    if axes and x.owner is not None and isinstance(x.owner.op, DimShuffle):
+        total = x.owner.inputs[0].owner
+        kept = [i for i in x.owner.op.new_order if i != "x"]
+        if total is not None and type(total.op) is Sum and kept == list(range(len(kept))):
+            source, summed = total.inputs[0], total.op.axis
+            restored = summed is not None and list(summed) == list(x.owner.op.augment)
+            if restored and source.type.ndim == x.type.ndim and source.dtype == x.dtype:
+                return sum_axes(source, sorted({*axes, *summed}))
+    return sum_axes(x, axes)
+
+
+def remake(node: Apply, inputs: Sequence[Variable], retype: bool = False) -> Sequence[Variable]:
+    """Return the outputs of `node` on other inputs, typed as if it had been built on them."""
+    pairs = list(zip(node.inputs, inputs, strict=True))
+    if not retype and all(old is new for old, new in pairs):
+        return node.outputs
+    op = node.op
+    retype = retype or any(old.type != new.type for old, new in pairs)
+    if retype and hasattr(op, "build_inner_graph"):
+        return inherit(node, op(*inputs, return_list=True))
+    if retype and not isinstance(op, OpFromGraph):
+        return inherit(node, op.make_node(*inputs).outputs)
+    twin = node.clone()
+    twin.inputs = list(inputs)
+    return twin.outputs
+
+
+def inherit(node: Apply, outputs: Sequence[Variable]) -> Sequence[Variable]:
+    """Give new outputs the names and source lines of the ones that they replace."""
+    for old, new in zip(node.outputs, outputs, strict=True):
+        if new is not old:
+            new.name, new.tag = old.name, copy(old.tag)
+    return outputs

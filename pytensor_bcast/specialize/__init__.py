@@ -1,0 +1,1 @@
+"""One compiled function, several graphs: a guard picks the variant that fits the inputs."""

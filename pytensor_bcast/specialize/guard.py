@@ -1,0 +1,155 @@
+"""What the inputs' shapes decide: which variant fits them, or which constraint they break."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from pytensor_bcast.dims.analysis import Analysis
+from pytensor_bcast.dims.constraints import Constraint
+from pytensor_bcast.dims.facts import guarded_constraints, stretched_atoms
+from pytensor_bcast.dims.symbols import Length, formula_function
+from pytensor_bcast.ops.lengths import EqualLengths, FitLengths, UnequalLengths
+
+
+class Guard:
+    """The constraints of one graph that can be checked before it runs."""
+
+    def __init__(self, analysis: Analysis) -> None:
+        self.symbols = analysis.symbols
+        self.constraints = list(guarded_constraints(analysis))
+        self.decided = ~self.symbols.opaque_atoms
+        self._needed = _closure(n for c in self.constraints for n in c.lengths)
+
+    def evaluate(self, inputs: Mapping[int, Any]) -> dict[Length, int | None]:
+        """Compute the lengths from inputs, given by position. What is missing is None.
+
+        The opaque part of a length counts as 1, which broadcasts against anything.
+        """
+        values: dict[Length, int | None] = {}
+        for length in self._needed:
+            args = [values[arg] for arg in length.args]
+            value: Any = None
+            try:
+                if length.kind == "join":
+                    value = next((n for n in args if n != 1), 1)
+                elif not self.symbols.is_decided(length):
+                    value = 1
+                elif length.kind == "constant":
+                    value = length.source
+                elif length.kind == "formula":
+                    value = formula_function(length.source, len(args))(*args)
+                else:
+                    position, index = length.source
+                    given = inputs[position]
+                    if length.kind == "axis":
+                        value = given.shape[index]
+                    else:
+                        value = int(given if index is None else given[index])
+            except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError):
+                pass
+            values[length] = value
+        return values
+
+    def ones(self, values: Mapping[Length, int | None]) -> int:
+        """Return the key of the variant for these lengths: the atoms that it takes to be 1."""
+        units = 0
+        for length, value in values.items():
+            if value == 1 and length.kind != "join":
+                units |= length.atoms & self.decided
+        return stretched_atoms(self.constraints, self.decided, units)
+
+    def broken(self, values: Mapping[Length, int | None]) -> Constraint | None:
+        """Return the first constraint that the lengths fail, or for which one is unusable."""
+        for constraint in self.constraints:
+            lengths = [n for length in constraint.lengths if (n := values[length]) is not None]
+            usable = len(lengths) == len(constraint.lengths) and min(lengths) >= 0
+            if not usable or constraint.check.fold(lengths) is None:
+                return constraint
+        return None
+
+    def raise_if_certain(self, constraint: Constraint, values: Mapping[Length, Any]) -> None:
+        """Raise a broken constraint's error, unless the graph might never reach it."""
+        lengths = [values[length] for length in constraint.lengths]
+        certain = not constraint.conditional and all(n is not None and n >= 0 for n in lengths)
+        if certain and all(map(self.symbols.is_decided, constraint.lengths)):
+            constraint.check(constraint.message).evaluate(*lengths)
+
+    def assumptions(self, ones: int) -> list[tuple[str, Sequence[Length]]]:
+        """Return all that a variant assumes: operators, each with the lengths that it relates."""
+        symbols = self.symbols
+        parent: dict[Length, Length] = {}
+
+        def root(length: Length) -> Length:
+            while (above := parent.setdefault(length, length)) is not length:
+                parent[length] = parent[above]
+                length = above
+            return length
+
+        for atom in symbols.each_atom(ones):
+            parent[root(atom)] = root(symbols.one)
+        found: list[tuple[str, Sequence[Length]]] = []
+        for constraint in self.constraints:
+            if constraint.check is UnequalLengths:
+                found += [("!=", (constraint.lengths[0], n)) for n in constraint.lengths[1:]]
+                continue
+            # Earlier constraints made the atoms within one length equal, so any stands for it.
+            equal = []
+            for position, length in enumerate(constraint.lengths):
+                if atoms := length.atoms & self.decided & ~ones:
+                    equal.append(symbols.first_atom(atoms))
+                elif constraint.check is EqualLengths or (
+                    constraint.check is FitLengths and position == 0
+                ):
+                    equal.append(symbols.one)
+            for length in equal[1:]:
+                parent[root(length)] = root(equal[0])
+        classes: dict[Length, list[Length]] = {}
+        for length in list(parent):
+            classes.setdefault(root(length), []).append(length)
+        return found + [("==", members) for members in classes.values() if len(members) > 1]
+
+    def source(
+        self, variants: Sequence[int], read: Callable[[int], str]
+    ) -> tuple[list[str], list[str]]:
+        """Return Python lines that compute lengths, and an expression that tests each variant.
+
+        `read(position)` is the expression for an input. The code calls `as_int` and
+        `FORMULA_FUNCTIONS`, and holds no text of the user's.
+        """
+        assumed = [self.assumptions(ones) for ones in variants]
+        needed = _closure(n for each in assumed for _, lengths in each for n in lengths)
+        lines, names, shapes = [], {}, set()
+        for length in needed:
+            args = [names[arg] for arg in length.args]
+            if length.kind == "constant":
+                names[length] = f"({length.source!r})"
+            elif length.kind == "axis":
+                position, axis = length.source
+                if position not in shapes:
+                    shapes.add(position)
+                    lines.append(f"s{position} = {read(position)}.shape")
+                names[length] = f"s{position}[{axis}]"
+            else:
+                if length.kind == "item":
+                    position, index = length.source
+                    code = f"as_int({read(position)}{'' if index is None else [index]})"
+                elif length.kind == "formula":
+                    code = length.source.format(*args)
+                else:
+                    code = "".join(f"{n} if {n} != 1 else " for n in args[:-1]) + args[-1]
+                names[length] = f"n{length.index}"
+                lines.append(f"n{length.index} = {code}")
+        tests = [
+            " and ".join(f" {op} ".join(names[n] for n in lengths) for op, lengths in each) or "True"
+            for each in assumed
+        ]
+        return lines, tests
+
+
+def _closure(lengths: Iterable[Length]) -> list[Length]:
+    """Return the lengths and all that they are computed from, each after its arguments."""
+    found, stack = set(), list(lengths)
+    while stack:
+        if (length := stack.pop()) not in found:
+            found.add(length)
+            stack += length.args
+    return sorted(found, key=lambda length: length.index)

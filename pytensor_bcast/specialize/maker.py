@@ -1,0 +1,182 @@
+"""Function makers: the plain one for an explicit graph, and the one that keeps its source."""
+
+import copyreg
+import time
+from collections.abc import Mapping
+from copy import copy
+from typing import Any
+
+from pytensor import config
+from pytensor.compile import SharedVariable
+from pytensor.graph.traversal import applys_between
+
+from pytensor_bcast import compat, state
+from pytensor_bcast.compat import Function, FunctionMaker
+from pytensor_bcast.dims.analysis import may_broadcast
+from pytensor_bcast.specialize.source import Source, Specs
+from pytensor_bcast.specialize.vm import GuardedVM, Variant
+
+# A variant is built under the values that these flags had when its function was.
+_FLAGS = ("floatX", "cast_policy", "cxx", "numba__fastmath", "numba__cache", "on_opt_error")
+
+
+def function_maker(inputs: Any, outputs: Any, mode: Any = None, **options: Any) -> FunctionMaker:
+    """Stands in for `FunctionMaker`, and returns a stock one where the shapes are static."""
+    if options.get("fgraph") is not None:
+        # An Op is linking its inner graph, which was made explicit along with the outer one.
+        inner = state.is_explicit() or options.get("accept_inplace")
+        return (ExplicitMaker if inner else FunctionMaker)(inputs, outputs, mode, **options)
+    listed = isinstance(outputs, list | tuple)
+    source = Source(
+        [FunctionMaker.wrap_in(spec) for spec in (inputs if isinstance(inputs, list | tuple) else [inputs])],
+        [FunctionMaker.wrap_out(spec) for spec in (outputs if listed else [] if outputs is None else [outputs])],
+        single=not listed,
+    )
+    if not may_broadcast(applys_between(source.variables, source.results)):
+        with state.explicit_graph():
+            return FunctionMaker(inputs, outputs, mode, **options)
+    with state.explicit_graph(False):
+        active = source.scope.active
+    if not active:
+        return ExplicitMaker(inputs, outputs, mode, **options)
+    FunctionMaker.check_unused_inputs(source.inputs, source.outputs, options.get("on_unused_input"))
+    recipe = Recipe(source, mode, options)
+    if not state.switches.specialize:
+        return recipe.maker(None, first=True)
+    if not source.guard.assumptions(0):
+        return recipe.maker(0, first=True)
+    return GuardedMaker(recipe)
+
+
+class ExplicitMaker(FunctionMaker):
+    """Compiles a graph that is explicit already, inner graphs included."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        with state.explicit_graph():
+            super().__init__(*args, **kwargs)
+
+    def create(self, *args: Any, **kwargs: Any) -> Function:
+        with state.explicit_graph():
+            return super().create(*args, **kwargs)
+
+
+class Recipe:
+    """All that it takes to compile any variant of one function."""
+
+    def __init__(self, source: Source, mode: Any, options: Mapping[str, Any]) -> None:
+        self.source, self.mode = source, mode
+        # A variant may have no use for an input that the source needs for its shape.
+        self.options = {**options, "on_unused_input": "ignore"}
+        self.flags = {name: getattr(config, name) for name in _FLAGS}
+
+    def changed_flags(self) -> Any:
+        """Return a context that restores the flags that have changed since."""
+        changed = {k: value for k, value in self.flags.items() if getattr(config, k) != value}
+        return config.change_flags(**changed)
+
+    def specs(self, ones: int | None, first: bool) -> Specs | None:
+        """Return a variant's graph, the general one for None, or None if it cannot be typed."""
+        with state.explicit_graph(False):
+            if ones is None:
+                protect = bool(self.source.guard.constraints)
+                return self.source.general(protect and not self.options.get("accept_inplace"), first)
+            try:
+                return self.source.variant(ones, first)
+            except (TypeError, ValueError, IndexError, AssertionError):
+                # With those lengths declared, an Op refuses its inputs. The graph itself must say
+                # so, and only if it reaches that Op.
+                if not ones:
+                    raise
+                return None
+
+    def maker(self, ones: int | None, first: bool, specs: Specs | None = None) -> ExplicitMaker:
+        specs = specs or self.specs(ones, first)
+        assert specs is not None
+        inputs, outputs = specs
+        if self.source.single:
+            return ExplicitMaker(inputs, outputs[0] if outputs else None, self.mode, **self.options)
+        return ExplicitMaker(inputs, outputs, self.mode, **self.options)
+
+    def variant(self, ones: int | None, input_storage: Any) -> Variant | None:
+        """Build a later variant, on the function's own input storage."""
+        start = time.perf_counter()
+        with self.changed_flags():
+            if (specs := self.specs(ones, first=False)) is None:
+                return None
+            function = self.maker(ones, False, specs).create(list(input_storage))
+        return Variant(ones, function.maker, function.vm, function, time.perf_counter() - start)
+
+
+class GuardedMaker(ExplicitMaker):
+    """The maker of a function's first variant, with the inputs that the user gave."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        start = time.perf_counter()
+        source = recipe.source
+        self.ones = source.guard.ones(source.guard.evaluate(source.shared_values()))
+        if (specs := recipe.specs(self.ones, first=True)) is None:
+            self.ones = 0
+        vars(self).update(vars(recipe.maker(self.ones, True, specs)))
+        self.recipe = recipe
+        self.inputs = self.expanded_inputs = source.inputs
+        if hasattr(self, "indices"):
+            self.indices = [[spec, None, [spec]] for spec in source.inputs]
+        setattr(self, compat.FUNCTION_CLASS, GuardedFunction)
+        self.seconds = time.perf_counter() - start
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"recipe": self.recipe, **vars(self)}  # The source goes first; see its own state.
+
+    def create(self, *args: Any, **kwargs: Any) -> Function:
+        start = time.perf_counter()
+        function = super().create(*args, **kwargs)
+        for container, spec in zip(function.input_storage, self.inputs, strict=True):
+            container.type = spec.variable.type
+        seconds = self.seconds + time.perf_counter() - start
+        first = Variant(self.ones, self, function.vm, None, seconds)
+        function.vm = GuardedVM(self.recipe, first, function.input_storage, function.output_storage)
+        return function
+
+
+class GuardedFunction(Function):
+    """A compiled function whose `vm` picks a variant at each call."""
+
+    def copy(
+        self,
+        share_memory: bool = False,
+        swap: dict | None = None,
+        delete_updates: bool = False,
+        name: str | None = None,
+        profile: Any = None,
+    ) -> Function:
+        """Copy the function; see `Function.copy`. Intermediate storage is never shared."""
+        old = self.maker.recipe
+        swap = swap or {}
+        for key, value in swap.items():
+            if key not in old.source.variables:
+                raise ValueError(f"SharedVariable: {key.name} not found")
+            if not (isinstance(key, SharedVariable) and isinstance(value, SharedVariable)):
+                raise TypeError(f"swap maps shared variables to shared variables, not {key}: {value}.")
+            if not value.type.in_same_class(key.type):
+                raise TypeError(f"Cannot swap {key} of type {key.type} for a {value.type}.")
+        recipe = copy(old)
+        recipe.source = old.source.edited(swap, delete_updates)
+        if name is None and self.name:
+            name = f"{self.name} copy"
+        recipe.options = {**old.options, "name": name, "profile": compat.as_profile(profile, name)}
+        with recipe.changed_flags():
+            function = GuardedMaker(recipe).create([spec.value for spec in recipe.source.inputs])
+        for spec, mine, theirs in zip(old.source.inputs, self.input_storage, function.input_storage, strict=True):
+            if not spec.mutable and not spec.implicit and spec.value is not None:
+                theirs.data = mine.data
+        function.trust_input = self.trust_input
+        return function
+
+    def free(self) -> None:
+        super().free()
+        for variant in self.vm.variants:
+            if variant.function is not None:
+                variant.function.free()
+
+
+copyreg.pickle(GuardedFunction, compat.pickle_function)

@@ -1,0 +1,128 @@
+"""The graph that a user asked to compile, from which every variant is built."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import toposort
+from pytensor.tensor import TensorType, constant, stack
+from pytensor.tensor.random.type import RandomType
+
+from pytensor_bcast import compat
+from pytensor_bcast.dims.analysis import Analysis, Scope, analyse
+from pytensor_bcast.dims.facts import Facts
+from pytensor_bcast.rewrites.builder import retyped
+from pytensor_bcast.rewrites.explicit import build_explicit, make_explicit
+from pytensor_bcast.specialize.guard import Guard
+
+#: A function's input and output specifications: PyTensor's `In` and `Out`.
+Specs = tuple[list[Any], list[Any]]
+
+
+class Source:
+    """An unrewritten graph with its specifications. Nothing ever changes it."""
+
+    def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any], single: bool) -> None:
+        #: Whether the function returns its one output, or None, in place of a list.
+        self.single = single
+        self.inputs, self.outputs = list(inputs), list(outputs)
+        self.variables = [spec.variable for spec in inputs]
+        updates = [spec.update for spec in inputs if spec.update is not None]
+        self.results = [spec.variable for spec in outputs] + updates
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        # With the nodes first, in order, pickle never has to recurse through the graph.
+        return list(toposort(self.results, self.variables)), self.inputs, self.outputs, self.single
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        Source.__init__(self, *state[1:])
+
+    @cached_property
+    def scope(self) -> Scope:
+        return analyse(self.variables, self.results, Analysis(trust_products=False))
+
+    @cached_property
+    def guard(self) -> Guard:
+        return Guard(self.scope.analysis)
+
+    def shared_values(self) -> dict[int, Any]:
+        """Return the current values of the inputs that the caller need not give, by position."""
+        values = {i: getattr(spec, "value", None) for i, spec in enumerate(self.inputs)}
+        values = {i: getattr(value, "container", value) for i, value in values.items()}
+        return {i: getattr(value, "storage", [value])[0] for i, value in values.items()}
+
+    def describe(self, ones: int | None) -> str:
+        """Say in words which variant has this key."""
+        if ones is None:
+            return "the general graph"
+        words = []
+        for atom in self.scope.symbols.each_atom(ones):
+            if atom.kind == "formula":
+                words.append("a computed length")
+            else:
+                position, index = atom.source
+                name = self.variables[position].name or f"input {position}"
+                words.append(f"axis {index} of `{name}`" if atom.kind == "axis" else f"`{name}`")
+        return f"the variant with length 1 for {', '.join(words)}" if words else "the variant in which nothing stretches"
+
+    def edited(self, swap: Mapping[Variable, Variable], delete_updates: bool) -> "Source":
+        """Return a copy with other shared variables, or without updates."""
+        variables = [swap.get(variable, variable) for variable in self.variables]
+        inputs, outputs = self._wrap(variables, compat.clone_graph(self.variables, self.results, variables))
+        for spec, old in zip(inputs, self.variables, strict=True):
+            if old in swap:
+                spec.value = swap[old].container
+            if delete_updates and spec.update is not None:
+                spec.update, spec.mutable = None, False
+        return Source(inputs, outputs, self.single)
+
+    def general(self, protect_inputs: bool, first: bool) -> Specs:
+        """Return the graph that is right for any lengths.
+
+        With `protect_inputs` it updates no input in place, so that an error loses nothing.
+        """
+        results = make_explicit(self.variables, self.results)
+        inputs, outputs = self._specs(self.variables, results, first)
+        for spec in inputs if protect_inputs else ():
+            spec.mutable = False
+        return inputs, outputs
+
+    def variant(self, ones: int, first: bool) -> Specs:
+        """Return the graph for inputs that pass the guard's test for `ones`."""
+        scope = self.scope
+        facts = Facts(scope.analysis, ones)
+        variables = [retyped(scope, facts, variable) for variable in self.variables]
+        stand_ins = [self._with_unit_items(facts, v, new) for v, new in zip(self.variables, variables, strict=True)]
+        return self._specs(variables, build_explicit(scope, facts, stand_ins), first)
+
+    def _with_unit_items(self, facts: Facts, old: Variable, new: Variable) -> Variable:
+        """Put the constant 1 in place of an integer input, or its elements, where it is one."""
+        items = self.scope.values.get(old, ())
+        if not isinstance(old.type, TensorType) or not any(map(facts.is_one, items)):
+            return new
+        one = constant(np.ones((), old.type.dtype))
+        if old.type.ndim == 0:
+            return one
+        return stack([one if facts.is_one(item) else new[i] for i, item in enumerate(items)])
+
+    def _specs(self, variables: Sequence[Variable], results: Sequence[Variable], first: bool) -> Specs:
+        """Wrap a private copy of a graph, which the maker may then rewrite in place."""
+        old = variables
+        if not first:
+            # JAX gives a shared generator new storage. Later variants must use the first one's.
+            variables = [v.type(v.name) if isinstance(v.type, RandomType) else v for v in old]
+        return self._wrap(variables, compat.clone_graph(old, results, variables))
+
+    def _wrap(self, variables: Sequence[Variable], results: Sequence[Variable]) -> Specs:
+        remaining = iter(results)
+        inputs, outputs = list(map(copy, self.inputs)), list(map(copy, self.outputs))
+        for spec in outputs:
+            spec.variable = next(remaining)
+        for spec, variable in zip(inputs, variables, strict=True):
+            spec.variable = variable
+            if spec.update is not None:
+                spec.update = next(remaining)
+        return inputs, outputs

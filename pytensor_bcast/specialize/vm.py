@@ -1,0 +1,192 @@
+"""The callable that a guarded function runs: it tests the inputs' shapes and runs a variant."""
+
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from pytensor.link.utils import raise_with_op
+
+from pytensor_bcast.dims.symbols import FORMULA_FUNCTIONS
+
+if TYPE_CHECKING:
+    from pytensor_bcast.specialize.maker import Recipe
+
+logger = logging.getLogger("pytensor_bcast")
+
+#: Past this many specialised variants, a function runs its general graph for new patterns.
+MAX_VARIANTS = 8
+
+# PyTensor's flags are global while it compiles, so variants are built one at a time.
+_building = threading.RLock()
+
+
+@dataclass(eq=False)
+class Variant:
+    """One compiled form of a function."""
+
+    #: The atoms that it takes to be 1, or None for the general graph.
+    ones: int | None
+    maker: Any
+    vm: Any
+    #: The function that owns `vm`, or None for the first variant, which the guarded one owns.
+    function: Any
+    #: The time that it took to rewrite and link. Numba and JAX compile later, on the first run.
+    seconds: float
+
+
+def _define(name: str, lines: Sequence[str], scope: dict[str, Any]) -> Callable:
+    exec(compile("\n    ".join(lines), f"<pytensor_bcast {name}>", "exec"), scope)
+    return scope[name]
+
+
+class GuardedVM:
+    """Stands in for the first variant's `vm`, whose other attributes it shows."""
+
+    # As a slot, `__call__` can be each instance's own generated function.
+    __slots__ = (
+        "__call__",
+        "_cells",
+        "_input_storage",
+        "_jit_fn",
+        "_output_cells",
+        "_routes",
+        "_runners",
+        "allow_gc",
+        "recipe",
+        "variants",
+    )
+
+    def __init__(self, recipe: "Recipe", first: Variant, inputs: Any, outputs: Any) -> None:
+        self.variants = [first]
+        self.recipe = recipe
+        self.allow_gc = getattr(first.vm, "allow_gc", False)
+        self._input_storage = inputs
+        self._cells = [container.storage for container in inputs]
+        self._output_cells = [container.storage for container in outputs]
+        self._jit_fn: Any = None
+        self._runners = {first: self._runner(first)}
+        #: The variant that serves each key. One that cannot be built maps to the general graph.
+        self._routes: dict[int | None, Variant] = {first.ones: first}
+        self._install()
+
+    def __getattr__(self, name: str) -> Any:
+        # Errors are annotated here, with the graph that ran, and not by the function.
+        if name == "position_of_error" or name in self.__slots__:
+            raise AttributeError(name)
+        attribute = getattr(self.variants[0].vm, name)
+        if name == "update_profile":
+            return lambda profile: [variant.vm.update_profile(profile) for variant in self.variants]
+        if name == "jit_fn":
+            if self._jit_fn is None:
+                from pytensor_bcast.specialize.jit import checked_jit_fn
+
+                self._jit_fn = checked_jit_fn(self)
+            return self._jit_fn
+        return attribute
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.__slots__:
+            object.__setattr__(self, name, value)
+        if name == "allow_gc" or name not in self.__slots__:
+            for variant in self.variants:
+                if name != "allow_gc" or getattr(variant.vm, name, False) != value:
+                    setattr(variant.vm, name, value)
+
+    def select(self, inputs: dict[int, Any]) -> Variant:
+        """Return the variant for inputs given by position, building it if need be."""
+        guard = self.recipe.source.guard
+        values = guard.evaluate(inputs)
+        if (broken := guard.broken(values)) is not None:
+            guard.raise_if_certain(broken, values)
+            return self.route(None)
+        ones = guard.ones(values)
+        return self.route(ones if ones in self._routes or not self._is_full() else None)
+
+    def _is_full(self) -> bool:
+        return len(self._routes.keys() - {None}) >= MAX_VARIANTS
+
+    def route(self, ones: int | None) -> Variant:
+        """Return the variant with a key. Nothing changes until it has been built in full."""
+        if ones not in self._routes:
+            with _building:
+                logger.info(
+                    "Compiling %s of function %s.",
+                    self.recipe.source.describe(ones),
+                    self.recipe.options.get("name") or "<unnamed>",
+                )
+                variant = self.recipe.variant(ones, self._input_storage) or self.route(None)
+                if variant not in self._runners:
+                    self._runners[variant] = self._runner(variant)
+                    self.variants.append(variant)
+                self._routes[ones] = variant
+                self._install()
+        return self._routes[ones]
+
+    def _miss(self, **options: Any) -> Any:
+        variant = self.select({i: cell[0] for i, cell in enumerate(self._cells)})
+        run = variant.vm if options else self._runners[variant]
+        try:
+            return run(**options)
+        except Exception:
+            self._annotate(self._runners[variant])
+            raise
+
+    def _annotate(self, runner: Callable) -> None:
+        """Re-raise the current error with the node that caused it, as a stock function does."""
+        for variant, candidate in self._runners.items():
+            vm = variant.vm
+            if candidate is runner and hasattr(vm, "position_of_error"):
+                thunk = vm.thunks[vm.position_of_error] if hasattr(vm, "thunks") else None
+                node = vm.nodes[vm.position_of_error]
+                storage_map = getattr(vm, "storage_map", None)
+                raise_with_op(variant.maker.fgraph, node, thunk, storage_map=storage_map)
+
+    def _runner(self, variant: Variant) -> Callable:
+        """Return a callable that runs a variant, and leaves its outputs where the first does."""
+        scope: dict[str, Any] = {f"i{i}": cell for i, cell in enumerate(self._cells)}
+        scope |= {f"o{i}": cell for i, cell in enumerate(self._output_cells)}
+        stores = "".join(f"o{i}[0], " for i in range(len(self._output_cells)))
+        if stores and type(variant.maker.linker).__name__ in ("NumbaLinker", "JAXLinker"):
+            # Quicker than the linker's own thunk, by about as much as the guard costs.
+            arguments = ", ".join(f"i{i}[0]" for i in range(len(self._cells)))
+            lines = ["def run():", f"{stores}= outputs = jit_fn({arguments})", "return [*outputs]"]
+            return _define("run", lines, {**scope, "jit_fn": variant.vm.jit_fn})
+        if variant.function is None or not stores:
+            return variant.vm
+        own = [container.storage for container in variant.function.output_storage]
+        scope |= {f"v{i}": cell for i, cell in enumerate(own)}
+        loads = "".join(f"v{i}[0], " for i in range(len(own)))
+        computed = [i for i, out in enumerate(variant.maker.fgraph.outputs) if out.owner]
+        clear = "".join(f"v{i}[0] = " for i in computed)
+        lines = ["def run():", f"{stores}= outputs = vm() or [{loads}]"]
+        lines += [f"{clear}None"] if self.allow_gc else []
+        return _define("run", [*lines, "return outputs"], {**scope, "vm": variant.vm})
+
+    def _install(self) -> None:
+        """Generate the function that tests for each variant in turn."""
+        keys = [ones for ones in self._routes if ones is not None]
+        reads, tests = self.recipe.source.guard.source(keys, "i{}[0]".format)
+        scope: dict[str, Any] = {f"i{i}": cell for i, cell in enumerate(self._cells)}
+        scope |= {f"run{i}": self._runners[self._routes[ones]] for i, ones in enumerate(keys)}
+        scope |= {"as_int": int, "miss": self._miss, "annotate": self._annotate}
+        general = self._routes.get(None)
+        scope["other"] = self._runners[general] if general and self._is_full() else self._miss
+        choice = "".join(f"run{i} if {test} else " for i, test in enumerate(tests))
+        lines = [
+            "def dispatch(output_subset=None):",
+            "if output_subset is not None:",
+            "    return miss(output_subset=output_subset)",
+            "try:",
+            *(f"    {line}" for line in reads),
+            f"    run = {choice}other",
+            "except Exception:",
+            "    run = miss",
+            "try:",
+            "    return run()",
+            "except Exception:",
+            "    annotate(run)",
+            "    raise",
+        ]
+        self.__call__ = _define("dispatch", lines, scope | FORMULA_FUNCTIONS)

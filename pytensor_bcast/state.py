@@ -1,0 +1,32 @@
+"""The switches that every layer reads."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+
+@dataclass
+class _Switches:
+    enabled: bool = False
+    specialize: bool = True
+
+
+switches = _Switches()
+
+_explicit: ContextVar[bool] = ContextVar("pytensor_bcast_explicit", default=False)
+
+
+def is_explicit() -> bool:
+    """Whether the graph being compiled, with its inner graphs, has no implicit broadcast left."""
+    return _explicit.get()
+
+
+@contextmanager
+def explicit_graph(value: bool = True) -> Iterator[None]:
+    """Mark the code inside as working on an explicit graph, for which stock's rules are right."""
+    token = _explicit.set(value)
+    try:
+        yield
+    finally:
+        _explicit.reset(token)

@@ -1,0 +1,193 @@
+"""Elemwise, Alloc and Blockwise: graphs that stock gets wrong or refuses."""
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+import pytest
+from pytensor.compile.builders import OpFromGraph
+from pytensor.graph.replace import clone_replace, graph_replace
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor_bcast.compat import ifelse
+
+from pytensor_bcast import compat
+from tests.graphs import finite_differences
+from tests.modes import LAZY, PY, UNREWRITTEN, C, every_backend
+
+x, y = pt.vectors("x", "y")
+X, Y = np.array([2.0]), np.array([3.0, 5.0, 7.0])
+
+
+def product_op():
+    a, b = pt.vectors("a", "b")
+    keyword = "pullback" if compat.HAS_PULLBACK else "lop_overrides"
+    pullback = {keyword: lambda inputs, outputs, g: [g[0] * inputs[1], g[0] * inputs[0]]}
+    return OpFromGraph([a, b], [a * b], inline=True, **pullback)
+
+
+CASES = {
+    "product": (lambda: x * y, [6, 10, 14]),
+    "gradient": (lambda: pt.grad((x * y).sum(), x), [15]),
+    "cancelled": (lambda: x * y / y, [2, 2, 2]),
+    "times zero": (lambda: x + 0 * y, [2, 2, 2]),
+    "equal branches": (lambda: pt.where(y > 4, x, x), [2, 2, 2]),
+    "alloc": (lambda: pt.broadcast_to(x, y.shape).sum(), 6),
+    "alloc gradient": (lambda: pt.grad(pt.broadcast_to(x, y.shape).sum(), x), [3]),
+    "shape": (lambda: (x + y).shape, [3]),
+    "dropped": (lambda: (x * y).sum() * 0, 0),
+    "gradient of a sum": (lambda: pt.grad((x + y).sum(), y), [1, 1, 1]),
+    "own pullback": (lambda: pt.grad((product_op()(x, y) ** 2).sum(), x), [332]),
+    "second derivative": (lambda: pt.grad(pt.grad(((x * y) ** 2).sum(), x).sum(), x), [166]),
+    "tangent": (lambda: pytensor.gradient.Rop(x + y, x, pt.ones_like(x)), [1, 1, 1]),
+}
+MODES = {"rewritten": PY, "unrewritten": UNREWRITTEN, "fast_compile": "FAST_COMPILE"}
+pytestmark = pytest.mark.filterwarnings("ignore:Rop is deprecated")
+
+
+@pytest.mark.parametrize("mode", MODES.values(), ids=MODES.keys())
+@pytest.mark.parametrize("case", CASES)
+def test_value_and_mismatch(case, mode, specialize):
+    build, expected = CASES[case]
+    function = pytensor.function([x, y], build(), mode=mode)
+    with pytest.raises(ValueError, match="length 2.*length 3|length 3.*length 2"):
+        function(np.ones(2), Y)
+    result = function(X, Y)
+    assert result.shape == np.shape(expected)
+    np.testing.assert_allclose(result, expected)
+
+
+@every_backend
+def test_all_cases_on_each_backend(mode, specialize):
+    function = pytensor.function([x, y], [build() for build, _ in CASES.values()], mode=mode)
+    with pytest.raises(ValueError, match="length 2.*length 3|length 3.*length 2"):
+        function(np.ones(2), Y)
+    for result, (_, expected) in zip(function(X, Y), CASES.values(), strict=True):
+        assert result.shape == np.shape(expected)
+        np.testing.assert_allclose(result, expected)
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("include", [("canonicalize",), ("ShapeOpt", "canonicalize", "specialize")])
+def test_rewrite_graph(case, include, specialize):
+    build, expected = CASES[case]
+    rewritten = rewrite_graph(rewrite_graph(build(), include=include), include=include)
+    result = pytensor.function([x, y], rewritten, mode=PY, on_unused_input="ignore")(X, Y)
+    assert result.shape == np.shape(expected)
+    np.testing.assert_allclose(result, expected)
+
+
+def test_eval():
+    np.testing.assert_array_equal((x * y / y).eval({x: X, y: Y}, mode=PY), [2, 2, 2])
+
+
+def test_one_against_zero(specialize):
+    function = pytensor.function([x, y], [x + y, pt.grad((x + y).sum(), x)], mode=PY)
+    value, gradient = function(X, np.empty(0))
+    assert value.shape == (0,)
+    np.testing.assert_array_equal(gradient, [0])
+
+
+@every_backend
+def test_batched_matmul_and_solve(mode, specialize):
+    a, b, rhs = pt.tensor3("a"), pt.tensor3("b"), pt.matrix("rhs")
+    cost = (pt.linalg.solve(b, rhs, b_ndim=1) ** 2).sum()
+    function = pytensor.function([a, b, rhs], [a @ b, pt.grad(cost, rhs)], mode=mode)
+    rng = np.random.default_rng(0)
+    args = rng.normal(size=(1, 2, 2)), rng.normal(size=(3, 2, 2)) + 3 * np.eye(2), np.ones((1, 2))
+    product, gradient = function(*args)
+    np.testing.assert_allclose(product, args[0] @ args[1])
+    expected = finite_differences(
+        lambda _, b, rhs: (np.linalg.solve(b, rhs[..., None]) ** 2).sum(), args, 2
+    )
+    assert gradient.shape == (1, 2)
+    np.testing.assert_allclose(gradient, expected, rtol=1e-6)
+
+
+def test_row_against_product(specialize):
+    row, tall = pt.matrices("row", "tall")
+    gradient = pt.grad(((row + tall @ pt.eye(2)) ** 2).sum(), row)
+    function = pytensor.function([row, tall], gradient, mode=PY)
+    np.testing.assert_array_equal(function([[1, 2]], [[1, 2], [3, 4], [5, 6]]), [[24, 36]])
+
+
+@pytest.mark.parametrize("replace", [clone_replace, graph_replace])
+def test_input_made_static_after_the_gradient(replace, specialize):
+    unit = pt.vector("unit", shape=(1,))
+    gradient = replace(pt.grad((x * y).sum(), x), {x: unit})
+    np.testing.assert_array_equal(pytensor.function([unit, y], gradient, mode=PY)(X, Y), [15])
+
+
+STABLE = {
+    "logaddexp": (lambda: pt.log(pt.exp(x) + pt.exp(y)), 800 + np.log(2)),
+    "three terms": (lambda: pt.log(pt.exp(x) + pt.exp(y) + pt.exp(x + y - 800)), 800 + np.log(3)),
+    "reused term": (lambda: pt.log(pt.exp(x) + pt.exp(y)) + (pt.exp(x) < 0).sum(), 800 + np.log(2)),
+    "outer": (lambda: pt.log(pt.exp(x) + pt.exp(y[None] + x[:, None] - 800))[0], 800 + np.log(2)),
+    "sigmoid": (lambda: y * pt.exp(x) / (1 + pt.exp(x)), 800),
+    "ratio": (lambda: pt.exp(x) / pt.exp(y), 1),
+}
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize("case", STABLE)
+@pytest.mark.parametrize("length", [1, 2])
+def test_stabilisations_fire(case, length, specialize):
+    build, expected = STABLE[case]
+    result = pytensor.function([x, y], build(), mode=PY)(np.full(length, 800.0), [800.0, 800.0])
+    np.testing.assert_allclose(result, [expected] * 2)
+
+
+@pytest.mark.parametrize("length", [1, 2])
+def test_gradient_of_a_rewritten_graph_is_stable(length, specialize):
+    cost = rewrite_graph(pt.log(pt.exp(x) + pt.exp(y)).sum(), include=("canonicalize", "stabilize"))
+    function = pytensor.function([x, y], pt.grad(cost, x), mode=PY)
+    np.testing.assert_allclose(function(np.full(length, 800.0), [800.0, 800.0]), [1 / length] * length)
+
+
+@pytest.mark.filterwarnings("ignore:divide by zero", "ignore:invalid value")
+def test_gradient_of_an_untaken_switch_stays_finite(specialize):
+    cost = pt.switch(y > 4, pt.log(x), 0).sum()
+    function = pytensor.function([x, y], pt.grad(cost, x), mode=PY)
+    np.testing.assert_allclose(function([0.0, 1.0, 2.0], Y), [0, 1, 0.5])
+
+
+@pytest.mark.parametrize("mode", [LAZY, C])
+def test_untaken_branch_does_not_raise(mode, specialize):
+    out = ifelse(pt.eq(x.shape[0], y.shape[0]), (x * y).sum(), x.sum())
+    function = pytensor.function([x, y], out, mode=mode)
+    assert function([1.0, 2.0], Y) == 3
+    assert function(Y, Y) == 83
+
+
+def test_taken_branch_raises_though_rewritten_away(specialize):
+    flag = pt.scalar("flag", dtype="bool")
+    function = pytensor.function([flag, x, y], ifelse(flag, (x * y).sum() * 0, x.sum()), mode=LAZY)
+    assert function(False, [1.0, 2.0], Y) == 3
+    with pytest.raises(ValueError, match="do not broadcast"):
+        function(True, [1.0, 2.0], Y)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+def test_fixed_shapes_are_read_unchecked(specialize):
+    three = pt.vector("three", shape=(3,))
+    n = pt.lscalar("n")
+    shapes = [(three * x).shape[0], pt.random.normal(x * y, size=n).shape[0]]
+    function = pytensor.function([three, n, x, y], shapes, mode=PY, on_unused_input="ignore")
+    assert function(Y, 5, [1.0, 2.0], Y) == [3, 5]
+    assert rewrite_graph(shapes[0], include=("ShapeOpt", "canonicalize")).data == 3
+
+
+def test_error_names_the_place(specialize):
+    out = pt.exp(x) * y  # the faulty line
+    function = pytensor.function([x, y], out.sum(), mode=PY)
+    with pytest.raises(ValueError) as error:
+        function([1.0, 2.0], Y)
+    for part in ("mul", "axis 0", "`exp(x)` has length 2", "`y` has length 3", "the faulty line"):
+        assert part in str(error.value)
+
+
+@every_backend
+def test_names_stay_text(mode, specialize):
+    name = "a{0}'\"%s\\n é\"\"\"\nraise"
+    odd = pt.vector(name)
+    with pytest.raises(ValueError) as error:
+        pytensor.function([odd, y], odd * y, mode=mode)(np.ones(2), Y)
+    assert f"`{name}` has length 2" in str(error.value)
