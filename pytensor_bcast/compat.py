@@ -70,7 +70,9 @@ def as_profile(profile: Any, name: str | None) -> Any:
     if profile is None:
         profile = config.profile or config.print_global_stats
     if profile is True or isinstance(profile, str):
-        module = "pytensor.compile.debug.profiling" if HAS_PULLBACK else "pytensor.compile.profiling"
+        module = (
+            "pytensor.compile.debug.profiling" if HAS_PULLBACK else "pytensor.compile.profiling"
+        )
         return import_module(module).ProfileStats(message=name if profile is True else profile)
     return profile
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort
-from pytensor_bcast.compat import IfElse
 from pytensor.tensor import TensorType, lscalar
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle
@@ -14,6 +13,7 @@ from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import Subtensor, get_idx_list
 
 from pytensor_bcast import compat
+from pytensor_bcast.compat import IfElse
 from pytensor_bcast.dims import integers, rules  # noqa: F401 (registers the rules)
 from pytensor_bcast.dims.constraints import Constraint
 from pytensor_bcast.dims.inner import InnerGraph, has_inner_graph, inner_graph

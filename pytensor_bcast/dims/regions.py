@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pytensor.graph.basic import Apply, Variable
-from pytensor_bcast.compat import IfElse
 from pytensor.tensor import TensorType
 from pytensor.tensor.exceptions import NotScalarConstantError
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import Subtensor, get_constant_idx
 
+from pytensor_bcast.compat import IfElse
 from pytensor_bcast.ops.lengths import AxisLength
 
 
@@ -58,7 +58,9 @@ def _fixed_shape_read(node: Apply) -> list[Variable] | None:
     op, needed = node.op, []
     if isinstance(op, Shape | Shape_i | AxisLength):
         x = node.inputs[0]
-        axes = slice(None) if isinstance(op, Shape) else op.i if isinstance(op, Shape_i) else op.axis
+        axes = (
+            slice(None) if isinstance(op, Shape) else op.i if isinstance(op, Shape_i) else op.axis
+        )
     elif isinstance(op, Subtensor) and (source := node.inputs[0].owner) is not None:
         if not isinstance(source.op, Shape) or len(op.idx_list) != 1:
             return None

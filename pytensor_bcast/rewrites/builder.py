@@ -7,10 +7,10 @@ rewrites are sound. The given graph is never changed; what needs no change is sh
 from collections.abc import Sequence
 
 from pytensor.graph.basic import Apply, Variable
-from pytensor_bcast.compat import IfElse
 from pytensor.tensor import TensorType
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
+from pytensor_bcast.compat import IfElse
 from pytensor_bcast.dims.analysis import Scope
 from pytensor_bcast.dims.constraints import Constraint
 from pytensor_bcast.dims.facts import Facts, Verdict

@@ -139,7 +139,8 @@ class Guard:
                 names[length] = f"n{length.index}"
                 lines.append(f"n{length.index} = {code}")
         tests = [
-            " and ".join(f" {op} ".join(names[n] for n in lengths) for op, lengths in each) or "True"
+            " and ".join(f" {op} ".join(names[n] for n in lengths) for op, lengths in each)
+            or "True"
             for each in assumed
         ]
         return lines, tests

@@ -21,7 +21,9 @@ _MISFIT = (
 
 def checked_jit_fn(vm: "GuardedVM") -> Callable:
     linker = type(vm.variants[0].maker.linker).__name__
-    return _numba(vm) if linker == "NumbaLinker" else _jax(vm) if linker == "JAXLinker" else _any(vm)
+    return (
+        _numba(vm) if linker == "NumbaLinker" else _jax(vm) if linker == "JAXLinker" else _any(vm)
+    )
 
 
 def _numba(vm: "GuardedVM") -> Callable:

@@ -28,8 +28,14 @@ def function_maker(inputs: Any, outputs: Any, mode: Any = None, **options: Any) 
         return (ExplicitMaker if inner else FunctionMaker)(inputs, outputs, mode, **options)
     listed = isinstance(outputs, list | tuple)
     source = Source(
-        [FunctionMaker.wrap_in(spec) for spec in (inputs if isinstance(inputs, list | tuple) else [inputs])],
-        [FunctionMaker.wrap_out(spec) for spec in (outputs if listed else [] if outputs is None else [outputs])],
+        [
+            FunctionMaker.wrap_in(spec)
+            for spec in (inputs if isinstance(inputs, list | tuple) else [inputs])
+        ],
+        [
+            FunctionMaker.wrap_out(spec)
+            for spec in (outputs if listed else [] if outputs is None else [outputs])
+        ],
         single=not listed,
     )
     if not may_broadcast(applys_between(source.variables, source.results)):
@@ -79,7 +85,9 @@ class Recipe:
         with state.explicit_graph(False):
             if ones is None:
                 protect = bool(self.source.guard.constraints)
-                return self.source.general(protect and not self.options.get("accept_inplace"), first)
+                return self.source.general(
+                    protect and not self.options.get("accept_inplace"), first
+                )
             try:
                 return self.source.variant(ones, first)
             except (TypeError, ValueError, IndexError, AssertionError):
@@ -156,7 +164,9 @@ class GuardedFunction(Function):
             if key not in old.source.variables:
                 raise ValueError(f"SharedVariable: {key.name} not found")
             if not (isinstance(key, SharedVariable) and isinstance(value, SharedVariable)):
-                raise TypeError(f"swap maps shared variables to shared variables, not {key}: {value}.")
+                raise TypeError(
+                    f"swap maps shared variables to shared variables, not {key}: {value}."
+                )
             if not value.type.in_same_class(key.type):
                 raise TypeError(f"Cannot swap {key} of type {key.type} for a {value.type}.")
         recipe = copy(old)
@@ -166,7 +176,9 @@ class GuardedFunction(Function):
         recipe.options = {**old.options, "name": name, "profile": compat.as_profile(profile, name)}
         with recipe.changed_flags():
             function = GuardedMaker(recipe).create([spec.value for spec in recipe.source.inputs])
-        for spec, mine, theirs in zip(old.source.inputs, self.input_storage, function.input_storage, strict=True):
+        for spec, mine, theirs in zip(
+            old.source.inputs, self.input_storage, function.input_storage, strict=True
+        ):
             if not spec.mutable and not spec.implicit and spec.value is not None:
                 theirs.data = mine.data
         function.trust_input = self.trust_input

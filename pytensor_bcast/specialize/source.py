@@ -66,12 +66,18 @@ class Source:
                 position, index = atom.source
                 name = self.variables[position].name or f"input {position}"
                 words.append(f"axis {index} of `{name}`" if atom.kind == "axis" else f"`{name}`")
-        return f"the variant with length 1 for {', '.join(words)}" if words else "the variant in which nothing stretches"
+        return (
+            f"the variant with length 1 for {', '.join(words)}"
+            if words
+            else "the variant in which nothing stretches"
+        )
 
     def edited(self, swap: Mapping[Variable, Variable], delete_updates: bool) -> "Source":
         """Return a copy with other shared variables, or without updates."""
         variables = [swap.get(variable, variable) for variable in self.variables]
-        inputs, outputs = self._wrap(variables, compat.clone_graph(self.variables, self.results, variables))
+        inputs, outputs = self._wrap(
+            variables, compat.clone_graph(self.variables, self.results, variables)
+        )
         for spec, old in zip(inputs, self.variables, strict=True):
             if old in swap:
                 spec.value = swap[old].container
@@ -95,7 +101,10 @@ class Source:
         scope = self.scope
         facts = Facts(scope.analysis, ones)
         variables = [retyped(scope, facts, variable) for variable in self.variables]
-        stand_ins = [self._with_unit_items(facts, v, new) for v, new in zip(self.variables, variables, strict=True)]
+        stand_ins = [
+            self._with_unit_items(facts, v, new)
+            for v, new in zip(self.variables, variables, strict=True)
+        ]
         return self._specs(variables, build_explicit(scope, facts, stand_ins), first)
 
     def _with_unit_items(self, facts: Facts, old: Variable, new: Variable) -> Variable:
@@ -108,7 +117,9 @@ class Source:
             return one
         return stack([one if facts.is_one(item) else new[i] for i, item in enumerate(items)])
 
-    def _specs(self, variables: Sequence[Variable], results: Sequence[Variable], first: bool) -> Specs:
+    def _specs(
+        self, variables: Sequence[Variable], results: Sequence[Variable], first: bool
+    ) -> Specs:
         """Wrap a private copy of a graph, which the maker may then rewrite in place."""
         old = variables
         if not first:

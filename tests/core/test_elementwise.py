@@ -7,9 +7,9 @@ import pytest
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.replace import clone_replace, graph_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
-from pytensor_bcast.compat import ifelse
 
 from pytensor_bcast import compat
+from pytensor_bcast.compat import ifelse
 from tests.graphs import finite_differences
 from tests.modes import LAZY, PY, UNREWRITTEN, C, every_backend
 
@@ -48,7 +48,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Rop is deprecated")
 def test_value_and_mismatch(case, mode, specialize):
     build, expected = CASES[case]
     function = pytensor.function([x, y], build(), mode=mode)
-    with pytest.raises(ValueError, match="length 2.*length 3|length 3.*length 2"):
+    with pytest.raises(ValueError, match=r"length 2.*length 3|length 3.*length 2"):
         function(np.ones(2), Y)
     result = function(X, Y)
     assert result.shape == np.shape(expected)
@@ -58,7 +58,7 @@ def test_value_and_mismatch(case, mode, specialize):
 @every_backend
 def test_all_cases_on_each_backend(mode, specialize):
     function = pytensor.function([x, y], [build() for build, _ in CASES.values()], mode=mode)
-    with pytest.raises(ValueError, match="length 2.*length 3|length 3.*length 2"):
+    with pytest.raises(ValueError, match=r"length 2.*length 3|length 3.*length 2"):
         function(np.ones(2), Y)
     for result, (_, expected) in zip(function(X, Y), CASES.values(), strict=True):
         assert result.shape == np.shape(expected)
@@ -139,7 +139,9 @@ def test_stabilisations_fire(case, length, specialize):
 def test_gradient_of_a_rewritten_graph_is_stable(length, specialize):
     cost = rewrite_graph(pt.log(pt.exp(x) + pt.exp(y)).sum(), include=("canonicalize", "stabilize"))
     function = pytensor.function([x, y], pt.grad(cost, x), mode=PY)
-    np.testing.assert_allclose(function(np.full(length, 800.0), [800.0, 800.0]), [1 / length] * length)
+    np.testing.assert_allclose(
+        function(np.full(length, 800.0), [800.0, 800.0]), [1 / length] * length
+    )
 
 
 @pytest.mark.filterwarnings("ignore:divide by zero", "ignore:invalid value")
@@ -186,7 +188,7 @@ def test_error_names_the_place(specialize):
 
 @every_backend
 def test_names_stay_text(mode, specialize):
-    name = "a{0}'\"%s\\n é\"\"\"\nraise"
+    name = 'a{0}\'"%s\\n é"""\nraise'
     odd = pt.vector(name)
     with pytest.raises(ValueError) as error:
         pytensor.function([odd, y], odd * y, mode=mode)(np.ones(2), Y)

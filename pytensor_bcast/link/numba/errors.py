@@ -30,7 +30,9 @@ def raiser(template: str) -> Any:
                 arguments.append(context.insert_const_string(builder.module, text))
                 if index is not None:
                     spec += "%lld"
-                    arguments.append(context.cast(builder, values[index], lengths[index], types.int64))
+                    arguments.append(
+                        context.cast(builder, values[index], lengths[index], types.int64)
+                    )
             with builder.if_then(cgutils.true_bit):
                 api = context.get_python_api(builder)
                 state = api.gil_ensure()
