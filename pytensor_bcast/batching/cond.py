@@ -83,7 +83,8 @@ def choose(
     rngs = [index for index, operand in enumerate(operands) if is_rng(operand)]
     arrays = [index for index, output in enumerate(sides[0]) if not is_rng(output)]
 
-    graphs, sources = [], {}
+    graphs = []
+    sources: dict[Variable, Variable] = {}
     for side in sides:
         nodes = list(toposort(side, blockers=operands))
         states = [states_of(operands[index], nodes) for index in rngs]

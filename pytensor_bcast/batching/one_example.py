@@ -193,7 +193,7 @@ def entry(x: Variable, axis: int, index: Variable) -> Variable:
 def one_example(
     cost: Variable,
     sources: Collection[Variable],
-    split: Collection[tuple[Variable, int]],
+    split: Collection[tuple[Variable, int | None]],
     index: Variable,
 ) -> tuple[Variable, dict[tuple[Variable, int], Variable]]:
     """Return `cost[index]`, with as little of the batch as possible between `sources` and it.

@@ -78,7 +78,7 @@ def _argument_names(fn: Callable[..., Any], count: int) -> list[str]:
 
 
 def _map_argument(value: Any, axis: int, path: str) -> _Mapped:
-    dims = list(dims_of(value)) if is_named(value) else None
+    dims = list(value.type.dims) if is_named(value) else None
     variable = as_variable(unnamed(value), f"vmap: mapped argument {path}")
     name = f"argument {path}" + (f", the variable {variable.name!r}," if variable.name else "")
     if is_rng(variable):

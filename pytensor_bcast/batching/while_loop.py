@@ -140,4 +140,4 @@ def while_loop(
     for rng in trace.updated_rngs(trace.result):
         move_default_update(rng, updates[rng])
     final = outputs[2 : len(own)]
-    return type(init)(*final) if hasattr(init, "_fields") else tuple(final)
+    return getattr(init, "_make", tuple)(final)

@@ -110,11 +110,11 @@ class While(ThunkOp):
         arrays = [i for i, v in enumerate(node.outputs) if not isinstance(v.type, RandomType)]
 
         def run(*inputs: Any) -> Sequence[Any]:
-            state, others = inputs[:count], inputs[count:]
+            state, others = list(inputs[:count]), inputs[count:]
             if not state[0].any():
                 return deepcopy(state)
             while state[0].any():
-                state = step(*state, *others)
+                state = list(step(*state, *others))
                 for i in arrays:
                     if state[i].shape != inputs[i].shape:
                         raise ShapeMismatchError(
