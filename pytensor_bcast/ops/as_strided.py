@@ -69,9 +69,9 @@ class _Strided(LinearOp):
             yield n >= 0, "as_strided: `shape` must not be negative."
 
     def kernel_arguments(self, operands: Shape, shapes: Sequence[Shape], lengths: Shape) -> Shape:
-        x, offset, *strides = operands
+        offset, *strides = (scalar.item() for scalar in operands[1:])
         base, view = self.base_and_view(shapes[0], lengths)
-        return (x, prod(base), view or (1,), tuple(strides) or (0,), offset)
+        return (operands[0], prod(base), view or (1,), tuple(strides) or (0,), offset)
 
     def _locate(self, x: np.ndarray, *inputs: Any) -> tuple[int, np.ndarray]:
         """Return the size of the base and the checked positions of the view in it."""

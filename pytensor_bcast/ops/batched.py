@@ -22,7 +22,7 @@ from pytensor_bcast.compat import PortableOp, is_disconnected
 from pytensor_bcast.ops.batched_c import loop_source, support_source
 from pytensor_bcast.ops.broadcast import sum_to_shape
 from pytensor_bcast.ops.expression import Expression
-from pytensor_bcast.ops.lengths import axis_length, broadcast_lengths
+from pytensor_bcast.ops.lengths import as_length, axis_length, broadcast_lengths
 from pytensor_bcast.ops.shared_value import shared_value
 
 #: Lengths: ints, `Expression`s, or in `core_output_shapes` also symbolic scalars.
@@ -72,7 +72,7 @@ class BatchedOp(PortableOp, COp):
         yield from ()
 
     def kernel_arguments(self, operands: Shape, shapes: Sequence[Shape], lengths: Shape) -> Shape:
-        """Return the C and Numba kernels' arguments. An operand of rank 0 is passed by value."""
+        """Return the C and Numba kernels' arguments, given one example of each operand."""
         raise NotImplementedError
 
     def compute(self, *inputs: Any) -> Sequence[np.ndarray]:
@@ -105,12 +105,10 @@ class BatchedOp(PortableOp, COp):
     def make_node(self, *inputs: Any) -> Apply:
         variables = [as_tensor_variable(x) for x in inputs]
         count = len(self.core_ndims)
-        operands, lengths = variables[:count], [n.astype("int64") for n in variables[count:]]
+        operands, lengths = variables[:count], [as_length(n) for n in variables[count:]]
         ranks = zip(operands, self.core_ndims, strict=True)
-        if any(x.type.ndim < ndim for x, ndim in ranks) or any(n.type.ndim for n in lengths):
-            raise TypeError(
-                f"{self} takes operands of rank {self.core_ndims} or more, then scalars"
-            )
+        if any(x.type.ndim < ndim for x, ndim in ranks):
+            raise TypeError(f"{self} takes operands of rank {self.core_ndims} or more")
 
         batches, cores = self.split_shapes([x.type.shape for x in operands])
         cores = [tuple(Expression("?") if n is None else n for n in core) for core in cores]

@@ -29,8 +29,7 @@ def loop_source(node: Apply, inputs: Sequence[str], outputs: Sequence[str], fail
     setup, operands, cores = [], [], []
     for i, ndim in enumerate(op.core_ndims):
         setup.append(f"bcast::Operand in{i}({inputs[i]}, {ndim});")
-        row = f"in{i}.example<{_c_type(node.inputs[i])}>(b)"
-        operands.append(Expression(row if ndim else f"*{row}"))
+        operands.append(Expression(f"in{i}.example<{_c_type(node.inputs[i])}>(b)"))
         cores.append(tuple(Expression(f"in{i}.core[{axis}]") for axis in range(ndim)))
     lengths = tuple(Expression(f"bcast::length({n})") for n in inputs[len(cores) :])
     for condition, message in op.requirements(cores, lengths):

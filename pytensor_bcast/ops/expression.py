@@ -4,7 +4,7 @@ from typing import Any
 
 
 class Expression:
-    """An integer or a condition in generated code.
+    """An integer, a condition or an array in generated code.
 
     Shape rules written for ints also run on these, so one rule serves every back end.
 
@@ -22,6 +22,10 @@ class Expression:
 
     def __bool__(self) -> bool:
         raise TypeError(f"{self} is known only at run time")
+
+    def item(self) -> "Expression":
+        """Return the first element, where this stands for a flat array."""
+        return Expression(f"{self}[0]")
 
     def _combine(self, operator: str, other: Any) -> "Expression":
         return Expression(f"({self} {operator} {render(other)})")

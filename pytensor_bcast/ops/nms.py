@@ -17,7 +17,10 @@ def intersection_over_union(xp: Any, a: Any, b: Any) -> Any:
 
 
 class NonMaxSuppression(IndexOp):
-    """`NonMaxSuppression(size)(boxes, scores, threshold)`: the boxes kept, padded with -1."""
+    """`NonMaxSuppression(size)(boxes, scores, threshold)`: the boxes kept, padded with -1.
+
+    Overlaps are computed in float64, whatever the dtype of the boxes.
+    """
 
     __props__ = ("size",)
     c_files = ("sort", "nms")
@@ -39,14 +42,15 @@ class NonMaxSuppression(IndexOp):
         yield count == n, "nms: `scores` must have one entry for each row of `boxes`."
 
     def kernel_arguments(self, operands: Shape, shapes: Sequence[Shape], lengths: Shape) -> Shape:
-        return (*operands, shapes[1][0], self.size)
+        boxes, scores, threshold = operands
+        return (boxes, scores, threshold.item(), shapes[1][0], self.size)
 
     def compute(self, *inputs: Any) -> Sequence[np.ndarray]:
         boxes, scores, threshold = inputs
         # Negating would overflow integers, so sort the reversed scores and reverse again.
         n = scores.shape[-1]
         order = n - 1 - np.argsort(scores[..., ::-1], axis=-1, kind="stable")[..., ::-1]
-        boxes = np.take_along_axis(boxes, order[..., None], -2)
+        boxes = np.take_along_axis(boxes, order[..., None], -2).astype("float64")
         alive = np.take_along_axis(scores == scores, order, -1)
         out = np.full((*threshold.shape, self.size), -1)
         for slot in range(self.size):

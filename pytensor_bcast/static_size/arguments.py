@@ -41,7 +41,7 @@ def as_items(function: str, name: str, value: Any) -> tuple[Any, ...]:
             return tuple(value[i] for i in range(pt.get_vector_length(value)))
         except (TypeError, ValueError):
             raise ValueError(
-                f"{function}: `{name}` must have a known number of entries. Pass a tuple of scalars."
+                f"{function}: `{name}` must have a known length. Pass a tuple of scalars."
             ) from None
     return tuple(value) if is_sequence else (value,)
 

@@ -44,5 +44,5 @@ def nms(
     if isinstance(threshold, Constant) and np.isnan(threshold.data):
         raise ValueError("nms: `iou_threshold` must not be NaN.")
     op = NonMaxSuppression(static_int("nms", "size", size, 0))
-    kept = op(boxes.astype("float64"), scores, threshold.astype("float64"))
+    kept = op(boxes, scores, threshold)
     return pt.where(kept < 0, fill_scalar("nms", fill_value, "int64"), kept)

@@ -51,8 +51,8 @@ def op_names(function):
     return {type(v.owner.op).__name__ for v in variables if v.owner}
 
 
-def pushforward(out, x, tangent):
-    """Return the forward derivative by the Ops' own rules."""
+def pushforward(out, x, tangent, own_rules=True):
+    """Return the forward derivative, by the Ops' own rules or else by two pullbacks."""
     if HAS_PULLBACK:
-        return pytensor.gradient.pushforward(out, x, tangent, use_op_pushforward=True)
-    return pytensor.gradient.Rop(out, x, tangent, use_op_rop_implementation=True)
+        return pytensor.gradient.pushforward(out, x, tangent, use_op_pushforward=own_rules)
+    return pytensor.gradient.Rop(out, x, tangent, use_op_rop_implementation=own_rules)

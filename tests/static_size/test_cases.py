@@ -232,7 +232,8 @@ def test_derivatives(case):
     def derivatives(x, *others):
         out, first = as_list(case.build(x, *others))[0], gradient(case, x, *others)
         second = pt.grad((first * direction).sum(), x)
-        forward = pushforward(out, x, pt.as_tensor(direction))
+        # Older releases have no forward rule for a maximum over several axes.
+        forward = pushforward(out, x, pt.as_tensor(direction), case is not CASES["window-max"])
         return first, second, forward
 
     def along(function, step):

@@ -11,6 +11,7 @@ import pytest
 import pytensor_bcast as pb
 from pytensor_bcast.ops.gather import Gather
 from pytensor_bcast.ops.nms import NonMaxSuppression
+from pytensor_bcast.ops.nonzero import StaticNonzero
 from pytensor_bcast.ops.unique import StaticUnique
 from tests.modes import BACKENDS, PY, every_backend
 from tests.static_size import reference
@@ -125,6 +126,12 @@ def test_sorting_kernels_at_many_lengths(backend):
         x = rng.choice([*rng.normal(size=n // 2 + 1), np.nan], (2, n))
         boxes = rng.random((2, n, 4)) + np.array([0, 0, 0.8, 0.8])
         assert_same(function(x, boxes, threshold), stacked(expect, x, boxes, threshold))
+
+
+@every_backend
+def test_examples_of_rank_zero(mode):
+    [rows] = run(StaticNonzero(1, 0, flat=True), np.array([2j, 0]), mode=mode)
+    assert rows.tolist() == [[[0]], [[-1]]]
 
 
 @every_backend

@@ -76,7 +76,8 @@ def example_of(op_class: type[BatchedOp], guard: Callable | None = None) -> Call
                     operands = guard(op, operands, cores, lengths)
                 for i, (batch, core) in enumerate(zip(batches, cores, strict=True)):
                     # A scalar constant arrives as a Python number, which has lost its dtype.
-                    x = jnp.asarray(operands[i], node.inputs[i].type.dtype)
+                    dtype = jax.dtypes.canonicalize_dtype(node.inputs[i].type.dtype)
+                    x = jnp.asarray(operands[i], dtype)
                     operands[i] = x.reshape(tuple(n for n in batch if n != 1) + core)
                 return _map_examples(lambda *xs: function(op, *xs, *lengths), operands, batches)
 

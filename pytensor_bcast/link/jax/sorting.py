@@ -22,7 +22,7 @@ def nms(op: NonMaxSuppression, boxes: Array, scores: Array, threshold: Array) ->
     if scores.size == 0:
         return jnp.full(op.size, -1, int)
     order = jnp.argsort(scores, descending=True, stable=True).astype(int)
-    boxes = jax.lax.stop_gradient(boxes)[order]
+    boxes = jax.lax.stop_gradient(boxes)[order].astype(float)
 
     def keep_best(alive: Array, _: None) -> tuple[Array, Array]:
         best = jnp.argmax(alive)

@@ -114,7 +114,7 @@ def _loop_source(op: BatchedOp, node: Apply) -> str:
         if i in batched and len(batched) > 1:
             index = f"b{i}"
             loop.append(f"{index} = own_example(b, batch, {render(batches[i])})")
-        operands.append(Expression(example_of(f"data{i}", core, index) + ("" if core else "[0]")))
+        operands.append(Expression(example_of(f"data{i}", core, index)))
 
     arguments = list(op.kernel_arguments(tuple(operands), cores, lengths))
     for i, core in enumerate(op.core_output_shapes(cores, lengths)):

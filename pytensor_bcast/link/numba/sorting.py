@@ -93,10 +93,11 @@ def nms(boxes: ndarray, scores: ndarray, threshold: float, n: int, size: int, ou
     for i in _sorted_positions(scores, True):
         if count == size or scores[i] != scores[i]:
             break
-        x1, y1, x2, y2 = boxes[4 * i], boxes[4 * i + 1], boxes[4 * i + 2], boxes[4 * i + 3]
+        x1, y1 = np.float64(boxes[4 * i]), np.float64(boxes[4 * i + 1])
+        x2, y2 = np.float64(boxes[4 * i + 2]), np.float64(boxes[4 * i + 3])
         if not (x1 < x2 and y1 < y2):
             # Without an area, or with a NaN, a box overlaps nothing, like a point.
-            x1 = y1 = x2 = y2 = 0.0
+            x1 = y1 = x2 = y2 = np.float64(0)
         area = (x2 - x1) * (y2 - y1)
         overlaps = 0
         for j in range(count):
