@@ -131,10 +131,25 @@ class TermFinder:
         if terms and isinstance(op, Checked):
             first = terms[0]
             return [first._replace(weight=op(self._weight(first), *inputs[1:])), *terms[1:]]
-        stretched = any(window.slide in getattr(op, "axes", ()) for window in self.windows)
-        if terms and stretched and any(t.scale is not None or t.base is not None for t in terms):
-            return None
+        if terms and isinstance(op, BroadcastTo):
+            return self._stretch(terms, dict(zip(op.axes, inputs[1:], strict=True)))
         return terms
+
+    def _stretch(self, terms: list[Term], lengths: dict[int, Variable]) -> list[Term] | None:
+        """Apply a `BroadcastTo` to each factor: nothing may stretch by itself after rewriting."""
+        if any(window.slide in lengths for window in self.windows) and any(
+            term.scale is not None or term.base is not None for term in terms
+        ):
+            return None
+        for window in self.windows:
+            lengths.pop(window.axis, None)
+        if not lengths:
+            return terms
+        op = BroadcastTo(lengths)
+        return [
+            Term(*(None if factor is None else op(factor, *lengths.values()) for factor in term))
+            for term in terms
+        ]
 
     def _weight(self, term: Term) -> Variable:
         if term.weight is not None:
