@@ -82,7 +82,7 @@ class BatchedOp(PortableOp, COp):
     def split_shapes(self, shapes: Sequence[Any]) -> tuple[list[Shape], list[Shape]]:
         """Split the operands' shapes into batch shapes, padded to one rank, and core shapes."""
         pairs = [(tuple(s), len(s) - n) for s, n in zip(shapes, self.core_ndims, strict=False)]
-        ndim = max((cut for _, cut in pairs), default=0)
+        ndim = max(cut for _, cut in pairs)
         return [(1,) * (ndim - cut) + s[:cut] for s, cut in pairs], [s[cut:] for s, cut in pairs]
 
     def check(self, shapes: Sequence[Shape], lengths: Shape) -> None:
@@ -90,7 +90,7 @@ class BatchedOp(PortableOp, COp):
         for condition, message in self.requirements(shapes, lengths):
             if not isinstance(condition, Expression) and not condition:
                 got = " and ".join(f"({', '.join(map(str, shape))})" for shape in shapes)
-                raise ValueError(f"{message} Got shape {got}." if got else message)
+                raise ValueError(f"{message} Got shape {got}.")
 
     def batch_shape(self, batch_shapes: Sequence[Shape]) -> Shape:
         """Broadcast batch shapes of one rank, in which None is an unknown length."""

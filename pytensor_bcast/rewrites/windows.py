@@ -10,6 +10,8 @@ from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import GraphRewriter, copy_stack_trace, node_rewriter, out2in
 from pytensor.tensor.math import Max, Sum
 
+from pytensor_bcast.ops.batched import symbolic_shape
+from pytensor_bcast.ops.lengths import AxisLength
 from pytensor_bcast.ops.sliding_window import AddWindows, SlidingWindows
 from pytensor_bcast.ops.window_reduce import MatchedWindowSum, WindowMax, WindowSum
 from pytensor_bcast.rewrites.window_patterns import Term, TermFinder, Window, peel
@@ -95,11 +97,23 @@ def spread_without_windows(fgraph: FunctionGraph, node: Apply) -> list[Variable]
     return _replacing(node, sum(rest, first))
 
 
+@node_rewriter([AxisLength])
+def measure_without_windows(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
+    """Infer a length of windows. For JAX, shape inference leaves `AxisLength` alone."""
+    source = node.inputs[0].owner
+    if source is None or not isinstance(source.op, SlidingWindows):
+        return None
+    [shape] = source.op.output_shapes(source, [symbolic_shape(source.inputs[0])])
+    return [shape[node.op.axis]]
+
+
 class WindowRewriter(GraphRewriter):
     """Runs the rewrites above. A graph without windows pays only for one look at its Ops."""
 
     def __init__(self) -> None:
-        self.walker = out2in(reduce_without_windows, spread_without_windows)
+        self.walker = out2in(
+            reduce_without_windows, spread_without_windows, measure_without_windows
+        )
 
     def add_requirements(self, fgraph: FunctionGraph) -> None:
         self.walker.add_requirements(fgraph)

@@ -1,6 +1,7 @@
 import pickle
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -61,7 +62,7 @@ OTHERS = {
 
 @pytest.mark.parametrize("power", [1, 2])
 @pytest.mark.parametrize("name", REDUCTIONS | OTHERS)
-def test_reductions_and_their_gradients(name, power):
+def test_reductions_and_their_gradients(name, power, specialize):
     reduce = (REDUCTIONS | OTHERS)[name]
 
     def build(x):
@@ -99,6 +100,30 @@ def test_no_windows_under_vmap_against_a_target(reduction, inside, mode):
     function = compiled(build, X, X[0], mode=mode)
     assert_same(function(X, X[0, :3]), finite_differences(expect, X), rtol=1e-6)
     assert not BUILDS_WINDOWS & op_names(function)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "max"])
+@pytest.mark.parametrize("mode", [PY, JAX], ids=["py", "jax"])
+def test_reductions_broadcast_at_run_time(reduction, mode, specialize):
+    def loss(view, x, scale, target):
+        return ((getattr(view(x, 3, 1) * scale[:, None, None], reduction)(-1) - target) ** 2).sum()
+
+    def build(x, *others):
+        return pt.grad(loss(pb.sliding_window_view, x, *others), x)
+
+    function = compiled(build, X, X[0], X, mode=mode)
+    for x, scale, target in [
+        (X, X[:, 0], X[:, :6]),
+        (X[:1], X[:, 0], X[:, :1]),
+        (X[:, :3], X[:1, 0], X[:1]),
+    ]:
+        cost = partial(loss, reference.sliding_window_view, scale=scale, target=target)
+        assert_same(function(x, scale, target), finite_differences(cost, x), rtol=1e-6)
+
+
+def test_a_count_of_windows_is_proved_from_the_inputs():
+    function = compiled(lambda x, y: pb.sliding_window_view(x, 3).mean(-1) - y, X[0], X[0])
+    assert not {"BroadcastTo", "BroadcastLengths"} & op_names(function)
 
 
 @every_backend

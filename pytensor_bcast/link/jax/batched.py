@@ -39,7 +39,7 @@ def checked(value: Any, is_valid: Any, check: Callable[..., None], *arguments: A
 
 def _map_examples(function: Callable, operands: list[Any], batches: list[Shape]) -> Any:
     """Map over the batch axes. An operand stays shared on each axis where its length is 1."""
-    if not batches or not batches[0]:
+    if not batches[0]:
         return function(*operands)
     mapped = [batch[0] != 1 for batch in batches]
     rest = [batch[1:] for batch in batches]

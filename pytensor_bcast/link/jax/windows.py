@@ -8,17 +8,11 @@ from jax import Array, lax
 
 from pytensor_bcast.link.jax.batched import example_of
 from pytensor_bcast.ops.sliding_window import AddWindows, SlidingWindows
-from pytensor_bcast.ops.window_count import WindowCount
 from pytensor_bcast.ops.window_reduce import MatchedWindowSum, WindowMax, WindowSum
 
 
 def _positions(count: int, window: int) -> Array:
     return jnp.arange(count)[:, None] + jnp.arange(window)
-
-
-@example_of(WindowCount)
-def window_count(op: WindowCount, length: int) -> int:
-    return length - op.window + 1
 
 
 @example_of(SlidingWindows)

@@ -11,13 +11,7 @@ from numpy import ndarray
 
 from pytensor_bcast.link.numba.batched import exact_njit, kernel_of
 from pytensor_bcast.ops.sliding_window import AddWindows, SlidingWindows
-from pytensor_bcast.ops.window_count import WindowCount
 from pytensor_bcast.ops.window_reduce import MatchedWindowSum, WindowMax, WindowSum
-
-
-@kernel_of(WindowCount)
-def window_count(n: int, window: int, out: ndarray) -> None:
-    out[0] = n - window + 1
 
 
 @kernel_of(SlidingWindows)

@@ -1,7 +1,5 @@
 namespace bcast {
 
-inline void window_count(npy_intp n, npy_intp window, npy_int64* out) { *out = n - window + 1; }
-
 template <class T>
 void sliding_windows(const T* x, npy_intp count, npy_intp item, npy_intp window, T* out) {
     for (npy_intp i = 0; i < count * item; ++i)
