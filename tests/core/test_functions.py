@@ -1,0 +1,284 @@
+"""One compiled function serves every pattern, with all that a PyTensor function can do."""
+
+import copy
+import itertools
+import logging
+import pickle
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+import pytest
+from pytensor import In, shared
+from pytensor.graph.rewriting.basic import node_rewriter, out2in
+
+from pytensor_bcast import compat
+from pytensor_bcast.specialize.vm import MAX_VARIANTS
+from tests.graphs import OUR_OPS, op_classes
+from tests.modes import JAX, NUMBA, PY, C, every_backend
+
+x, y = pt.vectors("x", "y")
+ONE, THREE = np.array([2.0]), np.array([3.0, 5.0, 7.0])
+PATTERNS = [(THREE, THREE), (ONE, THREE), (THREE, ONE), (ONE, ONE), (ONE, THREE[:0])]
+
+
+def product(mode=PY, **options):
+    return pytensor.function([x, y], [x * y, pt.grad((x * y).sum(), x)], mode=mode, **options)
+
+
+def check_product(function, patterns=PATTERNS):
+    for a, b in patterns:
+        value, gradient = function(a, b)
+        spread = np.broadcast_to(b, (a * b).shape)
+        np.testing.assert_array_equal(value, a * b)
+        np.testing.assert_array_equal(gradient, spread.sum(keepdims=True) if len(a) == 1 else spread)
+        assert gradient.shape == a.shape
+
+
+@every_backend
+@pytest.mark.parametrize("trust_input", [False, True])
+def test_patterns_in_any_order(mode, trust_input):
+    function = product(mode, trust_input=trust_input)
+    check_product(function, PATTERNS[::-1] + PATTERNS)
+    assert len(function.vm.variants) == 3
+
+
+def test_only_a_new_pattern_builds_and_logs(caplog):
+    function = product(name="product")
+    with caplog.at_level(logging.INFO, logger="pytensor_bcast"):
+        check_product(function, [(np.ones(n), np.ones(n)) for n in range(5)])
+        assert not caplog.records
+        check_product(function, [(ONE, np.ones(n)) for n in range(5)])
+    [record] = caplog.records
+    assert "axis 0 of `x`" in record.message and "product" in record.message
+
+
+def test_first_variant_follows_shared_values():
+    data = shared(ONE, name="data")
+    function = pytensor.function([y], data * y, mode=PY)
+    np.testing.assert_array_equal(function(THREE), [6, 10, 14])
+    assert len(function.vm.variants) == 1
+    assert function.get_shared() == [data]
+    data.set_value(THREE)
+    np.testing.assert_array_equal(function(THREE), [9, 25, 49])
+
+
+def test_lengths_from_integer_inputs():
+    n, m = shared(1, name="n"), pt.lscalar("m")
+    function = pytensor.function([y, m], pt.arange(n) + y[:m], mode=PY)
+    for count, stop in [(1, 3), (3, 3), (3, 1), (2, -1), (1, 0)]:
+        n.set_value(count)
+        np.testing.assert_array_equal(function(THREE, stop), np.arange(count) + THREE[:stop])
+    for variant in function.vm.variants:
+        assert not op_classes(variant.maker.fgraph) & OUR_OPS
+
+
+def test_data_dependent_lengths_stay_local():
+    function = pytensor.function([x, y], [x * y, y[y > x] * y], mode=PY)
+    np.testing.assert_array_equal(function([6.0], THREE)[1], [21, 35, 49])
+    np.testing.assert_array_equal(function([0.0], THREE)[1], [9, 25, 49])
+    with pytest.raises(ValueError, match="length 2 and `y` has length 3"):
+        function([4.0], THREE)
+
+
+def test_past_the_cap_the_general_graph_runs():
+    inputs = pt.vectors(4)
+    function = pytensor.function(inputs, pt.add(*inputs), mode=PY)
+    for _ in range(2):
+        for args in itertools.product([ONE, THREE], repeat=4):
+            np.testing.assert_array_equal(function(*args), sum(args))
+    assert len(function.vm.variants) == MAX_VARIANTS + 1
+    with pytest.raises(ValueError, match="do not broadcast"):
+        function(ONE, THREE, THREE[:2], ONE)
+
+
+@every_backend
+def test_updates(mode, specialize):
+    total, count = shared(ONE.copy(), name="total"), shared(0, name="count")
+    function = pytensor.function([y], updates={total: total + y, count: count + 1}, mode=mode)
+    for step in (ONE, THREE, ONE):
+        function(step)
+    with pytest.raises(ValueError, match="`total` has length 3 and `y` has length 2"):
+        function(THREE[:2])
+    np.testing.assert_array_equal(total.get_value(), [9, 11, 13])
+    function(THREE)
+    np.testing.assert_array_equal(total.get_value(), [12, 16, 20])
+    assert count.get_value() == 4
+
+
+def noisy(mode):
+    rng = shared(np.random.default_rng(5))
+    next_rng, noise = pt.random.normal.make_node(rng, None, 0.0, 1.0).outputs
+    return pytensor.function([x, y], (x * y).sum() * 0 + noise, updates={rng: next_rng}, mode=mode)
+
+
+@pytest.mark.parametrize("mode", [PY, C, NUMBA], ids=["py", "c", "numba"])
+def test_variants_share_one_random_stream(mode, specialize):
+    function, draws = noisy(mode), []
+    for args in PATTERNS[:3]:
+        draws.append(function(*args))
+        with pytest.raises(ValueError, match="do not broadcast"):
+            function(THREE[:2], THREE)
+    np.testing.assert_allclose(draws, np.random.default_rng(5).normal(size=3))
+
+
+@pytest.mark.filterwarnings("ignore:The RandomType SharedVariables")
+def test_variants_share_one_random_stream_on_jax():
+    changing, steady = noisy(JAX), noisy(JAX)
+    draws = [float(changing(*args)) for args in PATTERNS[:3]]
+    assert draws == [float(steady(THREE, THREE)) for _ in range(3)]
+    assert len(set(draws)) == 3
+
+
+def test_givens_keywords_and_defaults(specialize):
+    z = pt.vector("z")
+    default = shared(ONE).container if compat.HAS_PULLBACK else ONE
+    inputs = [y, In(z, value=default, implicit=False)]
+    if not compat.HAS_PULLBACK:
+        with pytest.warns((FutureWarning, DeprecationWarning)):
+            function = pytensor.function(inputs, x * y, givens={x: 2 * z}, mode=PY)
+    else:
+        function = pytensor.function(inputs, x * y, givens={x: 2 * z}, mode=PY)
+    np.testing.assert_array_equal(function(THREE), [12, 20, 28])
+    np.testing.assert_array_equal(function(z=THREE, y=ONE), [12, 20, 28])
+
+
+def test_unused_inputs_are_still_reported():
+    with pytest.raises(Exception, match="not part of the computational graph"):
+        pytensor.function([x, y, pt.vector()], x * y, mode=PY)
+
+
+@every_backend
+def test_arguments_and_earlier_results_are_left_alone(mode, specialize):
+    function = pytensor.function([x, y], [pt.exp(x * y / y), x * y / y], mode=mode)
+    kept = []
+    for a, b in PATTERNS[:3] * 2:
+        args = a.copy(), b.copy()
+        results = function(*args)
+        assert not any(np.shares_memory(np.asarray(r), arg) for r in results for arg in args)
+        np.testing.assert_array_equal(np.concatenate(args), np.concatenate([a, b]))
+        kept.append((results[1], a * b / b))
+    for result, expected in kept:
+        np.testing.assert_allclose(result, expected)
+
+
+def test_profile_counts_every_variant():
+    function = product(C, profile=True)
+    function.profile.ignore_first_call = False
+    function.profile.flag_time_thunks = True
+    check_product(function)
+    assert function.profile.fct_callcount == len(PATTERNS)
+    graphs = {fgraph for fgraph, _ in function.profile.apply_callcount}
+    assert graphs == {variant.maker.fgraph for variant in function.vm.variants}
+    function.profile.fct_callcount = function.profile.compile_time = 0  # Print nothing at exit.
+
+
+def test_copy_with_swap(specialize):
+    old, new = shared(ONE.copy()), shared(THREE.copy())
+    function = pytensor.function([y], old * y, updates={old: old + 1}, mode=PY)
+    swapped = function.copy(swap={old: new})
+    np.testing.assert_array_equal(swapped(ONE), [6, 10, 14])
+    np.testing.assert_array_equal(swapped(THREE), [12, 30, 56])
+    np.testing.assert_array_equal(function.copy(delete_updates=True)(THREE), [6, 10, 14])
+    np.testing.assert_array_equal(function.copy()(THREE), [6, 10, 14])
+    np.testing.assert_array_equal(old.get_value(), [3])
+    np.testing.assert_array_equal(new.get_value(), [5, 7, 9])
+
+
+@pytest.mark.parametrize("mode", [PY, C, NUMBA], ids=["py", "c", "numba"])
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, lambda f: pickle.loads(pickle.dumps(f))])
+def test_copies_serve_every_pattern(clone, mode, specialize):
+    function = product(mode)
+    function(ONE, THREE)
+    check_product(clone(function))
+
+
+def test_deep_copy_has_its_own_state():
+    total = shared(ONE.copy(), name="total")
+    function = pytensor.function([y], total + y, updates={total: total + y}, mode=PY)
+    twin = copy.deepcopy(function)
+    twin(THREE)
+    np.testing.assert_array_equal(twin(ONE), [7, 9, 11])
+    np.testing.assert_array_equal(total.get_value(), ONE)
+
+
+def test_pickle_runs_in_a_fresh_process(tmp_path):
+    path = tmp_path / "function.pickle"
+    path.write_bytes(pickle.dumps(product()))
+    script = (
+        "import pickle, sys; function = pickle.load(open(sys.argv[1], 'rb'));"
+        "print(function([2.0], [3.0, 5.0, 7.0])[1])"
+    )
+    result = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True)
+    assert result.stdout.strip() == "[15.]", result.stderr
+
+
+def test_numba_jit_fn_is_right_or_raises():
+    numba = pytest.importorskip("numba")
+    jit_fn = product(NUMBA).vm.jit_fn
+    assert isinstance(jit_fn, numba.core.dispatcher.Dispatcher)
+    check_product(jit_fn, [(THREE, THREE), (ONE, ONE)])
+    with pytest.raises(ValueError, match="do not fit"):
+        jit_fn(ONE, THREE)
+
+
+def test_jax_jit_fn_follows_the_shapes():
+    jit_fn = product(JAX).vm.jit_fn
+    check_product(jit_fn)
+    check_product(jit_fn._fun)
+
+
+@pytest.mark.parametrize("fault", [KeyboardInterrupt, MemoryError])
+def test_fault_while_building_a_variant(fault):
+    faults = []
+
+    @node_rewriter(None)
+    def fail(fgraph, node):
+        if faults:
+            raise faults.pop()
+
+    total = shared(THREE.copy())
+    mode = PY.register((out2in(fail), 3))
+    with pytensor.config.change_flags(on_opt_error="raise"):
+        function = pytensor.function([y], total * y, updates={total: total + y}, mode=mode)
+    faults.append(fault())
+    with pytest.raises(fault):
+        function(ONE)
+    assert pytensor.config.on_opt_error != "raise"
+    np.testing.assert_array_equal(function(ONE), [6, 10, 14])
+    np.testing.assert_array_equal(total.get_value(), [5, 7, 9])
+    np.testing.assert_array_equal((x * y / y).eval({x: ONE, y: THREE}, mode=PY), [2, 2, 2])
+
+
+def test_threads_with_their_own_copies():
+    function, errors = product(), []
+
+    def work(own):
+        try:
+            check_product(own, PATTERNS * 20)
+        except BaseException as error:
+            errors.append(error)
+
+    threads = [threading.Thread(target=work, args=(function.copy(),)) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert not errors
+
+
+def test_long_graphs_need_no_recursion(specialize):
+    out = x
+    for _ in range(400):
+        out = pt.cumsum(out * y)[::-1] * y
+    limit = sys.getrecursionlimit()
+    fgraph = pytensor.graph.FunctionGraph([x, y], [out])
+    sys.setrecursionlimit(200)
+    try:
+        PY.excluding("fast_run").optimizer.rewrite(fgraph)
+    finally:
+        sys.setrecursionlimit(limit)
+    assert "BroadcastTo" in op_classes(fgraph)
