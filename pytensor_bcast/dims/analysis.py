@@ -14,7 +14,7 @@ from pytensor.tensor.subtensor import Subtensor, get_idx_list
 
 from pytensor_bcast import compat
 from pytensor_bcast.compat import IfElse
-from pytensor_bcast.dims import integers, rules  # noqa: F401 (registers the rules)
+from pytensor_bcast.dims import integers, provenance, rules  # noqa: F401 (registers the rules)
 from pytensor_bcast.dims.constraints import Constraint
 from pytensor_bcast.dims.inner import InnerGraph, has_inner_graph, inner_graph
 from pytensor_bcast.dims.integers import Items
@@ -106,6 +106,8 @@ class Scope:
         #: Whether this graph, or one inside it, has a constraint or one of our Ops.
         self.active = False
         self.conditional = False
+        #: The nodes at which nothing may stretch, whatever their Op allows.
+        self.rigid: set[Apply] = set()
         self.aliases: dict[Length, Length] = {}
         self.not_one: list[Length] = []
         if parent is not None and graph is not None:
@@ -169,7 +171,10 @@ class Scope:
         return variable
 
     def run(self) -> None:
-        for node in toposort(self.outputs, blockers=self.inputs):
+        nodes = list(toposort(self.outputs, blockers=self.inputs))
+        inherited = self.parent and self.graph and self.graph.node in self.parent.rigid
+        self.rigid = set(nodes) if inherited else provenance.behind_stock_gradients(nodes)
+        for node in nodes:
             self._visit(node)
         for read, write in self.graph.states if self.graph else ():
             pairs = zip(self.shape(self.inputs[read]), self.shape(self.outputs[write]), strict=True)
@@ -228,12 +233,15 @@ class Scope:
         """
         leading = []
         for each in alignments(node.op, node):
+            if node in self.rigid and each.refusal is None:
+                each = each._replace(refusal=provenance.REFUSAL)
             operands = [(i, j) for i, j in each.operands if node.inputs[i].type.shape[j] != 1]
             lengths = [shapes[i][j] for i, j in operands]
             check: type[LengthCheck] = BroadcastLengths if each.refusal is None else EqualLengths
             if each.target is not None:
                 self._visit_new(each.target, self.regions.get(node))
-                check, lengths = FitLengths, [self.scalar(each.target), *lengths]
+                check = FitLengths if each.refusal is None else check
+                lengths = [self.scalar(each.target), *lengths]
             if not lengths:
                 result = self.symbols.one
             elif all(length is lengths[0] for length in lengths):

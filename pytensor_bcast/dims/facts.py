@@ -1,13 +1,12 @@
 """Verdicts: whether an operand stretches, given the analysis and what a guard has checked."""
 
-from collections.abc import Iterator, Sequence
 from enum import Enum
 from typing import NoReturn
 
 from pytensor_bcast.dims.analysis import Analysis, Scope
 from pytensor_bcast.dims.constraints import Constraint
 from pytensor_bcast.dims.symbols import Length
-from pytensor_bcast.ops.lengths import BroadcastLengths, EqualLengths, FitLengths, UnequalLengths
+from pytensor_bcast.ops.lengths import BroadcastLengths, EqualLengths, UnequalLengths
 
 
 class Verdict(Enum):
@@ -28,7 +27,8 @@ class Facts:
     ----------
     ones : int or None
         None for the general graph. For a variant, the atoms that its guard finds to be 1. The
-        guard also finds all other decided atoms that meet in a constraint to be equal.
+        guard finds the other decided atoms to be equal where they meet, and not to be 1 where they
+        meet a length that depends on the data. Either way, they do not stretch.
     """
 
     def __init__(self, analysis: Analysis, ones: int | None = None) -> None:
@@ -47,12 +47,9 @@ class Facts:
         if self.is_one(operand):
             return Verdict.KEEPS if self.is_one(result) else Verdict.STRETCHES
         own = operand.atoms & ~self.ones
-        missing = result.atoms & ~self.ones & ~own
+        if not result.atoms & ~self.ones & ~own or own & self.symbols.constant_atoms:
+            return Verdict.KEEPS
         if self.guarded and own & ~self.symbols.opaque_atoms:
-            # The guard has compared the decided atoms, unless they meet only in an opaque target.
-            if self.symbols.is_decided(result) or not own & ~result.atoms:
-                missing &= self.symbols.opaque_atoms
-        if not missing or own & self.symbols.constant_atoms:
             return Verdict.KEEPS
         if any(not scope.find(length).atoms & ~operand.atoms for length in scope.not_one):
             return Verdict.KEEPS
@@ -72,41 +69,3 @@ class Facts:
             return sum(not self.is_one(length) for length in set(lengths)) > 1
         # A length that went into the result has been checked against it already.
         return any(length.atoms & ~result.atoms & ~self.ones for length in lengths)
-
-
-def guarded_constraints(analysis: Analysis) -> Iterator[Constraint]:
-    """Yield the constraints on which the function's inputs have a bearing."""
-    symbols, seen = analysis.symbols, set()
-    for constraint in analysis.constraints:
-        check, lengths = constraint.check, constraint.lengths
-        if check is BroadcastLengths:
-            relevant = len({n.atoms & ~symbols.opaque_atoms for n in lengths} - {0}) > 1
-        else:
-            relevant = all(map(symbols.is_decided, lengths[:1] if check is FitLengths else lengths))
-        key = (check, lengths, constraint.conditional)
-        if relevant and key not in seen:
-            seen.add(key)
-            yield constraint
-
-
-def stretched_atoms(constraints: Sequence[Constraint], decided: int, units: int) -> int:
-    """Return the atoms that a variant must take to be 1, when the atoms `units` are 1."""
-    ones = 0
-    for constraint in constraints:
-        if constraint.check in (BroadcastLengths, FitLengths):
-            if constraint.result.atoms & decided & ~units:
-                for length in constraint.lengths:
-                    if not length.atoms & decided & ~units:
-                        ones |= length.atoms & decided
-    # What must equal a 1, or fit into one, is 1 as well.
-    previous = None
-    while ones != previous:
-        previous = ones
-        for constraint in constraints:
-            if constraint.check in (EqualLengths, FitLengths):
-                lengths = constraint.lengths
-                leaders = lengths if constraint.check is EqualLengths else lengths[:1]
-                if any(not length.atoms & ~ones for length in leaders):
-                    for length in lengths:
-                        ones |= length.atoms & units
-    return ones

@@ -1,13 +1,13 @@
 """Every change that we make to PyTensor and PyMC. Each one can be reverted."""
 
-from pytensor_bcast.patches import compilation, gradients, shapes
+from pytensor_bcast.patches import compilation, gradients, provenance, shapes
 from pytensor_bcast.patches.base import Patches
 
 _applied = Patches()
 
 
 def apply() -> None:
-    for module in (compilation, gradients, shapes):
+    for module in (compilation, gradients, provenance, shapes):
         module.apply(_applied)
 
 

@@ -5,9 +5,8 @@ from typing import Any
 
 from pytensor_bcast.dims.analysis import Analysis
 from pytensor_bcast.dims.constraints import Constraint
-from pytensor_bcast.dims.facts import guarded_constraints, stretched_atoms
 from pytensor_bcast.dims.symbols import Length, formula_function
-from pytensor_bcast.ops.lengths import EqualLengths, FitLengths, UnequalLengths
+from pytensor_bcast.ops.lengths import BroadcastLengths, EqualLengths, FitLengths, UnequalLengths
 
 
 class Guard:
@@ -15,9 +14,23 @@ class Guard:
 
     def __init__(self, analysis: Analysis) -> None:
         self.symbols = analysis.symbols
-        self.constraints = list(guarded_constraints(analysis))
         self.decided = ~self.symbols.opaque_atoms
-        self._needed = _closure(n for c in self.constraints for n in c.lengths)
+        distinct = {(c.check, c.lengths, c.conditional): c for c in analysis.constraints[::-1]}
+        kept = set(distinct.values())
+        ordered = [c for c in analysis.constraints if c in kept]
+        #: The constraints that the inputs alone may be seen to break.
+        self.constraints = list(filter(self._is_checkable, ordered))
+        #: Those in which an operand may stretch.
+        self._stretching = [c for c in ordered if c.check in (BroadcastLengths, FitLengths)]
+        relevant = self.constraints + self._stretching
+        self._needed = _closure(n for c in relevant for n in c.lengths)
+
+    def _is_checkable(self, constraint: Constraint) -> bool:
+        lengths = constraint.lengths
+        if constraint.check is BroadcastLengths:
+            return len({n.atoms & self.decided for n in lengths} - {0}) > 1
+        needed = lengths[:1] if constraint.check is FitLengths else lengths
+        return all(map(self.symbols.is_decided, needed))
 
     def evaluate(self, inputs: Mapping[int, Any]) -> dict[Length, int | None]:
         """Compute the lengths from inputs, given by position. What is missing is None.
@@ -55,7 +68,24 @@ class Guard:
         for length, value in values.items():
             if value == 1 and length.kind != "join":
                 units |= length.atoms & self.decided
-        return stretched_atoms(self.constraints, self.decided, units)
+        ones = 0
+        for constraint in self._stretching:
+            if any(length.atoms & ~units for length in constraint.lengths):
+                for length in constraint.lengths[0 if constraint.check.stretches else 1 :]:
+                    if not length.atoms & self.decided & ~units:
+                        ones |= length.atoms & self.decided
+        # What must equal a 1, or fit into one, is 1 as well.
+        previous = None
+        while ones != previous:
+            previous = ones
+            for constraint in self.constraints:
+                lengths = constraint.lengths
+                if constraint.check in (EqualLengths, FitLengths):
+                    leaders = lengths if constraint.check is EqualLengths else lengths[:1]
+                    if any(not length.atoms & ~ones for length in leaders):
+                        for length in lengths:
+                            ones |= length.atoms & units
+        return ones
 
     def broken(self, values: Mapping[Length, int | None]) -> Constraint | None:
         """Return the first constraint that the lengths fail, or for which one is unusable."""
@@ -102,6 +132,13 @@ class Guard:
                     equal.append(symbols.one)
             for length in equal[1:]:
                 parent[root(length)] = root(equal[0])
+        not_one = {}
+        for constraint in self._stretching:
+            if not all(map(symbols.is_decided, constraint.lengths)):
+                for length in constraint.lengths[0 if constraint.check.stretches else 1 :]:
+                    if atoms := length.atoms & self.decided & ~ones & ~symbols.constant_atoms:
+                        not_one[root(atom := symbols.first_atom(atoms))] = atom
+        found += [("!=", (atom, symbols.one)) for atom in not_one.values()]
         classes: dict[Length, list[Length]] = {}
         for length in list(parent):
             classes.setdefault(root(length), []).append(length)

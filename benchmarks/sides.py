@@ -1,0 +1,140 @@
+"""One side of a comparison: a process that compiles a workload cold, then times it on request."""
+
+import multiprocessing
+import os
+import shutil
+import time
+import tracemalloc
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+
+import pytensor_bcast
+from benchmarks.workloads import Workload
+
+MODES = {"numba": "NUMBA", "c": "CVM", "jax": "JAX"}
+
+
+def cpu_seconds() -> float:
+    """CPU time of this process and of the compilers that it ran. Other load disturbs it little."""
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
+
+
+def warm_up(backend: str) -> None:
+    """Pay the back end's own start-up, which is the same on both sides."""
+    x = pt.ivector()
+    np.asarray(pytensor.function([x], x.cumsum(), mode=MODES[backend])([1]))
+
+
+def finished(function: Callable, backend: str) -> Callable:
+    """JAX returns before it has computed."""
+    return (lambda *args: function(*args)[0].block_until_ready()) if backend == "jax" else function
+
+
+def seconds_per_call(function: Callable, args: list, repeats: int) -> float:
+    start = time.perf_counter()
+    for _ in range(repeats):
+        function(*args)
+    return (time.perf_counter() - start) / repeats
+
+
+def _library(workload: Workload, name: str) -> tuple[Callable, list]:
+    """The same work, written directly in JAX or PyTorch."""
+    values, first = workload.arguments(), workload.first_parameter
+    if name == "jit":
+        import jax
+
+        cost = lambda *args: workload.cost(jax.numpy, *args)  # noqa: E731
+        for _ in range(workload.order - 1):
+            cost = lambda *args, inner=cost: jax.grad(inner, first)(*args).sum()  # noqa: E731
+        function = jax.jit(jax.value_and_grad(cost, tuple(range(first, len(values)))))
+        return finished(function, "jax"), jax.device_put(values)
+    import torch
+
+    torch.set_num_threads(1)
+
+    def value_and_grad(*args: Any) -> Any:
+        out = workload.cost(torch, *args)
+        for _ in range(workload.order - 1):
+            out = torch.autograd.grad(out, args[first], create_graph=True)[0].sum()
+        return out, torch.autograd.grad(out, args[first:])
+
+    return value_and_grad, [torch.tensor(v, requires_grad=i >= first) for i, v in enumerate(values)]
+
+
+def _peak_bytes(function: Callable, args: list, backend: str) -> int:
+    """What one call allocates at its peak. JAX bypasses Python's allocator, so ask the kernel."""
+    if backend != "jax":
+        tracemalloc.start()
+        function(*args)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    def resident(field: str) -> int:
+        lines = Path("/proc/self/status").read_text().splitlines()
+        return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
+
+    with suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
+        before = resident("VmRSS")
+        function(*args)
+        return resident("VmHWM") - before
+    return 0
+
+
+def _serve(pipe: Any, workload: Workload, backend: str, side: str) -> None:
+    if side == "twin":
+        pytensor_bcast.disable()
+    else:
+        pytensor_bcast.enable(specialize=side != "general")
+    if side in ("jit", "torch"):
+        function, args = _library(workload, side)
+        function(*args)
+        pipe.send((0.0, None))
+    else:
+        if backend == "jax":  # JAX does not survive a fork once it has started.
+            warm_up(backend)
+        start = cpu_seconds()
+        function, args = workload.compile(MODES[backend], twin=side == "twin")
+        results = [np.asarray(result) for result in function(*args)]
+        pipe.send((cpu_seconds() - start, results))
+        function = finished(function, backend)
+    while (repeats := pipe.recv()) is not None:
+        if repeats:
+            pipe.send(seconds_per_call(function, args, repeats))
+        else:
+            pipe.send(_peak_bytes(function, args, backend))
+
+
+class Side:
+    """`side` is "twin" (stock), "ours", "general", "jit" (plain JAX) or "torch"."""
+
+    def __init__(self, workload: Workload, backend: str, side: str) -> None:
+        cache = Path(pytensor.config.base_compiledir)
+        before = set(cache.rglob("*"))
+        self._pipe, theirs = multiprocessing.Pipe()
+        context = multiprocessing.get_context("fork")
+        self._process = context.Process(target=_serve, args=(theirs, workload, backend, side))
+        self._process.start()
+        theirs.close()
+        self.compile_seconds, self.results = self._pipe.recv()
+        for path in set(cache.rglob("*")) - before:  # The next side starts as cold as this one.
+            shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(True)
+
+    def seconds(self, repeats: int) -> float:
+        self._pipe.send(repeats)
+        return self._pipe.recv()
+
+    def peak_bytes(self) -> int:
+        return int(self.seconds(0))
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.join()
