@@ -137,7 +137,8 @@ class Guard:
             if not all(map(symbols.is_decided, constraint.lengths)):
                 for length in constraint.lengths[0 if constraint.check.stretches else 1 :]:
                     if atoms := length.atoms & self.decided & ~ones & ~symbols.constant_atoms:
-                        not_one[root(atom := symbols.first_atom(atoms))] = atom
+                        atom = symbols.first_atom(atoms)
+                        not_one[root(atom)] = atom
         found += [("!=", (atom, symbols.one)) for atom in not_one.values()]
         classes: dict[Length, list[Length]] = {}
         for length in list(parent):
