@@ -30,6 +30,7 @@ from pytensor_bcast.ops.lengths import (
     FitLengths,
     LengthCheck,
     UnequalLengths,
+    UnstretchedLengths,
     as_length,
 )
 
@@ -174,7 +175,9 @@ class Scope:
         nodes = list(toposort(self.outputs, blockers=self.inputs))
         inherited = self.parent and self.graph and self.graph.node in self.parent.rigid
         self.rigid = set(nodes) if inherited else provenance.behind_stock_gradients(nodes)
-        for node in nodes:
+        # A forbidden broadcast is reported before the mismatches that follow from it.
+        first = [node.outputs[0] for node in nodes if isinstance(node.op, UnstretchedLengths)]
+        for node in dict.fromkeys([*toposort(first, blockers=self.inputs), *nodes]):
             self._visit(node)
         for read, write in self.graph.states if self.graph else ():
             pairs = zip(self.shape(self.inputs[read]), self.shape(self.outputs[write]), strict=True)

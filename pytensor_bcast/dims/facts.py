@@ -6,7 +6,12 @@ from typing import NoReturn
 from pytensor_bcast.dims.analysis import Analysis, Scope
 from pytensor_bcast.dims.constraints import Constraint
 from pytensor_bcast.dims.symbols import Length
-from pytensor_bcast.ops.lengths import BroadcastLengths, EqualLengths, UnequalLengths
+from pytensor_bcast.ops.lengths import (
+    BroadcastLengths,
+    EqualLengths,
+    UnequalLengths,
+    UnstretchedLengths,
+)
 
 
 class Verdict(Enum):
@@ -62,6 +67,10 @@ class Facts:
             return False
         if constraint.check is UnequalLengths:
             return True
+        if constraint.check is UnstretchedLengths:
+            first = lengths[0]
+            may_be_one = not first.atoms & self.symbols.constant_atoms
+            return may_be_one and all(n.atoms & ~first.atoms & ~self.ones for n in lengths[1:])
         if constraint.check is EqualLengths:
             return len(set(lengths)) > 1
         result = constraint.result

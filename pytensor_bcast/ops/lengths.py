@@ -46,7 +46,7 @@ class _LengthOp(PortableOp, COp):
         return [disconnected_type()]
 
     def c_code_cache_version(self) -> tuple[int]:
-        return (1,)
+        return (2,)
 
     @staticmethod
     def _c_store(out: str, value: str, fail: str) -> str:
@@ -113,12 +113,17 @@ class LengthCheck(_LengthOp):
     def conflicts(out: int, n: int) -> bool:
         raise NotImplementedError
 
+    @staticmethod
+    def tolerated(n_lengths: int) -> int:
+        """How many of the lengths may conflict."""
+        return 0
+
     @classmethod
     def fold(cls, lengths: Sequence[int]) -> int | None:
         """Return the result for concrete lengths, or None if they conflict."""
-        out = lengths[0]
+        out, spare = lengths[0], cls.tolerated(len(lengths))
         for n in lengths[1:]:
-            if cls.conflicts(out, n):
+            if cls.conflicts(out, n) and (spare := spare - 1) < 0:
                 return None
             if cls.stretches and out == 1:
                 out = n
@@ -160,10 +165,10 @@ class LengthCheck(_LengthOp):
         params = sub["params"]
         return f"""{{
         const long long lengths[] = {{{", ".join(values)}}};
-        long long out = lengths[0];
+        long long out = lengths[0], spare = {self.tolerated(len(values))};
         for (int i = 1; i < {len(values)}; i++) {{
             const long long n = lengths[i];
-            if ({self.conflict}) {{
+            if (({self.conflict}) and --spare < 0) {{
                 PyObject* args = Py_BuildValue(
                     "(O{"L" * len(values)})", PyTuple_GET_ITEM({params}, 1), {", ".join(values)});
                 if (args) PyErr_SetObject(PyTuple_GET_ITEM({params}, 0), args);
@@ -215,6 +220,23 @@ class UnequalLengths(LengthCheck):
     @staticmethod
     def conflicts(out: int, n: int) -> bool:
         return n == out
+
+
+class UnstretchedLengths(LengthCheck):
+    """The first length, unless it is 1 and none of the others is.
+
+    It forbids one broadcast that NumPy would allow. Its error comes before those of other checks.
+    """
+
+    conflict = "out == 1 and n != 1"
+
+    @staticmethod
+    def conflicts(out: int, n: int) -> bool:
+        return out == 1 and n != 1
+
+    @staticmethod
+    def tolerated(n_lengths: int) -> int:
+        return n_lengths - 2
 
 
 @_vectorize_node.register(LengthCheck)

@@ -1,6 +1,6 @@
 """Every change that we make to PyTensor and PyMC. Each one can be reverted."""
 
-from pytensor_bcast.patches import compilation, gradients, provenance, shapes
+from pytensor_bcast.patches import compilation, gradients, provenance, pymc, shapes
 from pytensor_bcast.patches.base import Patches
 
 _applied = Patches()
@@ -9,6 +9,7 @@ _applied = Patches()
 def apply() -> None:
     for module in (compilation, gradients, provenance, shapes):
         module.apply(_applied)
+    pymc.apply(_applied)
 
 
 def revert() -> None:

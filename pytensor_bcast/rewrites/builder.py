@@ -18,7 +18,13 @@ from pytensor_bcast.dims.regions import Region
 from pytensor_bcast.dims.symbols import Length
 from pytensor_bcast.ops.broadcast import BroadcastTo, SumToShape
 from pytensor_bcast.ops.checked import Checked, checked
-from pytensor_bcast.ops.lengths import AxisLength, LengthCheck, as_length, axis_length
+from pytensor_bcast.ops.lengths import (
+    AxisLength,
+    LengthCheck,
+    UnstretchedLengths,
+    as_length,
+    axis_length,
+)
 from pytensor_bcast.rewrites import placement
 from pytensor_bcast.rewrites.placement import Demand
 from pytensor_bcast.rewrites.static import collapse, declare_ones, inherit, remake, stretch
@@ -105,6 +111,8 @@ class Builder:
                 self.checks[key] = op.make_node(*map(self.length, lengths)).outputs[0]
             self.anchors.setdefault(region, []).append(self.checks[key])
             self.sources.setdefault(result, self.checks[key])
+            if constraint.check is UnstretchedLengths and region and region.branch_of is None:
+                self.sources[result] = self.checks[key]  # So later checks run after this one.
         elif result not in self.sources and result.kind != "constant":
             other = next((n for n in lengths if not self.facts.is_one(n)), lengths[0])
             self.sources[result] = self.length(other)

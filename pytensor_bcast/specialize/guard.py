@@ -6,7 +6,13 @@ from typing import Any
 from pytensor_bcast.dims.analysis import Analysis
 from pytensor_bcast.dims.constraints import Constraint
 from pytensor_bcast.dims.symbols import Length, formula_function
-from pytensor_bcast.ops.lengths import BroadcastLengths, EqualLengths, FitLengths, UnequalLengths
+from pytensor_bcast.ops.lengths import (
+    BroadcastLengths,
+    EqualLengths,
+    FitLengths,
+    UnequalLengths,
+    UnstretchedLengths,
+)
 
 
 class Guard:
@@ -121,6 +127,8 @@ class Guard:
             if constraint.check is UnequalLengths:
                 found += [("!=", (constraint.lengths[0], n)) for n in constraint.lengths[1:]]
                 continue
+            if constraint.check is UnstretchedLengths:
+                continue
             # Earlier constraints made the atoms within one length equal, so any stands for it.
             equal = []
             for position, length in enumerate(constraint.lengths):
@@ -132,6 +140,13 @@ class Guard:
                     equal.append(symbols.one)
             for length in equal[1:]:
                 parent[root(length)] = root(equal[0])
+        for constraint in self.constraints:
+            if constraint.check is UnstretchedLengths:
+                first, *others = constraint.lengths
+                # Lengths that the variant takes to be equal, or to be 1, need no test.
+                passing = {root(symbols.one), *map(root, symbols.each_atom(first.atoms))}
+                if all(set(map(root, symbols.each_atom(n.atoms))) - passing for n in others):
+                    found.append(("unstretched", constraint.lengths))
         not_one = {}
         for constraint in self._stretching:
             if not all(map(symbols.is_decided, constraint.lengths)):
@@ -177,11 +192,16 @@ class Guard:
                 names[length] = f"n{length.index}"
                 lines.append(f"n{length.index} = {code}")
         tests = [
-            " and ".join(f" {op} ".join(names[n] for n in lengths) for op, lengths in each)
-            or "True"
+            " and ".join(_test(op, [names[n] for n in lengths]) for op, lengths in each) or "True"
             for each in assumed
         ]
         return lines, tests
+
+
+def _test(operator: str, names: Sequence[str]) -> str:
+    if operator == "unstretched":
+        return f"({names[0]} != 1{''.join(f' or {name} == 1' for name in names[1:])})"
+    return f" {operator} ".join(names)
 
 
 def _closure(lengths: Iterable[Length]) -> list[Length]:

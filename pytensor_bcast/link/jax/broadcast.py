@@ -9,7 +9,7 @@ from pytensor.link.jax.dispatch import jax_funcify
 
 from pytensor_bcast.ops.broadcast import BroadcastTo, SumToShape
 from pytensor_bcast.ops.checked import Checked
-from pytensor_bcast.ops.lengths import AxisLength, LengthCheck
+from pytensor_bcast.ops.lengths import AxisLength, LengthCheck, UnstretchedLengths
 
 
 def _concrete(op: Any, lengths: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -35,6 +35,19 @@ def _length_check(op: LengthCheck, **kwargs: Any) -> Callable:
         return op.evaluate(*_concrete(op, lengths))
 
     return length_check
+
+
+@jax_funcify.register(UnstretchedLengths)
+def _unstretched_lengths(op: UnstretchedLengths, **kwargs: Any) -> Callable:
+    def unstretched_lengths(first: Any, *others: Any) -> Any:
+        # One concrete length may settle it.
+        if not isinstance(first, jax.core.Tracer) and first != 1:
+            return int(first)
+        if any(not isinstance(n, jax.core.Tracer) and n == 1 for n in others):
+            return first
+        return op.evaluate(*_concrete(op, (first, *others)))
+
+    return unstretched_lengths
 
 
 @jax_funcify.register(Checked)

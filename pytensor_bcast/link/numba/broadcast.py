@@ -33,8 +33,9 @@ def _length_check(op: LengthCheck, node: Apply, **kwargs: Any) -> tuple[Callable
     names = [f"n{i}" for i in range(len(node.inputs))]
     values = ", ".join(f"{name}.item()" for name in names)
     lines = [f"def length_check({', '.join(names)}):", "out = n0.item()"]
+    lines += [f"spare = {op.tolerated(len(names))}"]
     for name in names[1:]:
-        lines += [f"n = {name}.item()", f"if {op.conflict}:"]
+        lines += [f"n = {name}.item()", f"spare -= int({op.conflict})", "if spare < 0:"]
         lines += [f"    fail(({values},))"]
         if op.stretches:
             lines += ["out = n if out == 1 else out"]

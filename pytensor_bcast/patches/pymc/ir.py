@@ -1,0 +1,137 @@
+"""Keep PyMC's log-density rewrites sound, without getting in their way.
+
+They include PyTensor's canonicalisation, which would drop a broadcast such as `x * ones_like(y)`.
+Our first pass prevents that, but its Ops would hide a random variable from its value. So here the
+pass covers the parameters only. A draw needs none of it, because it may not stretch: see `copies`.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pymc.initial_point import initial_point_rewrites_db
+from pymc.logprob.abstract import MeasurableOp, ValuedRV
+from pymc.logprob.rewriting import logprob_rewrites_db
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.rewriting.basic import SequentialGraphRewriter
+from pytensor.tensor import TensorType
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.shape import Shape_i
+
+from pytensor_bcast.dims.analysis import Analysis, analyse, may_broadcast
+from pytensor_bcast.dims.facts import Facts, Verdict
+from pytensor_bcast.ops.broadcast import BroadcastTo
+from pytensor_bcast.ops.lengths import AxisLength
+from pytensor_bcast.patches.base import Patches
+from pytensor_bcast.patches.pymc.lengths import GraphLengths, has_draws
+from pytensor_bcast.patches.pymc.paths import random_paths
+from pytensor_bcast.rewrites.database import ExplicitSequence
+from pytensor_bcast.rewrites.explicit import build_explicit
+
+#: The steps that may meet an implicit broadcast: the user's, or one that an earlier step built.
+_NEED_EXPLICIT = ("early_ir_rewrites", "pre-canonicalize", "post-canonicalize")
+_REASON = "bcast_explicit_parameters"
+
+Paths = Mapping[Apply, Sequence[Variable]]
+
+
+class PlainSequence(SequentialGraphRewriter):
+    """Runs the queries of `optdb` that PyMC has stored as stock's, whenever they were made."""
+
+    def __init__(self, rewriters: Sequence[Any], **options: Any) -> None:
+        super().__init__(list(map(_plain, rewriters)), **options)
+
+
+def _plain(rewriter: Any) -> Any:
+    if not isinstance(rewriter, ExplicitSequence):
+        return rewriter
+    plain = SequentialGraphRewriter(list(rewriter), failure_callback=rewriter.failure_callback)
+    plain.name = rewriter.name
+    return plain
+
+
+class LogDensitySequence(PlainSequence):
+    """What a query of PyMC's log-density database returns."""
+
+    def apply(self, fgraph: FunctionGraph) -> None:
+        for rewriter in self:
+            # Outside the stock sequence, which would log a failure and go on.
+            if rewriter.name in _NEED_EXPLICIT:
+                make_parameters_explicit(fgraph)
+            step = SequentialGraphRewriter([rewriter], failure_callback=self.failure_callback)
+            step.apply(fgraph)
+
+
+def make_parameters_explicit(fgraph: FunctionGraph) -> None:
+    if not may_broadcast(fgraph.apply_nodes):
+        return
+    valued = [node for node in fgraph.toposort() if isinstance(node.op, ValuedRV)]
+    paths = random_paths([node.inputs[0] for node in valued])
+    _broadcast_before_indexing(fgraph, valued, paths)
+
+    order = fgraph.toposort()
+    kept = [n for n in order if n in paths or isinstance(n.op, MeasurableOp | ValuedRV)]
+    random = dict.fromkeys(out for node in kept for out in node.outputs)
+    uses = [
+        (node, position)
+        for node in kept
+        for position, v in enumerate(node.inputs)
+        if v.owner is not None and v not in random and isinstance(v.type, TensorType)
+    ]
+    old = list(dict.fromkeys(node.inputs[position] for node, position in uses))
+    # In this order, a length is never read from a variable that comes after its use.
+    inputs = [*(v for v in fgraph.inputs if not isinstance(v, Constant)), *random]
+    scope = analyse(inputs, old, Analysis(trust_products=False))
+    if not scope.active:
+        return
+    new = dict(zip(old, build_explicit(scope, Facts(scope.analysis), inputs), strict=True))
+    for node, position in uses:
+        variable = node.inputs[position]
+        if new[variable] is not variable:
+            replacement = variable.type.filter_variable(new[variable])
+            fgraph.change_node_input(node, position, replacement, reason=_REASON)
+    # Shape inference must be able to get a length without the draw.
+    for node in fgraph.toposort():
+        if isinstance(node.op, AxisLength) and has_draws(node.inputs[0], _outputs(valued)):
+            fgraph.replace(node.outputs[0], Shape_i(node.op.axis)(node.inputs[0]), reason=_REASON)
+
+
+def _outputs(nodes: Sequence[Apply]) -> list[Variable]:
+    return [node.outputs[0] for node in nodes]
+
+
+def _broadcast_before_indexing(fgraph: FunctionGraph, valued: list[Apply], paths: Paths) -> None:
+    """Broadcast the parameters on a path where a rewrite may index or reduce them.
+
+    ``normal(mu, sigma)[1:]`` becomes ``normal(mu[1:], sigma[1:])``, so `mu` must be whole.
+    """
+    exposed: set[Apply] = set()
+    for node, inputs in paths.items():
+        if node in exposed or not isinstance(node.op, Elemwise | DimShuffle | MeasurableOp):
+            exposed.update(v.owner for v in inputs)
+    if not may_broadcast(exposed):
+        return
+    lengths = GraphLengths([node.inputs[0] for node in valued], _outputs(valued))
+    scope, facts = lengths.scope, Facts(lengths.scope.analysis)
+    changes = []
+    for node in filter(exposed.__contains__, paths):
+        for constraint in scope.constraints.get(node, ()):
+            if (alignment := constraint.alignment) is None or alignment.refusal is not None:
+                continue
+            target = lengths.scalar(constraint.result)
+            if target is None or has_draws(target, lengths.blockers):
+                continue
+            for position, axis in alignment.operands:
+                operand = node.inputs[position]
+                verdict = facts.verdict(scope, lengths.of(operand, axis), constraint.result)
+                if verdict is not Verdict.KEEPS and operand not in paths[node]:
+                    changes.append((node, position, axis, target))
+    for node, position, axis, target in changes:
+        operand = node.inputs[position]
+        whole = operand.type.filter_variable(BroadcastTo([axis])(operand, target))
+        fgraph.change_node_input(node, position, whole, reason=_REASON)
+
+
+def apply(patches: Patches) -> None:
+    patches.set(logprob_rewrites_db, "seq_rewriter_type", LogDensitySequence)
+    patches.set(initial_point_rewrites_db, "seq_rewriter_type", PlainSequence)

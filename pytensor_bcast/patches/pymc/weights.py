@@ -1,0 +1,86 @@
+"""Refuse to stretch a parameter that holds one weight per component or category.
+
+One weight stretched over three would give a density that does not integrate to 1.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from pymc.distributions import mixture, multivariate
+from pymc.logprob.abstract import _logcdf, _logprob
+from pytensor.graph.basic import Variable
+
+from pytensor_bcast.dims import describe
+from pytensor_bcast.ops.checked import checked
+from pytensor_bcast.ops.lengths import as_length, axis_length, literal
+from pytensor_bcast.patches.base import Patches
+from pytensor_bcast.patches.pymc.lengths import UNNAMED, has_draws, unstretched
+from pytensor_bcast.patches.pymc.shapes import without_draws
+
+
+def _one_each(weights: Variable, count: Variable, noun: str, parts: str) -> list[Variable]:
+    if not weights.type.ndim or weights.type.shape[-1] is not None:
+        return []
+    axis = weights.type.ndim - 1
+    message = (
+        f"The {noun}s `{literal(describe.operand_name(weights))}` of {UNNAMED} have length {{0}} "
+        f"on axis {axis}, but there are {{1}} {parts}. They are never stretched, since the density "
+        f"would not integrate to 1. Give one {noun} for each of the {parts}."
+    )
+    return unstretched(message, axis_length(weights, axis), count)
+
+
+def _mixture_checks(weights: Variable, *components: Variable, ndim_supp: int) -> list[Variable]:
+    count = as_length(len(components))
+    if len(components) == 1:
+        count = axis_length(components[0], -ndim_supp - 1)
+    return _one_each(weights, count, "mixture weight", "components")
+
+
+def _mixture_density(stock: Callable, op: Any, value: Any, *inputs: Variable, **kwargs: Any) -> Any:
+    checks = _mixture_checks(*inputs[1:], ndim_supp=op.ndim_supp)
+    checks = [without_draws(check) if has_draws(check) else check for check in checks]
+    density = stock(op, value, *inputs, **kwargs)
+    return checked(density, (check for check in checks if not has_draws(check)))
+
+
+def _mixture_op(stock: Callable, op: Any, *args: Any, **kwargs: Any) -> None:
+    """Stock draws from a mixture by broadcasting its weights to its components."""
+    if {"inputs", "outputs"} <= kwargs.keys():
+        (_, weights, *components), (rng, draw) = kwargs["inputs"], kwargs["outputs"]
+        ndim_supp = getattr(getattr(components[0].owner, "op", None), "ndim_supp", None)
+        if ndim_supp is not None:
+            checks = _mixture_checks(weights, *components, ndim_supp=ndim_supp)
+            kwargs["outputs"] = [rng, checked(draw, checks)]
+    stock(op, *args, **kwargs)
+
+
+def _categories_density(
+    position: int, noun: str, stock: Callable, op: Any, values: Any, *inputs: Any, **kwargs: Any
+) -> Any:
+    density = stock(op, values, *inputs, **kwargs)
+    if not values[0].type.ndim:
+        return density
+    count = axis_length(values[0], -1)
+    return checked(density, _one_each(inputs[position], count, noun, "categories"))
+
+
+def patch_dispatch(patches: Patches, dispatcher: Any, cls: type, wrapper: Callable) -> None:
+    """Route a `singledispatch` function through `wrapper(stock, ...)` for one class."""
+    stock = dispatcher.dispatch(cls)
+    dispatcher.register(cls, partial(wrapper, stock))
+    patches.on_revert(lambda: dispatcher.register(cls, stock))
+
+
+def apply(patches: Patches) -> None:
+    patch_dispatch(patches, _logprob, mixture.MixtureRV, _mixture_density)
+    patch_dispatch(patches, _logcdf, mixture._BaseMixtureRV, _mixture_density)
+    patches.method(mixture.MixtureRV, "__init__", _mixture_op)
+    for distribution, position, noun in (
+        (multivariate.Dirichlet, 2, "concentration"),
+        (multivariate.Multinomial, 3, "weight"),
+        (multivariate.DirichletMultinomial, 3, "concentration"),
+    ):
+        wrapper = partial(_categories_density, position, noun)
+        patch_dispatch(patches, _logprob, distribution.rv_type, wrapper)
