@@ -312,7 +312,8 @@ class Scope:
     def _resize(self, node: Apply, shape: list[Length]) -> list[Length]:
         result = list(shape)
         for axis, variable in zip(node.op.axes, node.inputs[1:], strict=True):
-            result[axis] = self.scalar(variable)
+            own = self.shape(variable)
+            result[axis] = own[axis - len(shape)] if own else self.scalar(variable)
             large, small = (result, shape) if node.op.grows else (shape, result)
             if large[axis] is not small[axis]:
                 self._constrain(FitLengths, (large[axis], small[axis]), node, axis)

@@ -17,14 +17,17 @@ from pytensor_bcast.ops.lengths import (
     BroadcastError,
     as_length,
     as_lengths,
-    axis_length,
     static_length,
     unbatched,
 )
 
 
 class Resize(PortableOp, COp):
-    """Give some axes of a tensor new lengths: `op(x, *lengths)`, one length for each of `axes`.
+    """Give some axes of a tensor new lengths: `op(x, *targets)`, one target for each of `axes`.
+
+    A target is the length itself, or a tensor that has it on the same axis, counted from the end.
+    Gradients use the second form, which needs no other node. The first pass turns it into the
+    first, which does not keep the tensor alive.
 
     The result is `x` itself when the lengths match, and a new contiguous array otherwise. A view
     with zero strides would be overwritten by in-place rewrites, and is slow in Numba.
@@ -46,10 +49,11 @@ class Resize(PortableOp, COp):
 
     def make_node(self, x: Any, *lengths: Any) -> Apply:
         x = as_tensor_variable(x)
-        targets = [as_length(n) for n in lengths]
+        targets = [n if getattr(n, "ndim", 0) else as_length(n) for n in lengths]
         shape = list(x.type.shape)
         for axis, target in zip(self.axes, targets, strict=True):
-            old, new = shape[axis], static_length(target)
+            old = shape[axis]
+            new = target.type.shape[axis - len(shape)] if target.ndim else static_length(target)
             if old is not None and new is not None:
                 self._check(axis, old, new)
             # An axis that cannot change keeps its length, or the Op raises.
@@ -65,7 +69,7 @@ class Resize(PortableOp, COp):
         """Return the shape of the result for concrete lengths, or raise."""
         result = list(shape)
         for axis, length in zip(self.axes, lengths, strict=True):
-            result[axis] = int(length)
+            result[axis] = length.shape[axis - len(shape)] if np.ndim(length) else int(length)
             self._check(axis, shape[axis], result[axis])
         return tuple(result)
 
@@ -81,8 +85,10 @@ class Resize(PortableOp, COp):
         return False  # Static rewrites turn it into `Alloc` or `Sum`, which decide for themselves.
 
     def output_shapes(self, node: Apply, input_shapes: Any) -> list[tuple[Variable, ...]]:
-        targets = dict(zip(self.axes, node.inputs[1:], strict=True))
-        return [tuple(targets.get(axis, n) for axis, n in enumerate(input_shapes[0]))]
+        shape = list(input_shapes[0])
+        for axis, target, own in zip(self.axes, node.inputs[1:], input_shapes[1:], strict=True):
+            shape[axis] = own[axis - len(shape)] if target.ndim else target
+        return [tuple(shape)]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[True], *([False] for _ in self.axes)]
@@ -102,10 +108,10 @@ class Resize(PortableOp, COp):
         """Resize `x` on `axes` to the lengths that `model` has there."""
         if not axes:
             return x
-        return cls(axes).make_node(x, *(axis_length(model, axis) for axis in axes)).outputs[0]
+        return cls(axes).make_node(x, *[model] * len(axes)).outputs[0]
 
     def c_code_cache_version(self) -> tuple[int]:
-        return (1,)
+        return (2,)
 
     def _c_resize(self, node: Apply, x: str, out: str, fail: str) -> str:
         raise NotImplementedError
@@ -115,7 +121,9 @@ class Resize(PortableOp, COp):
         [out], fail, ndim = outputs, sub["fail"], node.inputs[0].type.ndim
         checks = "".join(
             f"""
-            dims[{axis}] = *(npy_int64*)PyArray_DATA({length});
+            dims[{axis}] = PyArray_NDIM({length})
+                ? PyArray_DIM({length}, PyArray_NDIM({length}) - {ndim - axis})
+                : *(npy_int64*)PyArray_DATA({length});
             if (dims[{axis}] != given[{axis}]) {{
                 if (dims[{axis}] < 0 || {"given" if self.grows else "dims"}[{axis}] != 1) {{
                     PyErr_Format(PyExc_ValueError, "{self.message.format(axis, "%lld", "%lld")}",
@@ -201,8 +209,11 @@ class SumToShape(Resize):
 
 @_vectorize_node.register(Resize)
 def _vectorize_resize(op: Resize, node: Apply, x: Variable, *lengths: Variable) -> Apply:
-    if (shared := unbatched(lengths)) is None:
-        return vectorize_node_fallback(op, node, x, *lengths)
+    shared = []
+    for old, new in zip(node.inputs[1:], lengths, strict=True):
+        if (target := [new] if old.ndim else unbatched([new])) is None:
+            return vectorize_node_fallback(op, node, x, *lengths)
+        shared += target
     batch_ndim = x.type.ndim - node.inputs[0].type.ndim
     return type(op)(axis + batch_ndim for axis in op.axes).make_node(x, *shared)
 

@@ -150,7 +150,8 @@ class Builder:
                 self._scalar(constraint.alignment.target, constraint.lengths[0])
         if isinstance(op, BroadcastTo | SumToShape | LengthCheck):
             for scalar in node.inputs[0 if isinstance(op, LengthCheck) else 1 :]:
-                self._scalar(scalar, scope.scalar(scalar))
+                if not scalar.ndim:
+                    self._scalar(scalar, scope.scalar(scalar))
         for constraint in constraints:
             self._check(constraint, scope.regions.get(node))
 

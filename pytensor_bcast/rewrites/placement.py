@@ -14,7 +14,7 @@ from pytensor_bcast.dims.analysis import Scope
 from pytensor_bcast.dims.constraints import Constraint
 from pytensor_bcast.dims.facts import Facts, Verdict
 from pytensor_bcast.dims.symbols import Length
-from pytensor_bcast.ops.broadcast import BroadcastTo
+from pytensor_bcast.ops.broadcast import BroadcastTo, Resize
 from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.lengths import AxisLength
 
@@ -60,6 +60,13 @@ def operand_demands(
     return found
 
 
+def _valued_inputs(node: Apply) -> list[Variable]:
+    """Leave out the inputs that give only a length: the analysis supplies that."""
+    if isinstance(node.op, Resize):
+        return [node.inputs[0], *(target for target in node.inputs[1:] if not target.ndim)]
+    return [] if isinstance(node.op, AxisLength) else node.inputs
+
+
 def plan(scope: Scope, facts: Facts) -> dict[Apply, set[DemandKey]]:
     """Return, for each link, the demands at which to compute it. The rest get a `BroadcastTo`."""
     pending: dict[Apply, dict[DemandKey, tuple[Demand, float]]] = {}
@@ -85,13 +92,13 @@ def plan(scope: Scope, facts: Facts) -> dict[Apply, set[DemandKey]]:
                 for operand, needs in operand_demands(scope, facts, node, demand):
                     ask(operand, needs, depth)
             if not isinstance(node.op, Elemwise):
-                for length in node.inputs[1:]:
+                for length in _valued_inputs(node)[1:]:
                     ask(length, {}, inf)
         elif isinstance(node.op, Elemwise):
             for operand, needs in operand_demands(scope, facts, node, {}):
                 ask(operand, needs, inf)
-        elif not isinstance(node.op, AxisLength):  # Those are answered from the analysis.
-            for operand in node.inputs:
+        else:
+            for operand in _valued_inputs(node):
                 ask(operand, {}, inf)
         for constraint in scope.constraints.get(node, ()):
             if constraint.alignment is not None and constraint.alignment.target is not None:

@@ -13,7 +13,7 @@ from pytensor_bcast.ops.lengths import AxisLength, LengthCheck, UnstretchedLengt
 
 
 def _concrete(op: Any, lengths: tuple[Any, ...]) -> tuple[Any, ...]:
-    if any(isinstance(n, jax.core.Tracer) for n in lengths):
+    if any(isinstance(n, jax.core.Tracer) and not n.ndim for n in lengths):
         raise NotImplementedError(
             f"{op} needs its lengths while JAX traces the graph, but one is computed from array "
             "values. Take it from a shape or a constant, or use another back end."

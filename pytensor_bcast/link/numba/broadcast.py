@@ -57,8 +57,9 @@ def _resize(op: Resize, node: Apply, **kwargs: Any) -> tuple[Callable, str]:
         if axis not in op.axes:
             lines += [f"n{axis} = x.shape[{axis}]"]
             continue
+        is_tensor = node.inputs[1 + op.axes.index(axis)].ndim
         lines += [
-            f"n{axis} = length{axis}.item()",
+            f"n{axis} = length{axis}" + (f".shape[{axis - ndim}]" if is_tensor else ".item()"),
             f"if n{axis} != x.shape[{axis}] and (n{axis} < 0 or {small.format(axis)} != 1):",
             f"    fail(({axis}, x.shape[{axis}], n{axis}))",
         ]
