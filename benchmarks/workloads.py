@@ -76,7 +76,9 @@ def recurrent(xp, inputs, start, weights, bias):
     if xp.__name__ == "jax.numpy":
         from jax import lax
 
-        return (lax.scan(lambda s, x: (step(x, s, weights, bias),) * 2, start, inputs)[1] ** 2).sum()
+        return (
+            lax.scan(lambda s, x: (step(x, s, weights, bias),) * 2, start, inputs)[1] ** 2
+        ).sum()
     total, state = 0, start
     for x in inputs:
         state = step(x, state, weights, bias)
@@ -143,7 +145,9 @@ def mvnormal(xp, y, spread, mu, log_scale):
     cov = xp.exp(log_scale) * _covariances(spread, xp.asarray(np.eye(y.shape[-1])))
     residual = (y - mu)[..., None]
     distance = (residual * xp.linalg.solve(cov, residual)).sum((-2, -1))
-    return -0.5 * ((distance + xp.linalg.slogdet(cov)[1]).sum() + (mu**2).sum() + log_scale**2).sum()
+    return (
+        -0.5 * ((distance + xp.linalg.slogdet(cov)[1]).sum() + (mu**2).sum() + log_scale**2).sum()
+    )
 
 
 def mvnormal_model(y, spread, twin):

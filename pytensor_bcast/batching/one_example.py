@@ -137,7 +137,7 @@ def _alloc(op: Op, node: Apply, axis: int) -> Plan:
 @_plan.register(BroadcastTo)
 def _broadcast_to(op: BroadcastTo, node: Apply, axis: int) -> Plan:
     def build(x: Variable, *lengths: Variable) -> list[Variable]:
-        others = {a: n for a, n in zip(op.axes, lengths, strict=True) if a != axis}
+        others = {a: n for a, n in op.lengths([node.inputs[0], *lengths]).items() if a != axis}
         return [BroadcastTo(_without(list(others), axis))(x, *others.values()) if others else x]
 
     return Plan([axis, *[None] * len(op.axes)], build)

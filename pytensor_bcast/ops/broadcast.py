@@ -17,6 +17,7 @@ from pytensor_bcast.ops.lengths import (
     BroadcastError,
     as_length,
     as_lengths,
+    axis_length,
     static_length,
     unbatched,
 )
@@ -60,6 +61,14 @@ class Resize(PortableOp, COp):
             fixed = old != 1 if self.grows else old == 1
             shape[axis] = old if new is None and fixed else new
         return Apply(self, [x, *targets], [TensorType(x.type.dtype, shape=tuple(shape))()])
+
+    def lengths(self, inputs: Sequence[Variable]) -> dict[int, Variable]:
+        """Return the scalar length that each axis is to get, from the inputs of a node."""
+        x, *targets = inputs
+        return {
+            axis: axis_length(target, axis - x.type.ndim) if target.type.ndim else target
+            for axis, target in zip(self.axes, targets, strict=True)
+        }
 
     def _check(self, axis: int, old: int, new: int) -> None:
         if old != new and (new < 0 or (old if self.grows else new) != 1):

@@ -10,7 +10,7 @@ from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import GraphRewriter, SequentialGraphRewriter
 
 from pytensor_bcast import state
-from pytensor_bcast.ops.broadcast import Resize
+from pytensor_bcast.ops.broadcast import BroadcastTo, Resize
 from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.lengths import AxisLength, LengthCheck
 
@@ -107,6 +107,9 @@ def register() -> None:
     optdb.register("bcast_remove_proved", proofs, *fast, position=1.55)
     # Inlined inner graphs have brought more lengths by now.
     optdb.register("bcast_lift_lengths", _LiftLengths(), *fast, position=1.9)
+    # After the stabilisations of specialize and uncanonicalize, and before fusion.
+    hoist = OnOurOps("hoisting.hoist_costly", BroadcastTo)
+    optdb.register("bcast_hoist_costly", hoist, "fast_run", "bcast", position=46)
     # From fusion on, no rewrite drops a node.
     release = OnOurOps("proofs.release_checks", Checked)
     optdb.register("bcast_release_checks", release, *fast, position=47)

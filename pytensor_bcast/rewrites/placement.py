@@ -2,7 +2,7 @@
 
 A broadcast between two links hides their pattern from PyTensor: `log(B(exp(x)) + B(exp(y)))` is
 not stabilised, and overflows. So a broadcast moves to the leaves of its chain, giving
-`log(exp(B(x)) + exp(B(y)))`. Costly links move back out after stabilisation; see `hoisting`.
+`log(exp(B(x)) + exp(B(y)))`. Costly links move back out after stabilisation; see `hoisting.py`.
 """
 
 from math import inf

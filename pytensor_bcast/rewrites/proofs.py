@@ -11,7 +11,7 @@ from pytensor_bcast.dims.facts import Facts, Verdict
 from pytensor_bcast.dims.regions import find_regions
 from pytensor_bcast.ops.broadcast import Resize
 from pytensor_bcast.ops.checked import Checked, checked
-from pytensor_bcast.ops.lengths import AxisLength, axis_length
+from pytensor_bcast.ops.lengths import AxisLength
 from pytensor_bcast.rewrites.static import collapse, declare_ones, stretch
 
 
@@ -26,11 +26,7 @@ def remove_proved(fgraph: FunctionGraph) -> None:
     for node in scope.order:
         if not isinstance(node.op, Resize) or node not in fgraph.apply_nodes:
             continue
-        x, *targets = node.inputs
-        lengths = {
-            axis: axis_length(target, axis - x.ndim) if target.ndim else target
-            for axis, target in zip(node.op.axes, targets, strict=True)
-        }
+        x, lengths = node.inputs[0], node.op.lengths(node.inputs)
         static, still_open = {}, {}
         for constraint in scope.constraints.get(node, ()):
             large, small = constraint.lengths

@@ -34,7 +34,9 @@ def check_product(function, patterns=PATTERNS):
         value, gradient = function(a, b)
         spread = np.broadcast_to(b, (a * b).shape)
         np.testing.assert_array_equal(value, a * b)
-        np.testing.assert_array_equal(gradient, spread.sum(keepdims=True) if len(a) == 1 else spread)
+        np.testing.assert_array_equal(
+            gradient, spread.sum(keepdims=True) if len(a) == 1 else spread
+        )
         assert gradient.shape == a.shape
 
 
@@ -189,7 +191,9 @@ def test_copy_with_swap(specialize):
 
 
 @pytest.mark.parametrize("mode", [PY, C, NUMBA], ids=["py", "c", "numba"])
-@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, lambda f: pickle.loads(pickle.dumps(f))])
+@pytest.mark.parametrize(
+    "clone", [copy.copy, copy.deepcopy, lambda f: pickle.loads(pickle.dumps(f))]
+)
 def test_copies_serve_every_pattern(clone, mode, specialize):
     function = product(mode)
     function(ONE, THREE)

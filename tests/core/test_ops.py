@@ -123,7 +123,10 @@ def test_integer_lengths(specialize):
 def test_each_is_the_others_derivative(specialize):
     small, large = pt.matrices("small", "large")
     up, down = broadcast_to(small, large.shape), sum_to_shape(large, small.shape)
-    pulled = [pt.grad(None, small, known_grads={up: large}), pt.grad(None, large, known_grads={down: small})]
+    pulled = [
+        pt.grad(None, small, known_grads={up: large}),
+        pt.grad(None, large, known_grads={down: small}),
+    ]
     assert [type(g.owner.op) for g in pulled] == [SumToShape, BroadcastTo]
     pushed = [
         pytensor.gradient.Rop(out, x, x, use_op_rop_implementation=True)
@@ -169,6 +172,8 @@ def test_pickle_format():
         ("lengths", "UnequalLengths", "(Vmessage\nVm\nd"),
         ("checked", "Checked", "(d"),
     ]:
-        op = pickle.loads(f"cpytensor_bcast.ops.{module}\n{name}\n)".encode() + b"\x81" + f"{state}b.".encode())
+        op = pickle.loads(
+            f"cpytensor_bcast.ops.{module}\n{name}\n)".encode() + b"\x81" + f"{state}b.".encode()
+        )
         assert op == type(op)(**vars(op))
         assert set(vars(op)) == set(op.__props__)

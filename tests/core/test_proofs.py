@@ -76,7 +76,9 @@ def test_axes_are_removed_one_by_one():
 
 def test_public_ops_become_static():
     row = pt.row("row")
-    fgraph = general([row, x], [broadcast_to(row, (x.shape[0], row.shape[1])), sum_to_shape(x, (1, 1))])
+    fgraph = general(
+        [row, x], [broadcast_to(row, (x.shape[0], row.shape[1])), sum_to_shape(x, (1, 1))]
+    )
     assert {"Alloc", "Sum"} <= op_classes(fgraph)
     assert not op_classes(fgraph) & OUR_OPS
 
