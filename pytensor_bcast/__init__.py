@@ -39,11 +39,14 @@ __all__: list[str] = [
     "enable",
     "is_enabled",
     "sum_to_shape",
+    "testing",
     *_LAZY,
 ]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "testing":
+        return import_module(f"{__name__}.testing")
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
