@@ -1,0 +1,42 @@
+"""The long run: `python -m tests.programs`. It goes on after a failure, and lists them all."""
+
+import argparse
+import gc
+import sys
+import time
+import traceback
+from collections import Counter
+
+from tests.modes import BACKENDS, LAZY
+from tests.programs.check import check
+from tests.programs.search import distinct_programs
+
+MODES = {"py": LAZY, "c": BACKENDS["c"], "numba": BACKENDS["numba"]}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.programs", description=__doc__)
+    parser.add_argument("--programs", type=int, default=5000, help="how many to check")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--backend", choices=MODES, default="py")
+    options = parser.parse_args()
+    gc.set_threshold(50_000)  # Graphs are full of cycles, and collecting them often is slow.
+    counts = Counter(failed=0)
+    for number, program in enumerate(distinct_programs(options.programs, options.seed), 1):
+        try:
+            counts.update(check(program, MODES[options.backend]))
+        except Exception as error:
+            counts["failed"] += 1
+            print(
+                f"FAILED {program!r}",
+                "".join(traceback.format_exception(error, limit=-3)),
+                sep="\n",
+                flush=True,
+            )
+        if number % 100 == 0 or number == options.programs:
+            print(f"{number} programs, {time.process_time():.0f} s: {dict(counts)}", flush=True)
+    return bool(counts["failed"])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,179 @@
+"""Compile a program on both paths, and compare each call with NumPy."""
+
+import warnings
+from collections import Counter
+from contextlib import contextmanager
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pytensor import gradient
+from pytensor.tensor.shape import Shape, Shape_i
+
+import pytensor_bcast
+from pytensor_bcast import compat
+from pytensor_bcast.ops.lengths import AxisLength
+from tests.graphs import finite_differences
+from tests.modes import LAZY
+from tests.programs.language import Undefined
+from tests.programs.program import numpy_line
+
+_pushforward = gradient.pushforward if compat.HAS_PULLBACK else gradient.Rop
+
+
+def _cost(xp, outputs):
+    return sum(xp.sin(out + n).sum() for n, out in enumerate(outputs))
+
+
+def _grad(cost, inputs):
+    return pytensor.grad(cost, inputs, disconnected_inputs="ignore")
+
+
+def _second(outputs, inputs, tangents):
+    pairs = zip(_grad(_cost(pt, outputs), inputs), tangents, strict=True)
+    return _grad(sum((g * t).sum() for g, t in pairs), inputs)
+
+
+def _forward(outputs, inputs, tangents):
+    options = {"disconnected_outputs": "ignore", "return_disconnected": "zero"}
+    return _pushforward([pt.sin(out) for out in outputs], inputs, tangents, **options)
+
+
+def _numpy_gradient(run, args, tangents=None, step=1e-6):
+    def cost(*moved):
+        return _cost(np, run(moved))
+
+    return [finite_differences(cost, args, n, step) for n in range(len(args))]
+
+
+def _along(function, args, tangents, step):
+    """The central difference of a function that returns a list, in one direction."""
+    ahead, behind = (
+        function([x + sign * step * t for x, t in zip(args, tangents, strict=True)])
+        for sign in (1, -1)
+    )
+    return [(a - b) / (2 * step) for a, b in zip(ahead, behind, strict=True)]
+
+
+#: For each goal: its graph, its value from NumPy, and the tolerance relative to the largest value.
+GOALS = {
+    "value": (lambda outs, xs, ts: outs, lambda run, xs, ts: run(xs), 1e-9),
+    "shape": (
+        lambda outs, xs, ts: [out.shape for out in outs],
+        lambda run, xs, ts: [np.array(out.shape, "int64") for out in run(xs)],
+        0,
+    ),
+    "gradient": (lambda outs, xs, ts: _grad(_cost(pt, outs), xs), _numpy_gradient, 1e-5),
+    "both": (
+        lambda outs, xs, ts: outs + _grad(_cost(pt, outs), xs),
+        lambda run, xs, ts: run(xs) + _numpy_gradient(run, xs),
+        1e-5,
+    ),
+    "forward": (
+        _forward,
+        lambda run, xs, ts: _along(lambda at: [np.sin(out) for out in run(at)], xs, ts, 1e-6),
+        1e-5,
+    ),
+    "second": (
+        _second,
+        lambda run, xs, ts: _along(lambda at: _numpy_gradient(run, at, step=2e-5), xs, ts, 2e-5),
+        1e-3,
+    ),
+}
+
+
+def _evaluated(outputs):
+    """The variables that a graph must check. A length that a type fixes is read unchecked."""
+    found, stack = set(), list(outputs)
+    while stack:
+        if (variable := stack.pop()) in found:
+            continue
+        found.add(variable)
+        if (node := variable.owner) is not None:
+            reads_shape = isinstance(node.op, Shape | Shape_i | AxisLength)
+            if not reads_shape or not any(n is not None for n in node.inputs[0].type.shape):
+                stack += node.inputs
+    return found
+
+
+def _expectation(program, call, variables, results):
+    """Return what a call must give: a list of arrays, ValueError, or None if it is not defined."""
+    values, indices = call.floats(), call.indices()
+    try:
+        for line in program.lines:
+            values.append(numpy_line(line, values, indices))
+    except Undefined:
+        return None
+    except (ValueError, IndexError) as error:
+        # Stock may rewrite away other mistakes, such as an index that is out of range.
+        mismatch = "broadcast" in str(error) and variables[len(values)] in _evaluated(results)
+        return ValueError if mismatch else None
+    for variable, value in zip(variables, values, strict=True):
+        pairs = zip(variable.type.shape, value.shape, strict=True)
+        assert all(static in (None, n) for static, n in pairs), f"{variable.type}: {value.shape}"
+
+    def run(floats):
+        values = program.numpy(floats, indices)
+        return [values[n] for n in program.outputs]
+
+    try:
+        return GOALS[program.goal][1](run, call.floats(), call.floats(stream=1))
+    except Undefined:
+        return None
+
+
+def _check_call(program, function, call, expected):
+    args = [*call.floats(), *call.floats(stream=1), *call.indices()]
+    given = [np.array(arg) for arg in args]
+    if expected is ValueError:
+        # An index may be out of range as well, and be reached first.
+        indexes = any("[" in line for line in program.lines)
+        try:
+            actual = function(*given)
+        except (ValueError, IndexError) if indexes else ValueError:
+            return
+        raise AssertionError(f"NumPy raises, but the function returned {actual}")
+    actual = function(*given)
+    for before, after in zip(args, given, strict=True):
+        np.testing.assert_array_equal(after, before, "An input was overwritten")
+    scale = max([1, *(abs(value).max(initial=0) for value in expected)])
+    tolerance = GOALS[program.goal][2] * scale
+    for got, want in zip(actual, expected, strict=True):
+        np.testing.assert_allclose(np.asarray(got), want, rtol=0, atol=tolerance, strict=True)
+
+
+@contextmanager
+def _settings(mode):
+    flags = {"cxx": ""} if mode is LAZY else {}  # Or Scan would compile its body to C.
+    with pytensor.config.change_flags(
+        mode=mode, on_opt_error="raise", on_shape_error="raise", **flags
+    ):
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The same einsum subscript")
+            yield
+
+
+def check(program, mode):
+    """Raise if a program is wrong in any call on either path. Return counts of what was checked."""
+    counts = Counter()
+    with _settings(mode):
+        variables, indices = program.pytensor()
+        inputs = variables[: len(program.types)]
+        tangents = [x.type(f"d{x.name}") for x in inputs]
+        results = GOALS[program.goal][0]([variables[n] for n in program.outputs], inputs, tangents)
+        expectations = [_expectation(program, c, variables, results) for c in program.calls]
+        for path in ("specialised", "general"):
+            pytensor_bcast.enable(specialize=path == "specialised")
+            function = pytensor.function(
+                [*inputs, *tangents, *indices], results, mode=mode, on_unused_input="ignore"
+            )
+            for call, expected in zip(program.calls, expectations, strict=True):
+                try:
+                    if expected is not None:
+                        _check_call(program, function, call, expected)
+                except Exception as error:
+                    error.add_note(f"On the {path} path, in {call}")
+                    raise
+                kind = "errors" if expected is ValueError else "results"
+                counts["undefined" if expected is None else kind] += 1
+    return counts

@@ -1,0 +1,229 @@
+"""The steps that programs are made of: expressions that both NumPy and PyTensor evaluate."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+import scipy.special
+from pytensor.compile.builders import OpFromGraph
+
+from pytensor_bcast.compat import ifelse
+
+
+class Step(NamedTuple):
+    """An expression in the operands {a}, {b} and {c}.
+
+    It may also use the index vectors `i` and `j`, and the integer `k`.
+    """
+
+    source: str
+    #: Whether finite differences can check its derivatives.
+    smooth: bool = True
+    #: An expression that the operands must allow, if `source` itself does not say it all.
+    requires: str = "None"
+
+
+def _steps(*sources):
+    return [source if isinstance(source, Step) else Step(source) for source in sources]
+
+
+FAMILIES = {
+    "elementwise": _steps(
+        "{a} * {b}",
+        "{a} + {b}",
+        "{a} - {b} * {c}",
+        "{a} / (1 + {b} ** 2)",
+        "xp.tanh({a}) * xp.exp(xp.sin({b}))",
+        "xp.where(above({a}), {b}, {c})",
+        "above({a}) * {b}",
+        "(2 + xp.cos({a})) ** {b}",
+        "xp.logaddexp({a}, {b})",
+        "xlogy({a}, 1 + {b} ** 2)",
+        "xp.log(xp.exp({a}) + xp.exp({b}))",
+        Step("xp.maximum({a}, {b})", smooth=False),
+    ),
+    "cancellation": _steps(
+        "{a} * {b} / nonzero({b})",
+        "{a} / nonzero({b}) * {b}",
+        "{a} + {b} - {b}",
+        "{a} + 0 * {b}",
+        "({a} - {a}) + {b}",
+        "{a} * xp.ones_like({b})",
+        "{a} + xp.zeros_like({b})",
+        "xp.where(above({b}), {a}, {a})",
+        "xp.where(1, {a}, {b})",
+        "{a} * {b} ** 0",
+        "xp.log(xp.exp({a} + {b})) - {b}",
+        "({a} * {b}) / nonzero({b} * {c})",
+    ),
+    "reduction": _steps(
+        "{a}.sum()",
+        "{a}.sum(axis=0)",
+        "({a} * {b}).sum(axis=-1)",
+        "{a}.sum(axis=-1, keepdims=True)",
+        "nonempty({a} + {b}).mean(axis=0)",
+        "{a}.cumsum(axis=-1)",
+        Step("({a} + {b}).prod(axis=0)", smooth=False),
+        Step("nonempty({a}).max(axis=-1)", smooth=False),
+    ),
+    "shape": _steps(
+        "{a}.T",
+        "{a}[..., None]",
+        "{a}.ravel()",
+        "xp.broadcast_to({a}, {b}.shape)",
+        "xp.broadcast_arrays({a}, {b})[0]",
+        "xp.full_like({b}, 2.0) * {a}",
+        "xp.ones(k) * {a}",
+        "{a} * ({a} + {b}).shape[-1]",
+    ),
+    "slice": _steps(
+        "{a}[1:]",
+        "{a}[..., :1]",
+        "{a}[..., :k] * {b}",
+        "{a}[::-2]",
+        "({a} + {b})[-1]",
+        "({a} * {b})[..., 1:]",
+        "({a} - {b})[i]",
+        "{a}[i, j]",
+    ),
+    "write": _steps(
+        "put({a}, at[:], {b})",
+        "put({a}, at[1:], {b})",
+        "put({a}, at[0], {b})",
+        "put({a}, at[xp.arange(k)], {b})",
+        "add({a}, at[..., :2], {b})",
+        "add(xp.zeros_like({a}), at[:], {b})",
+        "add({a}, at[i], {b})",
+        "add({a}, at[i, j], {b})",
+        "put({a}, at[:k], {b})[:k]",
+    ),
+    "matmul": _steps(
+        "{a} @ {b}",
+        "{c} + {a} @ {b}",
+        "{c} - 0.5 * ({a} @ {a}.swapaxes(-1, -2))",
+        "{a}[..., None] @ {b}[..., None, :]",
+        "({a} * {b}) @ ({a} + {b}).swapaxes(-1, -2)",
+        "xp.einsum('...i,...i->...', {a}, {b})",
+    ),
+    "concatenation": _steps(
+        "xp.concatenate([{a}, {b}])",
+        "xp.concatenate([{a}, {a} * {b}], axis=-1)",
+        "xp.stack([{a} + {b}, {a} * {b}])",
+    ),
+    # PyTensor has no scalar masks.
+    "mask": [
+        Step(source, requires="len({a})")
+        for source in (
+            "{a}[above({a})]",
+            "{a}[above({a})] * {b}",
+            "({a} * {b})[above({a} + {b})]",
+            "put({a}, above({a}), {b})",
+            "add({a}, above({a}), {b})",
+        )
+    ],
+    "inner graph": _steps(
+        "call(lambda p, q: p * q / (1 + q**2), {a}, {b}, inline=False)",
+        "call(lambda p, q: p + q - q, {a}, {b}, inline=True)",
+        "call(lambda p, q: (p * q).sum(axis=0), {a}, {b}, inline=True)",
+        "call(lambda p, q: p + 0 * q, {a}, {b}, inline=False)",
+        "choose(above({a}.sum()), lambda: {a} * {b}, lambda: {a} + {b})",
+        # A gradient evaluates both branches, so it would meet the mismatch that this one avoids.
+        Step(
+            "choose(equal({a}.shape[-1], {b}.shape[-1]), lambda: ({a} * {b}).sum(), {a}.sum)",
+            smooth=False,
+            requires="{a} * {b}",
+        ),
+        "each(lambda s, w: xp.sin(s * w), {a}, {b})",
+        "fold(lambda s, h, w: xp.tanh(h * w + s), {a}, {c} + 0 * {a}[0] * {b}, {b})",
+        "fold(lambda s, h, w: h + s - w, {a}, xp.zeros_like({a}[0] * {b}), {b})[-1]",
+    ),
+}
+
+#: `above` compares with this. No step produces it exactly, as many do 0 and 1.
+THRESHOLD = 0.2371
+
+
+class Undefined(Exception):
+    """The result is ill-conditioned, or PyTensor and NumPy differ for other reasons than ours."""
+
+
+class _NumPy:
+    xp, at, equal = np, np.s_, np.equal
+    xlogy = scipy.special.xlogy
+
+    def above(x):
+        if np.any(abs(x - THRESHOLD) < 2e-3):
+            raise Undefined("a comparison is nearly a tie")
+        return x > THRESHOLD
+
+    def nonzero(x):
+        if np.any(abs(x) < 2e-2):
+            raise Undefined("a divisor is nearly 0")
+        return x
+
+    def nonempty(x):
+        if not x.size:
+            raise Undefined("a reduction has no identity")
+        return x
+
+    def put(x, index, value):
+        x = np.array(x)
+        x[index] = np.broadcast_to(value, x[index].shape)
+        return x
+
+    def add(x, index, value):
+        x = np.array(x)
+        np.add.at(x, index, np.broadcast_to(value, x[index].shape))
+        return x
+
+    def call(body, *args, inline):
+        return body(*args)
+
+    def choose(condition, then, otherwise):
+        return then() if condition else otherwise()
+
+    def each(body, sequence, fixed):
+        if not len(sequence):
+            raise Undefined("a scan has no steps")
+        return np.stack([body(item, fixed) for item in sequence])
+
+    def fold(body, sequence, state, fixed):
+        if not len(sequence):
+            raise Undefined("a scan has no steps")
+        return np.stack([state := body(item, state, fixed) for item in sequence])
+
+
+class _PyTensor:
+    xp, at, equal = pt, np.s_, pt.eq
+    xlogy = getattr(pt.special, "xlogy", lambda x, y: x * pt.log(y))
+
+    def above(x):
+        return x > THRESHOLD
+
+    def nonzero(x):
+        return x
+
+    nonempty = nonzero
+
+    def put(x, index, value):
+        return pt.set_subtensor(x[index], value)
+
+    def add(x, index, value):
+        return pt.inc_subtensor(x[index], value)
+
+    def call(body, *args, inline):
+        inner = [arg.type() for arg in args]
+        return OpFromGraph(inner, [body(*inner)], inline=inline)(*args)
+
+    def choose(condition, then, otherwise):
+        return ifelse(condition, then(), otherwise())
+
+    def each(body, sequence, fixed):
+        return pytensor.scan(body, [sequence], non_sequences=[fixed], return_updates=False)
+
+    def fold(body, sequence, state, fixed):
+        return pytensor.scan(body, [sequence], [state], [fixed], return_updates=False)
+
+
+NUMPY, PYTENSOR = dict(vars(_NumPy)), dict(vars(_PyTensor))

@@ -1,0 +1,78 @@
+"""A program, and its meaning in NumPy and in PyTensor. Its `repr` rebuilds it."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import pytensor.tensor as pt
+
+from tests.programs.language import NUMPY, PYTENSOR, Undefined
+
+#: Past this size, finite differences lose too many digits.
+LARGEST = 200.0
+
+
+class Call(NamedTuple):
+    """The arguments of one call."""
+
+    shapes: tuple[tuple[int, ...], ...]
+    #: The lengths of the index vectors `i` and `j`, and the value of `k`.
+    integers: tuple[int, int, int]
+    seed: int
+
+    def floats(self, stream=0):
+        rng = np.random.default_rng([self.seed, stream])
+        return [
+            np.asarray(rng.uniform(0.3, 1.5, shape) * rng.choice([-1, 1], shape))
+            for shape in self.shapes
+        ]
+
+    def indices(self):
+        rng = np.random.default_rng(self.seed)
+        n_i, n_j, k = self.integers
+        return [rng.integers(-1, 1, n_i), rng.integers(-1, 1, n_j), np.asarray(k)]
+
+
+class Program(NamedTuple):
+    """Variables `v0`, `v1` and so on: first the inputs, then one for each line."""
+
+    #: The static shapes of the inputs.
+    types: tuple[tuple[int | None, ...], ...]
+    lines: tuple[str, ...]
+    outputs: tuple[int, ...]
+    #: What is compiled: a key of `check.GOALS`.
+    goal: str
+    calls: tuple[Call, ...]
+
+    def numpy(self, floats, indices):
+        """Return every variable's value."""
+        values = list(floats)
+        for line in self.lines:
+            values.append(numpy_line(line, values, indices))
+        return values
+
+    def pytensor(self):
+        """Return every variable, and the integer inputs."""
+        variables = [pt.tensor(f"v{n}", shape=shape) for n, shape in enumerate(self.types)]
+        indices = [pt.lvector("i"), pt.lvector("j"), pt.lscalar("k")]
+        for line in self.lines:
+            variables.append(evaluate(line, PYTENSOR, variables, indices))
+        return variables, indices
+
+
+@cache
+def _compiled(line):
+    return compile(line, line, "eval")
+
+
+def evaluate(line, library, values, indices):
+    names = {f"v{n}": value for n, value in enumerate(values)}
+    return eval(_compiled(line), library | names | dict(zip("ijk", indices, strict=True)))
+
+
+def numpy_line(line, values, indices):
+    with np.errstate(all="ignore"):
+        value = np.asarray(evaluate(line, NUMPY, values, indices))
+    if not np.all(abs(value) < LARGEST):
+        raise Undefined("a value is too large")
+    return value

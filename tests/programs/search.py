@@ -1,0 +1,44 @@
+"""Feed seeded programs to a function."""
+
+import itertools
+
+from hypothesis import HealthCheck, Phase, given, seed, settings
+
+from tests.programs.strategies import programs
+
+
+def for_programs(visit, count, random_seed, shrink):
+    """Call `visit` on `count` programs. With `shrink`, report the smallest on which it raises."""
+
+    @seed(random_seed)
+    @settings(
+        max_examples=count,
+        phases=[Phase.generate, Phase.shrink] if shrink else [Phase.generate],
+        database=None,
+        deadline=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(programs())
+    def search(program):
+        visit(program)
+
+    search()
+
+
+def distinct_programs(count, random_seed):
+    """Yield programs that all differ in their lines.
+
+    Hypothesis follows a program with near copies of it, and most of those are left out too.
+    """
+    seen, found = set(), 0
+    for batch in itertools.count():
+        drawn = []
+        for_programs(drawn.append, 100, f"{random_seed}.{batch}", shrink=False)
+        for program in drawn:
+            keys = {program.lines, (program.types, program.lines[0])}
+            if seen.isdisjoint(keys):
+                seen |= keys
+                yield program
+                if (found := found + 1) >= count:
+                    return

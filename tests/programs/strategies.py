@@ -1,0 +1,83 @@
+"""Hypothesis strategies for whole programs.
+
+A program is grown so that NumPy accepts its first call. The other calls have other lengths, so
+that they stretch other operands, or fail.
+"""
+
+from hypothesis import assume
+from hypothesis import strategies as st
+
+from tests.programs.language import FAMILIES, NUMPY, Undefined
+from tests.programs.program import Call, Program, evaluate, numpy_line
+
+GOALS = ("value", "gradient", "value", "shape", "both", "forward", "second")
+MAX_NDIM, MAX_SIZE, MAX_LINES = 3, 64, 5
+
+_lengths = st.sampled_from([3, 2, 3, 2, 3, 2, 4, 1, 0])
+_families = st.sampled_from(["elementwise", "cancellation", *FAMILIES])
+
+
+@st.composite
+def _calls(draw, types, stretch, mismatch):
+    """Axes that line up share a length, except for those that are drawn to be 1, or to differ."""
+    common = [draw(_lengths)] * MAX_NDIM if draw(st.booleans()) else None
+    common = common or [draw(_lengths) for _ in range(MAX_NDIM)]
+    for shape in types:
+        for axis, static in enumerate(shape, -len(shape)):
+            common[axis] = common[axis] if static in (None, 1) else static
+    kinds = st.sampled_from(["common"] * 4 + ["one"] * stretch + ["other"] * mismatch)
+
+    def length(axis, static=None):
+        if static is not None:
+            return static
+        kind = draw(kinds)
+        return draw(_lengths) if kind == "other" else 1 if kind == "one" else common[axis]
+
+    shapes = tuple(tuple(length(*pair) for pair in enumerate(s, -len(s))) for s in types)
+    return Call(shapes, (length(-1), length(-1), length(-1)), draw(st.integers(0, 999)))
+
+
+@st.composite
+def _types(draw):
+    static = draw(st.sampled_from([3, 2]))
+    axis = st.sampled_from([None] * 8 + [1, static])
+    ndims = draw(st.lists(st.sampled_from([1, 2, 1, 2, 1, 2, 3, 0]), min_size=2, max_size=4))
+    return tuple(tuple(draw(axis) for _ in range(ndim)) for ndim in ndims)
+
+
+def _try(step, names, values, indices):
+    """Return the value of a step, or None if NumPy refuses it or it is too large."""
+    try:
+        evaluate(step.requires.format(**names), NUMPY, values, indices)
+        value = numpy_line(step.source.format(**names), values, indices)
+    except (ValueError, IndexError, TypeError, Undefined):
+        return None
+    return value if value.ndim <= MAX_NDIM and value.size <= MAX_SIZE else None
+
+
+@st.composite
+def programs(draw):
+    goal, types = draw(st.sampled_from(GOALS)), draw(_types())
+    first = draw(_calls(types, stretch=3, mismatch=0))
+    values, indices = first.floats(), first.indices()
+    lines, unused = [], set()
+    for _ in range(draw(st.integers(2, MAX_LINES))):
+        family = FAMILIES[draw(_families)]
+        steps = st.sampled_from([s for s in family if s.smooth or goal in ("value", "shape")])
+        for _attempt in range(4):
+            step = draw(steps)
+            # Most often a line builds on the last one, and its operands differ.
+            order = draw(st.permutations([*range(len(values)), len(values) - 1]))
+            operands = {x: n for x, n in zip("abc", order, strict=False) if f"{{{x}}}" in step[0]}
+            names = {x: f"v{n}" for x, n in operands.items()}
+            # NumPy takes axis 0 or -1 of a scalar in places where PyTensor does not.
+            if "axis" in step.source and not values[operands["a"]].ndim:
+                continue
+            if (value := _try(step, names, values, indices)) is not None:
+                unused = unused - set(operands.values()) | {len(values)}
+                lines.append(step.source.format(**names))
+                values.append(value)
+                break
+    assume(lines)
+    others = [draw(_calls(types, *odds)) for odds in [(0, 0), (2, 0), (1, 3)]]
+    return Program(types, tuple(lines), tuple(sorted(unused)), goal, (first, *others))
