@@ -1,6 +1,7 @@
 """One table of cases drives the tests of values, shapes, batching, derivatives and back ends."""
 
 import pickle
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -54,8 +55,8 @@ class Case(NamedTuple):
     operands: tuple
     #: Whether the first result is differentiable in the first operand.
     smooth: bool = False
-    #: Whether it also runs on C, Numba and JAX. Together these cases reach every kernel.
-    native: bool = False
+    #: Whether it also runs on JAX.
+    on_jax: bool = False
 
     def draw(self, *batch):
         rng = np.random.default_rng(0)
@@ -74,7 +75,7 @@ CASES = {
     "nonzero": Case(
         lambda m, x: m.nonzero(x, size=15, fill_value=(-1, 7, 0)),
         (choice(SPECIAL, 2, 3, 4),),
-        native=True,
+        on_jax=True,
     ),
     "flatnonzero": Case(lambda m, x: m.flatnonzero(x, size=3), (choice([True, False], 2, 3),)),
     "flatnonzero-scalar": Case(
@@ -87,7 +88,7 @@ CASES = {
         lambda m, x, c: m.compress(c, x, 1, size=3, fill_value=7),
         (normal(2, 5, 3), choice([True, False], 5)),
         smooth=True,
-        native=True,
+        on_jax=True,
     ),
     "compress-flat": Case(
         lambda m, x, c: m.compress(c, x, size=8, fill_value=-1),
@@ -97,7 +98,7 @@ CASES = {
     "unique": Case(
         lambda m, x: m.unique(x, True, True, True, size=7, fill_value=99),
         (choice(SPECIAL, 3, 25),),
-        native=True,
+        on_jax=True,
     ),
     "unique-cut": Case(lambda m, x: m.unique(x, True, True, True, size=2), (integers(0, 5, 6),)),
     "unique-minimum": Case(lambda m, x: m.unique(x, size=8), (normal(2, 3),), smooth=True),
@@ -105,7 +106,7 @@ CASES = {
         lambda m, x, n: m.repeat(x, n, -1, total_repeat_length=6),
         (normal(2, 4), integers(0, 4, 4)),
         smooth=True,
-        native=True,
+        on_jax=True,
     ),
     "repeat-scalar": Case(
         lambda m, x, n: m.repeat(x, n, total_repeat_length=7),
@@ -120,7 +121,7 @@ CASES = {
         lambda m, x, step, start: m.as_strided(x, (2, 3, 2), (0, step, -2), start),
         (normal(3, 4), integers(-1, 3), integers(4, 8)),
         smooth=True,
-        native=True,
+        on_jax=True,
     ),
     "as_strided-lengths": Case(
         lambda m, x: m.as_strided(x, (x.shape[0] - 1, 2), (x.shape[1] + 1, 1)),
@@ -129,7 +130,10 @@ CASES = {
     ),
     "as_strided-scalar": Case(lambda m, x: m.as_strided(x, (), (), 2), (normal(4),), smooth=True),
     "windows": Case(
-        lambda m, x: m.sliding_window_view(x, (2, 3)), (normal(4, 5),), smooth=True, native=True
+        lambda m, x: m.sliding_window_view(x, (2, 3)), (normal(4, 5),), smooth=True, on_jax=True
+    ),
+    "windows-one-axis": Case(
+        lambda m, x: m.sliding_window_view(x, 3, 0), (normal(5, 2),), smooth=True
     ),
     "windows-twice": Case(
         lambda m, x: m.sliding_window_view(x, (2, 3), (0, 0)), (normal(5, 2),), smooth=True
@@ -138,18 +142,18 @@ CASES = {
         lambda m, x: m.sliding_window_view(x, 4, 0).mean(-1),
         (normal(13, 2),),
         smooth=True,
-        native=True,
+        on_jax=True,
     ),
     "window-max": Case(
         lambda m, x: m.sliding_window_view(x, (2, 3)).max((-1, -2)),
         (normal(4, 7),),
         smooth=True,
-        native=True,
+        on_jax=True,
     ),
     "nms": Case(
         lambda m, b, s, t: m.nms(b, s, t, size=25, fill_value=-7),
         (boxes(40), choice([0.0, 1.0, 2.0, -np.inf, np.nan], 40), choice([0.0, 0.25, 0.5])),
-        native=True,
+        on_jax=True,
     ),
 }
 
@@ -275,9 +279,15 @@ def test_gradient_of_an_operand_that_is_shared_or_stretched(case):
     assert_same(run(outside(0), x[:1], *others), total[None], rtol=1e-6)
 
 
-@pytest.mark.parametrize("backend", ["c", "numba", "jax"])
-@cases(lambda case: case.native)
-def test_back_ends(case, backend):
+# Compiling is slow, so C and Numba get only the kernels that no other file runs on them.
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [(name, "jax") for name, case in CASES.items() if case.on_jax]
+    + list(product(["nonzero", "compress", "windows-one-axis", "window-max"], ["c", "numba"])),
+)
+def test_back_ends(name, backend):
+    case = CASES[name]
+
     # With the result as its own cotangent, there is little but our Ops to compile.
     def results(x, *others):
         out = case.build(x, *others)

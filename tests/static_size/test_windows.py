@@ -60,7 +60,9 @@ OTHERS = {
 }
 
 
-@pytest.mark.parametrize("power", [1, 2])
+@pytest.mark.parametrize(
+    ("power", "specialize"), [(1, True), (2, True), (2, False)], indirect=["specialize"]
+)
 @pytest.mark.parametrize("name", REDUCTIONS | OTHERS)
 def test_reductions_and_their_gradients(name, power, specialize):
     reduce = (REDUCTIONS | OTHERS)[name]
