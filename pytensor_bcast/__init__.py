@@ -29,6 +29,8 @@ _LAZY: dict[str, str] = {
     "sliding_window_view": "static_size.views",
     "unique": "static_size.counting",
     # Inspection
+    "assume_not_one": "assume",
+    "assume_same_length": "assume",
 }
 
 __all__: list[str] = [

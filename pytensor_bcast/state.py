@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass
@@ -13,6 +14,9 @@ class _Switches:
 
 
 switches = _Switches()
+
+#: The `Watcher` of the innermost `watch` block, or None.
+watcher: ContextVar[Any] = ContextVar("pytensor_bcast_watcher", default=None)
 
 _explicit: ContextVar[bool] = ContextVar("pytensor_bcast_explicit", default=False)
 

@@ -163,6 +163,11 @@ class Scope:
         items = self.items(variable)
         return self.find(items[0] if items else self.symbols.opaque(self._number(variable)))
 
+    def new_scalar(self, variable: Variable) -> Length:
+        """Return the value of a scalar that was built on top of the graph after the analysis."""
+        self._visit_new(variable, None)
+        return self.scalar(variable)
+
     def _number(self, variable: Variable) -> Hashable:
         """Return a key shared by variables that are the same expression, such as two masks."""
         if variable in self._numbers:

@@ -1,20 +1,24 @@
 """Words for operations, operands and source lines, and the messages built from them."""
 
+import linecache
 import os
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
+from typing import Any, NamedTuple
 
 from pytensor.graph.basic import Apply, Constant, Variable
-from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.basic import ScalarFromTensor
+from pytensor.tensor.elemwise import CAReduce, DimShuffle
 from pytensor.tensor.shape import SpecifyShape
 
+from pytensor_bcast import compat
 from pytensor_bcast.dims.registry import Alignment
+from pytensor_bcast.ops.broadcast import BroadcastTo
 from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.lengths import BROADCAST_RULE, literal
-
-_LIBRARIES = ("pytensor", "pytensor_bcast", "pymc")
-_LIBRARY_DIRECTORIES = tuple(f"{os.sep}{name}{os.sep}" for name in _LIBRARIES)
-_OWN_DIRECTORY = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 _OPERATIONS = {
     "Alloc": "broadcast_to",
@@ -26,6 +30,8 @@ _OPERATIONS = {
     "SumToShape": "sum_to_shape",
     "BroadcastTo": "broadcast_to",
 }
+_INFIX = {"Add": "+", "Sub": "-", "Mul": "*", "TrueDiv": "/", "IntDiv": "//", "Pow": "**"}
+_INFIX |= {"LT": "<", "GT": ">", "LE": "<=", "GE": ">=", "AND": "&", "OR": "|", "Dot": "@"}
 
 
 class SourceLine(NamedTuple):
@@ -37,21 +43,46 @@ class SourceLine(NamedTuple):
         return f'File "{self.file}", line {self.line}' + (f": {self.text}" if self.text else "")
 
 
-def _in_library(file: str) -> bool:
-    if file.startswith((_OWN_DIRECTORY, "<frozen")) or file.endswith("functools.py"):
-        return True
-    # Only an installed package counts: a user's own directory may have any name.
-    _, packages, rest = file.rpartition("-packages")
-    return bool(packages) and rest.startswith(_LIBRARY_DIRECTORIES)
+@cache
+def _directories() -> dict[str, str]:
+    """Where the libraries are. A user's own directory may have any name, theirs included."""
+    specs = filter(None, map(find_spec, ("pytensor", "pytensor_bcast", "pymc")))
+    return {s.name: os.path.join(os.path.dirname(s.origin), "") for s in specs if s.origin}
+
+
+@cache
+def library_path(file: str) -> str | None:
+    """Return a path such as "pymc/math.py" for a library's file, and None for the user's."""
+    for name, directory in _directories().items():
+        if file.startswith(directory):
+            return f"{name}/{file.removeprefix(directory).replace(os.sep, '/')}"
+    folder, name = os.path.split(file)
+    if file.startswith("<frozen") or folder == os.path.dirname(linecache.__file__):
+        return name
+    return None
+
+
+def frames(variable: Variable) -> Iterator[SourceLine]:
+    """Yield the lines that were running when `variable` was made, innermost first."""
+    for stack in getattr(variable.tag, "trace", ()):
+        for file, line, _, text in reversed(stack):
+            yield SourceLine(file, line, text or "")
 
 
 def source_line(variable: Variable) -> SourceLine | None:
     """Return the innermost line of the user's code that was running when `variable` was made."""
-    for stack in getattr(variable.tag, "trace", ()):
-        for file, line, _, text in reversed(stack):
-            if not _in_library(file):
-                return SourceLine(file, line, text or "")
-    return None
+    return next((line for line in frames(variable) if library_path(line.file) is None), None)
+
+
+def calling_line() -> SourceLine | None:
+    """Return the innermost line of the user's code that is running now."""
+    frame: Any = sys._getframe()
+    while frame is not None and library_path(frame.f_code.co_filename) is not None:
+        frame = frame.f_back
+    if frame is None:
+        return None
+    file, line = frame.f_code.co_filename, frame.f_lineno
+    return SourceLine(file, line, linecache.getline(file, line, frame.f_globals).strip())
 
 
 def operation_name(node: Apply) -> str:
@@ -59,30 +90,73 @@ def operation_name(node: Apply) -> str:
     op = getattr(node.op, "core_op", node.op)
     if hasattr(op, "set_instead_of_inc"):
         return "set_subtensor" if op.set_instead_of_inc else "inc_subtensor"
-    op = getattr(op, "scalar_op", op)
+    if not isinstance(op, CAReduce):
+        op = getattr(op, "scalar_op", op)
     kind = type(op).__name__
     name = getattr(op, "name", None)
     return _OPERATIONS.get(kind) or (name if isinstance(name, str) and name else kind.lower())
+
+
+def is_padding(node: Apply) -> bool:
+    """Whether a node only puts axes in front, as PyTensor does to an operand of lower rank."""
+    if not isinstance(node.op, DimShuffle):
+        return False
+    ndim, order = node.inputs[0].type.ndim, list(node.op.new_order)
+    return order == ["x"] * (len(order) - ndim) + list(range(ndim))
 
 
 def operand_name(
     variable: Variable, names: Mapping[Variable, str] | None = None, depth: int = 2
 ) -> str:
     """Return a variable's name, or a short expression over the named variables behind it."""
-    while (name := (names or {}).get(variable) or variable.name) is None:
+    return _expression(variable, names or {}, depth)[0]
+
+
+def _expression(variable: Variable, names: Mapping[Variable, str], depth: int) -> tuple[str, bool]:
+    """Return the text, and whether it needs brackets as part of a longer one."""
+    while (name := names.get(variable) or variable.name) is None:
         node = variable.owner
         if node is None:
             if isinstance(variable, Constant):
-                return str(variable.data) if getattr(variable, "ndim", 1) == 0 else "<constant>"
-            return "<unnamed>"
-        if not isinstance(node.op, DimShuffle | SpecifyShape | Checked):
-            if depth == 0:
-                return "..."
-            shown = [v for v in node.inputs if hasattr(v, "dtype")][:3]
-            parts = ", ".join(operand_name(v, names, depth - 1) for v in shown)
-            return f"{operation_name(node)}({parts})"
+                scalar = getattr(variable, "ndim", 1) == 0
+                return str(variable.data).removesuffix(".0") if scalar else "<constant>", False
+            return "<unnamed>", False
+        passes = isinstance(node.op, SpecifyShape | Checked | ScalarFromTensor | BroadcastTo)
+        if not passes and not is_padding(node):
+            return _applied(node, names, depth) if depth else ("...", False)
         variable = node.inputs[0]
-    return str(name)
+    return str(name), False
+
+
+def _applied(node: Apply, names: Mapping[Variable, str], depth: int) -> tuple[str, bool]:
+    def part(value: Variable, depth: int = depth - 1) -> str:
+        text, compound = _expression(value, names, depth)
+        return f"({text})" if compound else text
+
+    def index(value: Any) -> str:
+        if isinstance(value, slice):
+            bounds = [value.start, value.stop, *([] if value.step is None else [value.step])]
+            return ":".join("" if bound is None else index(bound) for bound in bounds)
+        return operand_name(value, names, depth - 1) if isinstance(value, Variable) else str(value)
+
+    op = getattr(node.op, "core_op", node.op)
+    if isinstance(op, DimShuffle):
+        stacked = isinstance(getattr(node.inputs[0].owner, "op", None), DimShuffle)
+        x, order = part(node.inputs[0], depth - stacked), list(op.new_order)
+        axes = list(range(node.inputs[0].type.ndim))
+        if [axis for axis in order if axis != "x"] == axes:
+            return f"{x}[{', '.join('None' if axis == 'x' else ':' for axis in order)}]", False
+        return f"{x}.T" if order == axes[::-1] else f"{x}.dimshuffle({order})", False
+    if isinstance(node.op, compat.INDEX_READS):
+        with suppress(NotImplementedError):
+            indices = compat.indices_of(op, node.inputs[1:])
+            return f"{part(node.inputs[0])}[{', '.join(map(index, indices))}]", False
+    symbol = _INFIX.get(type(getattr(op, "scalar_op", op)).__name__)
+    if symbol is not None and len(node.inputs) == 2:
+        return f" {symbol} ".join(map(part, node.inputs)), True
+    shown = [v for v in node.inputs if hasattr(v, "dtype")][:3]
+    parts = ", ".join(operand_name(v, names, depth - 1) for v in shown)
+    return f"{operation_name(node)}({parts})", False
 
 
 def located(text: str, line: SourceLine | None) -> str:

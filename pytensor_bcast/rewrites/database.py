@@ -12,7 +12,7 @@ from pytensor.graph.rewriting.basic import GraphRewriter, SequentialGraphRewrite
 from pytensor_bcast import state
 from pytensor_bcast.ops.broadcast import BroadcastTo, Resize
 from pytensor_bcast.ops.checked import Checked
-from pytensor_bcast.ops.lengths import AxisLength, LengthCheck
+from pytensor_bcast.ops.lengths import AxisLength, EqualLengths, LengthCheck, UnequalLengths
 
 
 def holds(nodes: Iterable[Apply], op_classes: Any) -> bool:
@@ -113,3 +113,6 @@ def register() -> None:
     # From fusion on, no rewrite drops a node.
     release = OnOurOps("proofs.release_checks", Checked)
     optdb.register("bcast_release_checks", release, *fast, position=47)
+    # Last, because it makes every later sort of the graph slower.
+    order = OnOurOps("ordering.assumptions_first", (EqualLengths, UnequalLengths))
+    optdb.register("bcast_assumptions_first", order, *fast, "minimum_compile", position=101)

@@ -10,9 +10,10 @@ from pytensor import config
 from pytensor.compile import SharedVariable
 from pytensor.graph.traversal import applys_between
 
-from pytensor_bcast import compat, state
+from pytensor_bcast import assume, compat, state
 from pytensor_bcast.compat import Function, FunctionMaker
 from pytensor_bcast.dims.analysis import may_broadcast
+from pytensor_bcast.specialize.original import Original
 from pytensor_bcast.specialize.source import Source, Specs
 from pytensor_bcast.specialize.vm import GuardedVM, Variant
 
@@ -38,6 +39,31 @@ def function_maker(inputs: Any, outputs: Any, mode: Any = None, **options: Any) 
         ],
         single=not listed,
     )
+    if (prepared := _prepared(source, options)) is not source:
+        source, inputs = prepared, prepared.inputs
+        outputs = source.outputs if listed else source.outputs[0] if source.outputs else None
+    original = Original(source.variables, source.results)
+    maker = _maker(source, inputs, outputs, mode, options)
+    maker.original = original
+    return maker
+
+
+def _prepared(source: Source, options: Mapping[str, Any]) -> Source:
+    """Add the assumptions that the inputs carry, and the reports that `watch` asks for."""
+    if any(map(assume.is_marked, source.variables)):
+        source = source.with_results(assume.keep_on_inputs(source.variables, source.results))
+    if (watcher := state.watcher.get()) is not None and not state.is_explicit():
+        if (results := watcher.instrument(source.variables, source.results)) is not None:
+            source = source.with_results(results)
+            if watcher.action == "raise" and not options.get("accept_inplace"):
+                for spec in source.inputs:  # So that the error loses nothing.
+                    spec.mutable = False
+    return source
+
+
+def _maker(
+    source: Source, inputs: Any, outputs: Any, mode: Any, options: Mapping[str, Any]
+) -> FunctionMaker:
     if not may_broadcast(applys_between(source.variables, source.results)):
         with state.explicit_graph():
             return FunctionMaker(inputs, outputs, mode, **options)
@@ -58,12 +84,17 @@ class ExplicitMaker(FunctionMaker):
     """Compiles a graph that is explicit already, inner graphs included."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
+        start = time.perf_counter()
         with state.explicit_graph():
             super().__init__(*args, **kwargs)
+        self.rewrite_seconds = time.perf_counter() - start
 
     def create(self, *args: Any, **kwargs: Any) -> Function:
+        start = time.perf_counter()
         with state.explicit_graph():
-            return super().create(*args, **kwargs)
+            function = super().create(*args, **kwargs)
+        self.link_seconds = time.perf_counter() - start
+        return function
 
 
 class Recipe:

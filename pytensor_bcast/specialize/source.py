@@ -72,6 +72,10 @@ class Source:
             else "the variant in which nothing stretches"
         )
 
+    def with_results(self, results: Sequence[Variable]) -> "Source":
+        """Return a copy that computes other outputs and updates, of the same types."""
+        return Source(*self._wrap(self.variables, results), self.single)
+
     def edited(self, swap: Mapping[Variable, Variable], delete_updates: bool) -> "Source":
         """Return a copy with other shared variables, or without updates."""
         variables = [swap.get(variable, variable) for variable in self.variables]
