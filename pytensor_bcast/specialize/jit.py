@@ -4,13 +4,15 @@ It has stock's type and arguments, and checks in compiled code what its variant 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from pytensor_bcast.dims.symbols import slice_length
+import numpy as np
+
+from pytensor_bcast.dims.symbols import FORMULA_FUNCTIONS, slice_length
 
 if TYPE_CHECKING:
-    from pytensor_bcast.specialize.vm import GuardedVM
+    from pytensor_bcast.specialize.vm import GuardedVM, Variant
 
 _MISFIT = (
     "These inputs do not fit the graph that jit_fn was compiled for: their lengths do not "
@@ -26,34 +28,69 @@ def checked_jit_fn(vm: "GuardedVM") -> Callable:
     )
 
 
+def raise_unless_fit(vm: "GuardedVM", inputs: Mapping[int, Any]) -> None:
+    """Raise now what Numba's `jit_fn` would for inputs given by position, if those decide it."""
+    guard = vm.recipe.source.guard
+    values = guard.evaluate(inputs)
+    if (broken := guard.broken(values)) is not None:
+        guard.raise_if_certain(broken, values)
+    ones = vm.jit_fn.bcast_ones
+    if ones is not None:
+        try:
+            fits = _fits(vm, ones)(inputs)
+        except KeyError:  # It depends on an input that is not given.
+            return
+        if not fits:
+            raise ValueError(_MISFIT)
+
+
+def _current_variant(vm: "GuardedVM") -> "Variant":
+    """Compiled code cannot build variants. It gets the one for the shared variables' values now."""
+    source = vm.recipe.source
+    values = source.guard.evaluate(source.shared_values())
+    variant = vm.route(source.guard.ones(values))
+    broken = source.guard.broken(values)
+    if broken is not None and None not in (values[n] for n in broken.lengths):
+        # As in a call, the general graph decides: the mismatch may be in an untaken branch.
+        return vm.route(None) if broken.conditional else variant
+    return variant
+
+
+def _fits(vm: "GuardedVM", ones: int) -> Callable[[Any], bool]:
+    """Return a variant's test, as a function of the inputs by position."""
+    reads, [test] = vm.recipe.source.guard.source([ones], "x[{}]".format)
+    scope: dict[str, Any] = {"as_int": int, **FORMULA_FUNCTIONS}
+    exec("\n    ".join(["def fits(x):", *reads, f"return {test}"]), scope)
+    return scope["fits"]
+
+
 def _numba(vm: "GuardedVM") -> Callable:
     from numba.extending import register_jitable
     from pytensor.link.numba.dispatch.basic import numba_njit
 
-    source = vm.recipe.source
-    # Compiled code cannot build variants. It gets the one for the shared variables' values now.
-    ones = source.guard.ones(source.guard.evaluate(source.shared_values()))
-    variant = vm.route(ones)
-    if variant.ones is None:
-        return variant.vm.jit_fn
-    reads, [test] = source.guard.source([ones], "x{}".format)
-    arguments = ", ".join(f"x{i}" for i in range(len(source.variables)))
-    lines = [
-        f"def checked_jit_fn({arguments}):",
-        *reads,
-        f"if not ({test}):",
-        "    raise ValueError(MISFIT)",
-        f"return jit_fn({arguments})",
-    ]
-    scope: dict[str, Any] = {
-        "math": math,
-        "slice_length": register_jitable(slice_length),
-        "as_int": _numba_as_int(),
-        "jit_fn": variant.vm.jit_fn,
-        "MISFIT": _MISFIT,
-    }
-    exec("\n    ".join(lines), scope)
-    return numba_njit(scope["checked_jit_fn"], final_function=True)
+    source, variant = vm.recipe.source, _current_variant(vm)
+    jit_fn = variant.vm.jit_fn
+    if variant.ones is not None:
+        reads, [test] = source.guard.source([variant.ones], "x{}".format)
+        arguments = ", ".join(f"x{i}" for i in range(len(source.variables)))
+        lines = [
+            f"def checked_jit_fn({arguments}):",
+            *reads,
+            f"if not ({test}):",
+            "    raise ValueError(MISFIT)",
+            f"return jit_fn({arguments})",
+        ]
+        scope: dict[str, Any] = {
+            "math": math,
+            "slice_length": register_jitable(slice_length),
+            "as_int": _numba_as_int(),
+            "jit_fn": jit_fn,
+            "MISFIT": _MISFIT,
+        }
+        exec("\n    ".join(lines), scope)
+        jit_fn = numba_njit(scope["checked_jit_fn"], final_function=True)
+    jit_fn.bcast_ones = variant.ones
+    return jit_fn
 
 
 def _numba_as_int() -> Callable:
@@ -75,5 +112,51 @@ def _jax(vm: "GuardedVM") -> Callable:
     if not hasattr(vm.variants[0].vm.jit_fn, "lower"):  # Stock's is no `jax.jit` either.
         return _any(vm)
     # Shapes are concrete while JAX traces, and it traces again when they change. An integer input
-    # is not, and leads to the general graph.
-    return jax.jit(_any(vm))
+    # is not. If it is shared, as the length of a PyMC dim is, its value now stands in for it.
+    source = vm.recipe.source
+    shared = source.shared_values()
+    positions = {n.source[0] for n in source.guard.evaluate({}) if n.kind == "item"}
+    if not positions or any(shared[i] is None for i in positions):
+        return jax.jit(_any(vm))
+    assumed = {i: np.array(shared[i]) for i in sorted(positions)}
+    current = _current_variant(vm)
+
+    def select_and_run(*inputs: Any) -> Any:
+        given = dict(enumerate(inputs)) | assumed
+        holds = source.guard.broken(source.guard.evaluate(given)) is None
+        variant = vm.select(given) if holds else current
+        outputs = variant.vm.jit_fn(*inputs)
+        if variant.ones is None:
+            return outputs
+        return _confirmed(outputs, _fits(vm, variant.ones), inputs, assumed)
+
+    return jax.jit(select_and_run)
+
+
+def _confirmed(
+    outputs: Sequence[Any], fits: Callable, inputs: Sequence[Any], assumed: Mapping[int, Any]
+) -> Any:
+    """Return traced outputs that raise unless the real integer inputs pass the test too."""
+    import jax
+    import jax.numpy as jnp
+
+    shapes = {
+        i: jax.ShapeDtypeStruct(x.shape, bool) for i, x in enumerate(inputs) if hasattr(x, "shape")
+    }
+
+    def confirm(*integers: Any) -> np.ndarray:
+        if not fits(shapes | dict(zip(assumed, integers, strict=True))):
+            raise ValueError(_MISFIT)
+        return np.array(True)
+
+    def ask_the_host() -> Any:
+        result = jax.ShapeDtypeStruct((), bool)
+        return jax.pure_callback(confirm, result, *(inputs[i] for i in assumed))
+
+    unchanged = jnp.array(fits(shapes | dict(assumed)))
+    for i, value in assumed.items():
+        unchanged &= jnp.all(inputs[i] == value)
+    passed = jax.lax.cond(unchanged, lambda: jnp.array(True), ask_the_host)
+    return tuple(
+        jnp.where(passed, x, jnp.zeros_like(x)) if hasattr(x, "dtype") else x for x in outputs
+    )

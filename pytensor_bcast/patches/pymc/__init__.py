@@ -10,7 +10,9 @@ from pytensor_bcast.imports import when_imported
 from pytensor_bcast.patches.base import Patches
 
 _MODULES = {
-    "pymc": ("ir", "shapes", "copies", "weights", "values", "model"),
+    "pymc": ("ir", "shapes", "copies", "weights", "values", "early", "model"),
+    "pymc.sampling.jax": ("jax_samplers",),
+    "nutpie": ("nutpie",),
 }
 
 
