@@ -62,7 +62,12 @@ def rare_costly_branch(rng):
     def with_map(chosen, x, w):
         return [lax.map(lambda row: example(jnp, lax.cond, w)(*row), (chosen, x))]
 
-    return values, ours, {"vmap(cond)": with_vmap, "lax.map": with_map}
+    def with_tuned_map(chosen, x, w):
+        # XLA multiplies a 1 x 64 matrix far faster than a vector.
+        return [with_map(chosen, x[:, None], w)[0][:, 0]]
+
+    forms = {"vmap(cond)": with_vmap, "lax.map": with_map, "tuned lax.map": with_tuned_map}
+    return values, ours, forms
 
 
 def compare(title, values, build, baselines):
