@@ -1,14 +1,12 @@
 """Every difference between the PyTensor releases that we support (2.38 to 3.4)."""
 
 import inspect
-import sys
 from collections.abc import Sequence
 from copy import copy
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-import pytensor
 from pytensor import config
 from pytensor.compile.builders import OpFromGraph, construct_nominal_fgraph
 from pytensor.gradient import DisconnectedType, disconnected_type
@@ -167,12 +165,6 @@ class PortableOp:
             return [None if is_disconnected(r) else r for r in results]
 
 
-def inner_graph(op: Any) -> tuple[list[Variable], list[Variable]]:
-    """Return the inputs and outputs of an Op's inner graph, in a form that can be built upon."""
-    fgraph = op.fgraph.unfreeze() if hasattr(op.fgraph, "unfreeze") else op.fgraph
-    return list(fgraph.inputs), list(fgraph.outputs)
-
-
 def rewritten_graph(
     inputs: Sequence[Variable], outputs: Sequence[Variable], mode: Any, copies: bool
 ) -> Any:
@@ -239,10 +231,6 @@ def indices_of(op: Op, variables: Sequence[Variable]) -> tuple[Any, ...]:
         return index.data
 
     return tuple(map(decode, variables))
-
-
-#: The Op of `pytensor.ifelse`, whose module has moved.
-IfElse: Any = vars(sys.modules[pytensor.ifelse.__module__])["IfElse"]
 
 
 def move_default_update(shared: Variable, update: Variable) -> None:

@@ -10,7 +10,7 @@ from pytensor.graph.op import Op
 from pytensor.tensor.subtensor import Subtensor
 
 from pytensor_bcast.batching.lengths import measured
-from pytensor_bcast.batching.rules import Variables, batch_node, for_each, is_batched, positions
+from pytensor_bcast.batching.rules import Variables, batch_node, for_each, is_batched
 from pytensor_bcast.compat import INDEX_READS, INDEX_WRITES, indices_of
 
 _ALL = slice(None)
@@ -75,7 +75,7 @@ class _Indexer:
             return x.transpose([axis - 1 for axis in self.order[1:]])[tuple(index)]
         rows: Any = _ALL
         if self.mapped:
-            rows = pt.shape_padright(positions(self.size), self.width)
+            rows = pt.shape_padright(pt.arange(self.size), self.width)
         return x.transpose(self.order)[(rows, *index)]
 
     def result_order(self) -> list[int]:

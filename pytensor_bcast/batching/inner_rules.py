@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import zip_longest
+from itertools import compress, zip_longest
 
 import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
@@ -25,7 +25,7 @@ from pytensor_bcast.batching.rules import (
 )
 from pytensor_bcast.batching.tracing import is_rng
 from pytensor_bcast.batching.vmap import vmap
-from pytensor_bcast.compat import has_own_pullback, inner_graph, with_pullback
+from pytensor_bcast.compat import has_own_pullback, inner_variables, with_pullback
 from pytensor_bcast.ops.examplewise import Cond, Examplewise, RowCond, RowLoop
 from pytensor_bcast.ops.subgraph import Subgraph, is_value, pull_back
 from pytensor_bcast.ops.while_loop import While
@@ -45,7 +45,8 @@ class _Inner:
         ]
         self.extra: list[Variable] = []
         if any(flags):
-            self.size = measured(self.inputs[list(flags).index(True)])[0]
+            # The last, since that is the predicate where rows are gathered: it is the cheapest.
+            self.size = measured(list(compress(self.inputs, flags))[-1])[0]
         elif self.static is not None:
             self.size = size
         else:
@@ -177,7 +178,7 @@ def _while(op: While, node: Apply, size: Variable, *inputs: Variable) -> Variabl
 
 @batch_node.register(Scan)
 def _scan(op: Scan, node: Apply, size: Variable, *inputs: Variable) -> Variables:
-    own_inputs, own_outputs = inner_graph(op)
+    own_inputs, own_outputs = inner_variables(op)
     links = op.get_oinp_iinp_iout_oout_mappings()
     readers = links["inner_inp_from_outer_inp"]
     flags = [False] * len(own_inputs)
@@ -251,7 +252,7 @@ class _BatchedPullback:
 def _op_from_graph(op: OpFromGraph, node: Apply, size: Variable, *inputs: Variable) -> Variables:
     if _vectorize_node.dispatch(type(op)) is not _vectorize_node.dispatch(Op):
         return vectorize(op, node, size, *inputs)
-    own_inputs, own_outputs = inner_graph(op)
+    own_inputs, own_outputs = inner_variables(op)
     if any(map(is_rng, inputs)) or not has_own_pullback(op):
         return batch_graph(own_outputs, dict(zip(own_inputs, inputs, strict=True)), size)
     inner = _Inner(own_inputs, batched_flags(inputs, node), size)

@@ -129,12 +129,12 @@ class _Batcher:
             ):
                 raise NotImplementedError
             # `Blockwise` would stretch or cut later examples to the shape of the first.
-            lengths = Lengths(node.inputs)
+            lengths = Lengths(self.env)
             causes = {
                 cause
                 for output in node.outputs
                 for length in lengths.of(output)
-                for cause in lengths.causes(length, self.varying, node.inputs)
+                for cause in lengths.causes(length, self.varying, self.env)
             }
             if not causes <= set(node.outputs) or (causes and not has_rule(node.op)):
                 raise NotImplementedError
@@ -170,19 +170,18 @@ class _Batcher:
             if affected.intersection(node.inputs) or self.draws(node):
                 boundary.update(v for v in node.inputs if v not in affected)
                 affected.update(node.outputs)
-        return Lengths(v for v in boundary if not isinstance(v, Constant))
+        return Lengths(boundary)
 
     def defer(self, node: Apply, inner_op: Op | None = None) -> None:
         self.deferred.add(node)
         inherited = [self.ragged[variable] for variable in node.inputs if variable in self.ragged]
         op = inherited[0].op if inherited else inner_op or node.op
         self.varying.update(variable for variable in node.outputs if not is_rng(variable))
-        uniform = self.env.keys() | self.lengths.inputs
         for output in node.outputs:
             causes = {
                 cause
                 for length in self.lengths.of(output)
-                for cause in self.lengths.causes(length, self.varying, uniform)
+                for cause in self.lengths.causes(length, self.varying, self.env)
             }
             if is_rng(output):
                 self.env[output] = output.type()
@@ -225,6 +224,9 @@ class _Batcher:
             self.loop(region, [v for n in region if n in done for v in n.outputs if v in needed])
         )
         self.ragged = {}
+        for variable in (variable for node in redo for variable in node.outputs):
+            if variable not in self.replace:
+                self.env.pop(variable, None)
         for node in redo:
             self.visit(node)
 

@@ -1,6 +1,6 @@
 """Lengths of variables as arithmetic on a graph's inputs, found without running the graph."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Constant, Variable
@@ -14,6 +14,7 @@ from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import Subtensor, indices_from_subtensor
 
 from pytensor_bcast.compat import infer_shape
+from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.examplewise import UNKNOWN
 from pytensor_bcast.ops.lengths import (
     AxisLength,
@@ -28,6 +29,7 @@ from pytensor_bcast.ops.subgraph import Subgraph
 _ARITHMETIC = (
     CAReduce,
     CheckAndRaise,
+    Checked,
     DimShuffle,
     Elemwise,
     Join,
@@ -99,18 +101,24 @@ class Lengths:
     variable whose Op does not say what its shape will be, and a value.
     """
 
-    def __init__(self, inputs: Iterable[Variable]) -> None:
-        self.inputs = set(inputs)
-        self._lengths = {variable: measured(variable) for variable in self.inputs}
+    def __init__(self, inputs: Container[Variable]) -> None:
+        self.inputs = inputs
+        self._lengths: dict[Variable, tuple[Variable, ...]] = {}
         self._resolved: dict[Variable, Variable] = {}
 
     def of(self, variable: Variable) -> tuple[Variable, ...]:
         """Return the lengths of `variable`."""
-        if variable not in self._lengths:
-            if variable.owner is None:
-                self._lengths[variable] = measured(variable)
-            for node in list(toposort([variable], blockers=self._lengths)):
-                self._infer(node)
+        pending = [variable]
+        while pending:
+            last = pending[-1]
+            if last in self._lengths:
+                pending.pop()
+            elif last.owner is None or last in self.inputs:
+                self._lengths[last] = measured(last)
+            elif waiting := [v for v in last.owner.inputs if v not in self._lengths]:
+                pending += waiting
+            else:
+                self._infer(last.owner)
         return self._lengths[variable]
 
     def _infer(self, node: Apply) -> None:
@@ -164,7 +172,7 @@ class Lengths:
         return result
 
     def causes(
-        self, length: Variable, varying: Collection[Variable], uniform: Collection[Variable]
+        self, length: Variable, varying: Container[Variable], uniform: Container[Variable]
     ) -> set[Variable | None]:
         """Return what may make `length` differ between examples.
 
@@ -235,6 +243,8 @@ def _without_checks(
         if isinstance(node.op, CheckAndRaise):
             outputs = inputs[:1]
             conditions += inputs[1:]
+        elif isinstance(node.op, Checked):
+            outputs = inputs[:1]
         elif isinstance(node.op, LengthCheck):
             out, passes = _fold(node.op, inputs)
             outputs = [out]
@@ -255,5 +265,5 @@ def expected_shapes(
     inner = list(zip(graph.inputs, operands, mapped, strict=True))
     shapes = {own: measured(operand)[has_rows:] for own, operand, has_rows in inner}
     values = {own: operand for own, operand, has_rows in inner if not has_rows}
-    lengths = Lengths(graph.inputs)
+    lengths = Lengths(set(graph.inputs))
     return [[_without_checks(n, shapes, values) for n in lengths.of(v)] for v in graph.outputs]

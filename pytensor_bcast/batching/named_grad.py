@@ -13,7 +13,6 @@ from pytensor_bcast.batching import trees
 from pytensor_bcast.batching.lengths import measured
 from pytensor_bcast.batching.lowering import dims_of, is_named, lower, named
 from pytensor_bcast.batching.one_example import entry, one_example
-from pytensor_bcast.batching.rules import positions
 from pytensor_bcast.batching.vmap import vmap
 from pytensor_bcast.ops.subgraph import substitute
 
@@ -61,7 +60,7 @@ def _per_example(
 
     size = measured(cost)[0]
     mapped = vmap(at, in_axes=[0, *(axis for _, axis in rows)], axis_size=size)
-    return mapped(positions(size), *(variable for variable, _ in rows))
+    return mapped(pt.arange(size), *(variable for variable, _ in rows))
 
 
 def _gradients(cost: Variable, wrt: Sequence[Variable]) -> list[Variable | None]:

@@ -53,11 +53,6 @@ def for_each(new: Variable, old: Variable, size: Variable) -> Variable:
     return pt.alloc(new, size, *measured(new))
 
 
-def positions(size: Variable) -> Variable:
-    """Return `arange(size)`, which JAX takes only for a constant or the length of an input."""
-    return pt.ones((size,), "int64").cumsum() - 1
-
-
 def _reshape(x: Variable, lengths: Variables) -> Variable:
     # Reshape's own shape inference tests each length for -1, which JAX cannot do while tracing.
     return pt.specify_shape(pt.reshape(x, lengths), lengths)

@@ -110,7 +110,7 @@ def while_loop(
             raise TypeError(f"while_loop: {name} must be a function, not {fn!r}.")
     bound = _as_bound(max_steps)
     start = [as_variable(item, f"while_loop: init[{index}]") for index, item in enumerate(init)]
-    start = [pt.constant(True), pt.constant(0, dtype="int64"), *start]
+    start = [pt.constant(True, dtype="bool"), pt.constant(0, dtype="int64"), *start]
     own = [variable.type(variable.name) for variable in start]
     mismatches = ["", "", *map(_mismatch, range(len(init)))]
 

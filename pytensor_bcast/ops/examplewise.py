@@ -32,12 +32,9 @@ UNKNOWN = -1
 Expected = Sequence[Sequence[Sequence[Any]]]
 
 
-class ShapeMismatchError(ValueError):
-    """Shapes that had to be equal. Compiled code passes a template and the two shapes."""
-
-    def __init__(self, message: str, *shapes: Sequence[int]) -> None:
-        shown = [str(tuple(map(int, shape))).replace(str(UNKNOWN), "?") for shape in shapes]
-        super().__init__(message.format(*shown) if shapes else message)
+def shape_mismatch(template: str, *shapes: Sequence[int]) -> ValueError:
+    """Return the error for two shapes that had to be equal."""
+    return ValueError(template.format(*(tuple(map(int, shape)) for shape in shapes)))
 
 
 class Result(NamedTuple):
@@ -225,7 +222,7 @@ class Examplewise(ThunkOp):
         """Return the shape that concrete expected lengths give a result, or raise."""
         first, last = shapes[0], shapes[-1]
         if any(a != b and UNKNOWN not in (a, b) for a, b in zip(first, last, strict=True)):
-            raise ShapeMismatchError(self.results[index].mismatch, first, last)
+            raise shape_mismatch(self.results[index].mismatch, first, last)
         return tuple(int(max(a, b, 0)) for a, b in zip(first, last, strict=True))
 
     def runner(self, node: Apply, impl: str | None) -> Callable[..., Sequence[Any]]:
@@ -267,13 +264,13 @@ class Examplewise(ThunkOp):
         kind, mismatch = self.results[index][:2]
         if kind == "sum":
             if output is not None and output.shape != part.shape:
-                raise ShapeMismatchError(mismatch, output.shape, part.shape)
+                raise shape_mismatch(mismatch, output.shape, part.shape)
             return part if output is None else np.asarray(output + part)
         shape = part.shape[self.row_ndim :]
         if output is None:
             output = np.empty((size, *shape), part.dtype)
         elif output.shape[1:] != shape:
-            raise ShapeMismatchError(mismatch, output.shape[1:], shape)
+            raise shape_mismatch(mismatch, output.shape[1:], shape)
         output[rows] = part
         return output
 

@@ -4,13 +4,18 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pytensor
-from pytensor.compile.mode import Mode
+from pytensor.compile.mode import Mode, get_mode
 from pytensor.gradient import DisconnectedType, Rop, grad
 from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.null_type import NullType
 from pytensor.graph.op import io_connection_pattern
 from pytensor.graph.traversal import toposort
+from pytensor.link.vm import VMLinker
 from pytensor.tensor.type import TensorType, discrete_dtypes
+
+from pytensor_bcast.compat import rewritten_graph
+from pytensor_bcast.state import explicit_graph
 
 
 def substitute(outputs: Sequence[Variable], replace: Mapping[Variable, Variable]) -> list[Variable]:
@@ -88,9 +93,11 @@ class Subgraph:
         """Return the graph with what its arguments' types say of lengths that are 1.
 
         `row_axes` has, for each argument that is split into rows, how many leading axes its input
-        keeps in their place: 0 or 1. Constant integers, which may be lengths, are written in.
+        keeps in their place: 0 or 1. Constant integers, which may be lengths, are written in,
+        and an argument that is passed twice is read once.
         """
         inputs, values = [], []
+        first: dict[tuple[Variable, int | None], Variable] = {}
         for own, argument, kept in zip(self.inputs, arguments, row_axes, strict=True):
             value = own = own.type(own.name)
             if isinstance(own.type, TensorType):
@@ -102,29 +109,26 @@ class Subgraph:
                 if is_integer and isinstance(argument, Constant):
                     value = argument
             inputs.append(own)
-            values.append(value)
+            values.append(first.setdefault((argument, kept), value))
         try:
             return Subgraph(inputs, self(*values))
         except (ValueError, TypeError, IndexError):
             # The graph cannot run on such arguments, but it may never be asked to.
             return self
 
+    # The graph broadcasts like any other, even when the one around it has been made explicit.
+
+    @explicit_graph(False)
+    def rewritten(self, mode: str, copies: bool) -> FunctionGraph:
+        """Return the graph as a mode rewrites it. With `copies`, no output aliases an input."""
+        return rewritten_graph(self.inputs, self.outputs, get_mode(mode), copies)
+
+    @explicit_graph(False)
     def function(self, impl: str | None) -> Callable[..., Sequence[Any]]:
-        """Return a callable for the Python or the C back end. It compiles on its first call."""
-        compiled: list[Any] = []
-        use_c = impl != "py" and bool(pytensor.config.cxx)
-
-        def call(*values: Any) -> Sequence[Any]:
-            if not compiled:
-                mode = Mode("cvm" if use_c else "py", "fast_run")
-                fn = pytensor.function(
-                    self.inputs,
-                    self.outputs,
-                    mode=mode if use_c else mode.excluding("cxx_only"),
-                    on_unused_input="ignore",
-                    trust_input=True,
-                )
-                compiled.append(fn)
-            return compiled[0](*values)
-
-        return call
+        """Compile the graph for the Python or the C back end."""
+        mode = Mode("cvm", "fast_run")
+        if impl == "py" or not pytensor.config.cxx:
+            mode = Mode(VMLinker(use_cloop=False, c_thunks=False), "fast_run").excluding("cxx_only")
+        return pytensor.function(
+            self.inputs, self.outputs, mode=mode, on_unused_input="ignore", trust_input=True
+        )

@@ -13,7 +13,7 @@ from pytensor.graph.replace import _vectorize_node
 from pytensor.tensor.random.type import RandomType
 
 from pytensor_bcast.compat import PortableOp, is_disconnected
-from pytensor_bcast.ops.examplewise import ShapeMismatchError, ThunkOp
+from pytensor_bcast.ops.examplewise import ThunkOp, shape_mismatch
 from pytensor_bcast.ops.subgraph import (
     Subgraph,
     is_differentiable,
@@ -117,9 +117,7 @@ class While(ThunkOp):
                 state = list(step(*state, *others))
                 for i in arrays:
                     if state[i].shape != inputs[i].shape:
-                        raise ShapeMismatchError(
-                            self.mismatches[i], state[i].shape, inputs[i].shape
-                        )
+                        raise shape_mismatch(self.mismatches[i], state[i].shape, inputs[i].shape)
             return state
 
         return run

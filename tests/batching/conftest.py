@@ -1,8 +1,12 @@
-import warnings
-
 import pytensor
+import pytest
 
-# PyTensor looks for a BLAS library once, and warns if it finds none.
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore", UserWarning)
-    pytensor.config.blas__ldflags  # noqa: B018
+from tests.modes import C
+
+
+@pytest.fixture(autouse=True)
+def c_compiler_only_where_it_is_tested(request):
+    """Scan and constant folding would build C modules in any mode, which takes most of the time."""
+    params = getattr(getattr(request.node, "callspec", None), "params", {})
+    with pytensor.config.change_flags(cxx=pytensor.config.cxx if params.get("mode") is C else ""):
+        yield

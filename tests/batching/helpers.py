@@ -1,12 +1,23 @@
 """References for the batching tests: Python loops over NumPy, and finite differences."""
 
+import os
 import warnings
 
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
+import pytest
 
-from tests.modes import PY
+from tests.modes import BACKENDS, PY
+
+#: Set BATCHING_SWEEP=1 to run every case on every back end. That takes about half an hour.
+SWEEP = bool(os.environ.get("BATCHING_SWEEP"))
+
+
+def on(*backends):
+    """Run a test that takes `mode` on Python and the named back ends, or on all in a sweep."""
+    names = list(BACKENDS) if SWEEP else ["py", *backends]
+    return pytest.mark.parametrize("mode", [BACKENDS[name] for name in names], ids=names)
 
 
 def normal(*shape, seed=0):
@@ -21,8 +32,8 @@ def symbols(*values):
 
 def compile_for(inputs, outputs, mode=PY, **kwargs):
     with warnings.catch_warnings():
-        # PyTensor's JAX back end announces that it copies generators and drops assertions.
-        warnings.filterwarnings("ignore", "The RandomType SharedVariables|Skipping")
+        # PyTensor's JAX back end announces that it copies generators.
+        warnings.filterwarnings("ignore", "The RandomType SharedVariables")
         return pytensor.function(inputs, outputs, mode=mode, on_unused_input="ignore", **kwargs)
 
 

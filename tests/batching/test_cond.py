@@ -17,9 +17,10 @@ from tests.batching.helpers import (
     differences,
     evaluate,
     normal,
+    on,
     symbols,
 )
-from tests.modes import JAX, NUMBA, PY, UNREWRITTEN, every_backend
+from tests.modes import PY, UNREWRITTEN
 
 
 def root_or_double(v):
@@ -44,7 +45,7 @@ def test_gradient_inside_and_outside(mode):
     assert_close(found, [[-2, 0, 2], [2, 2, 0.25], [2, 2, 0.25]])
 
 
-@every_backend
+@on("numba", "jax")
 def test_closed_over_weight_gets_no_nan(mode):
     """Each branch is NaN on the other's rows, and the first on all rows when `w` is negative."""
     x, w = pt.matrix("x"), pt.vector("w")
@@ -64,15 +65,14 @@ def test_closed_over_weight_gets_no_nan(mode):
     assert_all_close(fn(np.empty((0, 1)), -weight), [np.empty((0, 2)), np.empty((0, 2)), [0, 0]])
 
 
-@pytest.mark.parametrize("mode", [PY, NUMBA], ids=["py", "numba"])
-def test_untaken_branch_does_not_raise(mode):
+def test_untaken_branch_does_not_raise():
     table, index = pt.vector("table"), pt.lvector("index")
 
     def look_up(i):
         checked = lambda: Assert("too short")(table, table.shape[0] > 2)[i]  # noqa: E731
         return cond(i < table.shape[0], checked, lambda: -1.0)
 
-    fn = compile_for([table, index], vmap(look_up)(index), mode)
+    fn = compile_for([table, index], vmap(look_up)(index))
     assert_close(fn([5.0, 6.0, 7.0], [2, 9, 0]), [7, -1, 5])
     assert_close(fn([5.0], [3, 9]), [-1, -1])
     with pytest.raises(AssertionError, match="too short"):
@@ -93,11 +93,8 @@ def test_ifelse_stays_lazy():
     assert_close(evaluate(look_up, np.array([5.0, 6.0]), np.array([1, 9])), [6, 4])
 
 
-@pytest.mark.parametrize(
-    "decider, mode",
-    [("inner", PY), ("outer", PY), ("both", PY), ("both", NUMBA), ("both", JAX), ("inner", JAX)],
-    ids=["inner", "outer", "both", "both-numba", "both-jax", "inner-jax"],
-)
+@on()
+@pytest.mark.parametrize("decider", ["inner", "outer", "both"])
 def test_nested_vmap(decider, mode):
     def gap(a, b):
         return {"inner": b[0], "outer": a[0], "both": a[0] - b[0]}[decider]
@@ -219,7 +216,7 @@ def test_pickling():
     assert_close(pickle.loads(pickle.dumps(fn))([-1.0, 4.0]), [-2, 2])
 
 
-@every_backend
+@on("jax")
 def test_shapes_that_disagree_at_run_time(mode):
     x = pt.matrix("x")
     fn = compile_for([x], vmap(lambda v: cond(v[0] > 0, lambda: v, lambda: v[1:]))(x), mode)

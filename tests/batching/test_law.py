@@ -1,5 +1,6 @@
 """A batched function gives the stack of its results on each example, gradients included."""
 
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -7,9 +8,12 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 import scipy.special
+from pytensor.graph.traversal import toposort
 
 from pytensor_bcast import vmap
+from pytensor_bcast.ops.examplewise import RowLoop
 from tests.batching.helpers import (
+    SWEEP,
     assert_all_close,
     assert_close,
     compile_for,
@@ -18,7 +22,7 @@ from tests.batching.helpers import (
     stack,
     symbols,
 )
-from tests.modes import BACKENDS, PY
+from tests.modes import BACKENDS
 
 N = 3
 VECTOR, OTHER, MATRIX, CUBE = (
@@ -92,7 +96,7 @@ CASES = {
     "sort": (lambda xp, m: xp.sort(m, axis=0) * xp.argsort(m, axis=-1), MATRIX),
     "pad_roll": (lambda xp, v: xp.roll(xp.pad(v, 1), 2), VECTOR),
     "softmax": (lambda xp, m: special(xp).softmax(m, axis=0) * xp.logaddexp(m, 1.0), MATRIX),
-    "own_pullback": (lambda xp, a, b: special(xp).xlogy(a, b**2), VECTOR, OTHER),
+    "own_pullback": (lambda xp, a, b: special(xp).xlogy(a, b**2), VECTOR, SCALAR),
     "read_scalar": (lambda xp, c, i: c[i, ::-1, 1], CUBE, INDEX),
     "read_array": (lambda xp, m, i: m.T[:, i], MATRIX, INDICES),
     "read_apart": (lambda xp, c, i, j: c[i, :, j], CUBE, INDICES, BITS),
@@ -121,9 +125,6 @@ CASES = {
     "scan_taps": (two_taps, VECTOR, SCALAR),
     "ifelse": (either, VECTOR, INDEX),
 }
-
-#: What JAX cannot run even on one example, because a shape depends on values.
-DYNAMIC = {"ragged_slice", "ragged_unique", "window", "ragged_rows"}
 
 
 def check(name, axes, mode):
@@ -157,32 +158,40 @@ def check(name, axes, mode):
     assert_all_close(empty, [*(value[:0] for value in expected), *none])
 
 
-def axis_choices(name):
-    """Every argument mapped, and then each one alone."""
-    count = len(CASES[name]) - 1
-    return [a for a in product([0, None], repeat=count) if a.count(0) in (1, count)]
+#: JAX cannot run these even on one example: a length depends on values, and not through a mask.
+NOT_ON_JAX = {"ragged_slice", "ragged_unique", "window"}
+#: Rules that treat a shared operand apart.
+SHARING = {"matrix_matrix", "join", "read_apart", "set_array", "set_mask", "scan", "own_pullback"}
+ON_BACKENDS = {"c": {"read_array"}, "jax": {"reshape", "join", "ragged_rows", "ragged_written"}}
 
 
-@pytest.mark.parametrize(
-    "name, axes", [(name, axes) for name in CASES for axes in axis_choices(name)], ids=str
-)
-def test_law(name, axes):
-    check(name, axes, PY)
+def settings():
+    for name, (backend, mode) in product(CASES, BACKENDS.items()):
+        count = len(CASES[name]) - 1
+        for axes in product([0, None], repeat=count):
+            if axes.count(0) == count:
+                wanted = SWEEP or backend == "py" or name in ON_BACKENDS.get(backend, ())
+            else:
+                wanted = axes.count(0) == 1 and backend == "py" and (SWEEP or name in SHARING)
+            if wanted and not (backend == "jax" and name in NOT_ON_JAX):
+                yield pytest.param(name, axes, mode, id=f"{name}-{axes}-{backend}")
 
 
-@pytest.mark.parametrize(
-    "backend, name",
-    [
-        ("c", "reshape"),
-        ("numba", "ragged_sum"),
-        *(("jax", name) for name in ("reshape", "read_apart", "set_mask", "ragged_sum", "scan")),
-    ],
-)
-def test_law_on_other_backends(backend, name):
-    check(name, axis_choices(name)[0], BACKENDS[backend])
+@pytest.mark.parametrize("name, axes, mode", list(settings()))
+def test_law(name, axes, mode):
+    check(name, axes, mode)
 
 
-@pytest.mark.parametrize("name", ["matrix_matrix", "read_array", "ragged_sum", "scan", "ifelse"])
+def test_only_ragged_cases_loop_over_the_examples():
+    def loops(fn, *batches):
+        outputs = [vmap(partial(fn, pt))(*symbols(*batches))]
+        return any(isinstance(node.op, RowLoop) for node in toposort(outputs))
+
+    looping = {name for name, case in CASES.items() if loops(*case)}
+    assert looping == {name for name in CASES if name.startswith(("ragged", "window"))}
+
+
+@pytest.mark.parametrize("name", ["matrix_matrix", "read_array", "ragged_sum"])
 def test_nesting_gives_every_pair(name):
     fn, first, second = CASES[name]
     first, inputs = first[:2], symbols(first, second)

@@ -7,8 +7,15 @@ from pytensor.gradient import DisconnectedInputError
 from pytensor.graph.traversal import ancestors
 
 from pytensor_bcast import cond, grad, value_and_grad, vmap
-from tests.batching.helpers import assert_all_close, assert_close, compile_for, differences, normal
-from tests.modes import JAX, NUMBA, PY
+from tests.batching.helpers import (
+    assert_all_close,
+    assert_close,
+    compile_for,
+    differences,
+    normal,
+    on,
+)
+from tests.modes import PY
 
 X, W = normal(3, 2), normal(2, 4)
 
@@ -24,7 +31,7 @@ def test_examples_and_their_total():
     assert_all_close(run(outputs, {x: [0.0, 1, 2], y: 1.0}), [[1, 1, 1], 3])
 
 
-@pytest.mark.parametrize("mode", [PY, NUMBA, JAX], ids=["py", "numba", "jax"])
+@on("jax")
 def test_different_names_give_an_outer_product(mode):
     x, y = ptx.xtensor("x", dims=("i",)), ptx.xtensor("y", dims=("j",))
     cost, (gx, gy) = value_and_grad(x * ptx.math.sin(y), [x, y])

@@ -5,8 +5,8 @@ import pytest
 from pytensor.compile.builders import OpFromGraph
 
 from pytensor_bcast import cond, vmap, while_loop
-from tests.batching.helpers import assert_close, compile_for
-from tests.modes import JAX, NUMBA, PY
+from tests.batching.helpers import assert_close, compile_for, on
+from tests.modes import JAX
 
 pytestmark = pytest.mark.filterwarnings("ignore:Setting default_update is deprecated")
 
@@ -100,17 +100,17 @@ SETTINGS = {
 }
 
 
-@pytest.mark.parametrize(
-    "name, mode",
-    [
-        *(pytest.param(name, PY, id=name) for name in SETTINGS),
-        *(pytest.param(name, JAX, id=f"{name}-jax") for name in ("plain", "branches", "loop")),
-        pytest.param("branches", NUMBA, id="branches-numba"),
-    ],
-)
+@on()
+@pytest.mark.parametrize("name", SETTINGS)
 def test_every_example_and_every_call_draws_anew(name, mode):
     x, values = pt.vector("x"), np.array([1.0, -1.0, 1.0, -1.0])
     fn = compile_for([x], vmap(SETTINGS[name])(x), mode)
+    assert_distinct(fn(values), fn(values))
+
+
+def test_a_generator_passes_through_control_flow_on_jax():
+    x, values = pt.vector("x"), np.array([1.0, -1.0, 1.0])
+    fn = compile_for([x], vmap(SETTINGS["loop"])(x), JAX)
     assert_distinct(fn(values), fn(values))
 
 

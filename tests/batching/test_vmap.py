@@ -9,6 +9,7 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from pytensor.graph.traversal import ancestors
 from pytensor.raise_op import Assert
+from pytensor.scan import until
 
 from pytensor_bcast import vmap
 from pytensor_bcast.compat import with_pullback
@@ -18,9 +19,10 @@ from tests.batching.helpers import (
     compile_for,
     evaluate,
     normal,
+    on,
     symbols,
 )
-from tests.modes import NUMBA, every_backend
+from tests.modes import NUMBA
 
 ROWS = np.array([[1.0, 0, 2, 0], [0, 3, 0, 0]])
 
@@ -65,7 +67,7 @@ def test_axis_size():
         fn(1, [1.0, 2.0])
 
 
-@every_backend
+@on("jax")
 def test_length_one_stretches_and_other_lengths_raise(mode):
     x, y = pt.vector("x"), pt.vector("y{0}")
     z = vmap(lambda left, right: left * right)(x, y)
@@ -124,7 +126,7 @@ def test_a_hand_written_pullback_is_kept():
     assert_all_close(evaluate(gradients, np.array([1.25, 2.25]), np.array(3.0)), [[10, 10], 3.5])
 
 
-@every_backend
+@on("jax")
 def test_ragged_intermediate(mode):
     fn = compile_for(inputs := symbols(ROWS), vmap(lambda v: v[v > 0].sum())(*inputs), mode)
     assert_close(fn(ROWS), [3, 3])
@@ -173,17 +175,18 @@ def test_unknown_shapes_are_checked_and_never_stretched():
         evaluate(vmap(Positives()), ROWS)
 
 
-def test_a_window_that_runs_off_the_end_is_ragged():
-    def windows(x, starts):
-        return vmap(lambda i: x[i : i + 2])(starts)
-
+@pytest.mark.parametrize("mode", [PY, NUMBA], ids=["py", "numba"])
+def test_a_window_that_runs_off_the_end_is_ragged(mode):
+    x, starts = pt.vector("x"), pt.lvector("starts")
+    fn = compile_for([x, starts], vmap(lambda i: x[i : i + 2])(starts), mode)
+    assert_close(fn(np.arange(4.0), [2, 0]), [[2, 3], [0, 1]])
     with pytest.raises(ValueError, match=r"ragged.*Subtensor.* \(2,\) for one and \(1,\)"):
-        evaluate(windows, np.arange(4.0), np.array([0, 3]), mode=NUMBA)
+        fn(np.arange(4.0), [0, 3])
 
 
 def test_scan_that_stops_at_a_different_step_for_each_example():
     def doubled(v):
-        step = lambda v: (2 * v, pytensor.scan.until(2 * v > 10))  # noqa: E731
+        step = lambda v: (2 * v, until(2 * v > 10))  # noqa: E731
         return pytensor.scan(step, None, [v], n_steps=9, return_updates=False)
 
     assert_close(evaluate(vmap(lambda v: doubled(v)[-1]), np.array([1.0, 3.0])), [16, 12])

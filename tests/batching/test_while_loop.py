@@ -10,9 +10,9 @@ from tests.batching.helpers import (
     compile_for,
     differences,
     evaluate,
+    on,
     symbols,
 )
-from tests.modes import JAX, NUMBA, PY, every_backend
 
 
 def collatz(n, max_steps=10**9):
@@ -34,7 +34,7 @@ def descend_reference(v, w):
     return v
 
 
-@every_backend
+@on("c", "numba", "jax")
 def test_each_example_stops_on_its_own(mode):
     n = pt.lvector("n")
     fn = compile_for([n], vmap(collatz)(n), mode)
@@ -56,7 +56,7 @@ def test_mapped_max_steps_and_nesting():
     assert_close(evaluate(counts, np.array([6, 7]), np.array([3, 12])), [[3, 3], [8, 12]])
 
 
-@pytest.mark.parametrize("mode", [PY, NUMBA, JAX], ids=["py", "numba", "jax"])
+@on("jax")
 def test_gradient_outside(mode):
     values = [np.array([-1.0, 0.5, 30.0]), np.array(0.9)]
     inputs = symbols(*values)
@@ -67,7 +67,7 @@ def test_gradient_outside(mode):
     assert_all_close(fn(np.empty(0), 0.9), [[], [], 0])
 
 
-@pytest.mark.parametrize("mode", [PY, JAX], ids=["py", "jax"])
+@on()
 def test_gradient_inside(mode):
     values = [np.array([-1.0, 0.5, 30.0]), np.array(0.9)]
     slopes = vmap(lambda v, w: pt.grad(descend(v, w), [v, w]), (0, None))

@@ -5,15 +5,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from pytensor.compile.mode import get_mode
 from pytensor.graph.basic import Apply, Variable
 from pytensor.link.jax.dispatch import jax_funcify
 from pytensor.tensor.random.type import RandomType
 
-from pytensor_bcast.compat import rewritten_graph
-from pytensor_bcast.ops.examplewise import Cond, Examplewise, RowCond, RowLoop, ShapeMismatchError
+from pytensor_bcast.ops.examplewise import Cond, Examplewise, RowCond, RowLoop, shape_mismatch
 from pytensor_bcast.ops.subgraph import Subgraph
 from pytensor_bcast.ops.while_loop import While
+from pytensor_bcast.rewrites.masks import without_masks
 
 
 def _to_array(value: Any, variable: Variable) -> Any:
@@ -29,9 +28,8 @@ def _from_array(array: Any, like: Any) -> Any:
 
 
 def _link(graph: Subgraph) -> Callable[..., list[Any]]:
-    function = jax_funcify(
-        rewritten_graph(graph.inputs, graph.outputs, get_mode("JAX"), copies=False)
-    )
+    graph = Subgraph(graph.inputs, without_masks(graph.outputs))
+    function = jax_funcify(graph.rewritten("JAX", copies=False))
     return lambda *values: list(map(_to_array, function(*values), graph.outputs))
 
 
@@ -64,7 +62,7 @@ def _example_function(op: Examplewise, node: Apply) -> Callable[..., list[Any]]:
             if len(shapes) == 2:
                 for result, first, second in zip(op.results, shapes[0], shapes[1], strict=True):
                     if first != second:
-                        raise ShapeMismatchError(result.mismatch, first, second)
+                        raise shape_mismatch(result.mismatch, first, second)
             return parts
 
         # The operands are closed over, so that lengths among them stay Python ints.
@@ -139,7 +137,7 @@ def jax_funcify_while(op: While, node: Apply, **kwargs: Any) -> Callable[..., An
             new = function(*map(_from_array, state, inputs), *inputs[count:])
             for mismatch, before, after in zip(op.mismatches, state, new, strict=True):
                 if before.shape != after.shape:
-                    raise ShapeMismatchError(mismatch, after.shape, before.shape)
+                    raise shape_mismatch(mismatch, after.shape, before.shape)
             return new
 
         start = list(map(_to_array, inputs, node.outputs))

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from hashlib import sha256
+from string import Formatter
 from typing import Any
 
 import numpy as np
-from pytensor.compile.mode import get_mode
 from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.fg import FunctionGraph
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import (
     numba_funcify_and_cache_key,
@@ -16,49 +17,24 @@ from pytensor.link.numba.dispatch.basic import (
 from pytensor.link.numba.dispatch.compile_ops import numba_deepcopy
 from pytensor.tensor.type import TensorType
 
-from pytensor_bcast.compat import rewritten_graph
-from pytensor_bcast.ops.examplewise import (
-    UNKNOWN,
-    Cond,
-    Examplewise,
-    RowCond,
-    RowLoop,
-    ShapeMismatchError,
-)
-from pytensor_bcast.ops.subgraph import Subgraph
+from pytensor_bcast.link.numba.errors import raiser
+from pytensor_bcast.ops.examplewise import UNKNOWN, Cond, Examplewise, RowCond, RowLoop
+from pytensor_bcast.ops.lengths import literal
 from pytensor_bcast.ops.while_loop import While
 
-#: Raise this when a helper below changes.
+#: Raise this when `_copy_rows` changes.
 _VERSION = 1
 
 Compiled = tuple[Callable[..., Any], str | None]
 
 
 @numba_njit
-def _take(x: Any, rows: Any) -> Any:
-    """`x[rows]`, several times faster than Numba's own indexing."""
-    out = np.empty((len(rows), *x.shape[1:]), x.dtype)
-    width = out.size // len(rows)
-    source, target = np.ascontiguousarray(x).reshape(len(x), width), out.reshape(len(rows), width)
-    for i in range(len(rows)):
-        row = rows[i]
-        for j in range(width):
-            target[i, j] = source[row, j]
-    return out
-
-
-@numba_njit
-def _put(out: Any, rows: Any, part: Any) -> None:
-    """`out[rows] = part`."""
-    width = part.size // len(rows)
-    source, target = (
-        np.ascontiguousarray(part).reshape(len(rows), width),
-        out.reshape(len(out), width),
-    )
-    for i in range(len(rows)):
-        row = rows[i]
-        for j in range(width):
-            target[row, j] = source[i, j]
+def _copy_rows(target: Any, to_rows: Any, source: Any, from_rows: Any) -> None:
+    """`target[to_rows] = source[from_rows]` for matrices, without Numba's slow indexing."""
+    for i in range(len(to_rows)):
+        new, old = target[to_rows[i]], source[from_rows[i]]
+        for j in range(len(new)):
+            new[j] = old[j]
 
 
 def _tuple(items: Sequence[str]) -> str:
@@ -69,28 +45,46 @@ def _indent(lines: Sequence[str]) -> list[str]:
     return [f"    {line}" for line in lines]
 
 
+def _shape(array: str, start: int, ndim: int) -> list[str]:
+    return [f"{array}.shape[{axis}]" for axis in range(start, start + ndim)]
+
+
 def _as_declared(name: str, variable: Variable) -> str:
     """Some of PyTensor's implementations return a number for a 0-d tensor."""
     is_scalar = isinstance(variable.type, TensorType) and variable.type.ndim == 0
     return f"np.asarray({name})" if is_scalar else name
 
 
+def _copy(target: str, to_rows: str, source: str, from_rows: str, shape: Sequence[str]) -> str:
+    width = " * ".join(shape) or "1"
+    matrices = [
+        f"{x}.reshape(len({x}), {width})" for x in (target, f"np.ascontiguousarray({source})")
+    ]
+    return f"copy_rows({matrices[0]}, {to_rows}, {matrices[1]}, {from_rows})"
+
+
+def _require_equal(index: int, first: Sequence[str], second: Sequence[str]) -> list[str]:
+    """Raise a result's error if two shapes differ where both are known."""
+    pairs = zip(first, second, strict=True)
+    differ = " or ".join(f"({a} != {b} and min({a}, {b}) != {UNKNOWN})" for a, b in pairs)
+    return [f"if {differ}:", f"    fail{index}({_tuple([*first, *second])})"] if differ else []
+
+
+def _for_lengths(mismatch: str, ndim: int) -> str:
+    """Turn a template that receives two shapes into one that receives their lengths."""
+    shape = "({},)" if ndim == 1 else f"({', '.join(['{}'] * ndim)})"
+    pieces = Formatter().parse(mismatch)
+    return "".join(literal(text) + ("" if field is None else shape) for text, field, _, _ in pieces)
+
+
 def _compile(
-    node: Apply, body: Sequence[str], graphs: Sequence[Subgraph], messages: Sequence[str]
+    node: Apply, body: Sequence[str], fgraphs: Sequence[FunctionGraph], templates: Sequence[str]
 ) -> Compiled:
-    """Compile `body`, which reads `x0`... and sets `out0`..., with `graph0` and `message0`..."""
-    names = {f"message{i}": message for i, message in enumerate(messages)}
-    scope: dict[str, Any] = {
-        "np": np,
-        "take": _take,
-        "put": _put,
-        "deepcopy": numba_deepcopy,
-        "Mismatch": ShapeMismatchError,
-        **names,
-    }
+    """Compile `body`, which reads `x0`... and sets `out0`..., with `graph0` and `fail0`..."""
+    scope: dict[str, Any] = {"np": np, "copy_rows": _copy_rows, "deepcopy": numba_deepcopy}
+    scope |= {f"fail{index}": raiser(template) for index, template in enumerate(templates)}
     keys = []
-    for index, graph in enumerate(graphs):
-        fgraph = rewritten_graph(graph.inputs, graph.outputs, get_mode("NUMBA"), copies=True)
+    for index, fgraph in enumerate(fgraphs):
         scope[f"graph{index}"], key = numba_funcify_and_cache_key(fgraph, fgraph_name="inner")
         keys.append(key)
     lines = [
@@ -103,28 +97,18 @@ def _compile(
     function = numba_njit(compile_numba_function_src(source, "control_flow", scope))
     if None in keys:
         return function, None
-    return function, sha256(repr((_VERSION, source, keys, messages)).encode()).hexdigest()
+    return function, sha256(repr((_VERSION, source, keys, templates)).encode()).hexdigest()
 
 
-def _check_expected(op: Examplewise, node: Apply) -> list[str]:
-    """Set `shape0`... from the expected lengths, and raise if the graphs disagree on them."""
+def _compile_examplewise(
+    op: Examplewise, node: Apply, body: Sequence[str], fgraphs: Sequence[FunctionGraph]
+) -> Compiled:
     _, _, expected = op.split([f"x{i}.item()" for i in range(len(node.inputs))])
-    lines = []
-    for i, shapes in enumerate(expected):
-        pairs = list(zip(shapes[0], shapes[-1], strict=True))
-        if pairs and len(shapes) > 1:
-            differ = " or ".join(f"({a} != {b} and min({a}, {b}) != {UNKNOWN})" for a, b in pairs)
-            lines += [
-                f"if {differ}:",
-                f"    raise Mismatch(message{i}, {_tuple(shapes[0])}, {_tuple(shapes[-1])})",
-            ]
-        lines.append(f"shape{i} = {_tuple([f'max({a}, {b}, 0)' for a, b in pairs])}")
-    return lines
-
-
-def _compile_examplewise(op: Examplewise, node: Apply, body: Sequence[str]) -> Compiled:
-    messages = [result.mismatch for result in op.results]
-    return _compile(node, [*_check_expected(op, node), *body], op.linked_graphs(node), messages)
+    checks, templates = [], []
+    for index, (result, shapes) in enumerate(zip(op.results, expected, strict=True)):
+        checks += _require_equal(index, *shapes) if len(shapes) == 2 else []
+        templates.append(_for_lengths(result.mismatch, len(shapes[0])))
+    return _compile(node, [*checks, *body], fgraphs, templates)
 
 
 @register_funcify_and_cache_key(Cond)
@@ -137,92 +121,99 @@ def numba_funcify_cond(op: Cond, node: Apply, **kwargs: Any) -> Compiled:
         ]
         return _indent([f"parts{graph} = graph{graph}({operands})", *results])
 
-    return _compile_examplewise(op, node, ["if x0.item():", *run(0), "else:", *run(1)])
+    fgraphs = [graph.rewritten("NUMBA", copies=True) for graph in op.linked_graphs(node)]
+    return _compile_examplewise(op, node, ["if x0.item():", *run(0), "else:", *run(1)], fgraphs)
 
 
-def _allocate(op: Examplewise, node: Apply) -> list[str]:
+def _start(op: Examplewise, node: Apply) -> list[str]:
     """Set each result to its value for an empty batch."""
+    _, _, expected = op.split([f"x{i}.item()" for i in range(len(node.inputs))])
     lines = ["first = True"]
     for i, (result, output) in enumerate(zip(op.results, node.outputs, strict=True)):
         if result.kind == "rng":
             lines.append(f"out{i} = deepcopy(x{1 + result.operand})")
         else:
-            shape = f"(0,) + shape{i}" if result.kind == "rows" else f"shape{i}"
-            lines.append(f"out{i} = np.zeros({shape}, np.dtype('{output.type.dtype}'))")
+            shape = [f"max({', '.join(lengths)}, 0)" for lengths in zip(*expected[i], strict=True)]
+            shape = ["0", *shape] if result.kind == "rows" else shape
+            lines.append(f"out{i} = np.zeros({_tuple(shape)}, np.dtype('{output.type.dtype}'))")
     return lines
 
 
-def _run(op: Examplewise, node: Apply, graph: int, rows_of: Callable[[str, int], str]) -> list[str]:
-    """Run a graph on `rows`, and merge what it returns into the results."""
-    operands = [
-        rows_of(f"x{1 + i}", node.inputs[1 + i].type.ndim) if mapped else f"x{1 + i}"
-        for i, mapped in enumerate(op.mapped)
-    ]
-    for i, result in enumerate(op.results):
-        if result.kind == "rng":
-            operands[result.operand] = f"out{i}"
-    lines = [f"parts{graph} = graph{graph}({', '.join(operands)})"]
-    for i, result in enumerate(op.results):
-        out, part = f"out{i}", f"part{graph}_{i}"
-        inner = op.graphs[graph].outputs[i]
-        lines.append(f"{part} = {_as_declared(f'parts{graph}[{i}]', inner)}")
-        if result.kind == "rng":
-            lines.append(f"{out} = {part}")
-            continue
-        if result.kind == "sum":
-            have, got, create = (
-                f"{out}.shape",
-                f"{part}.shape",
-                f"np.zeros({part}.shape, {out}.dtype)",
-            )
-            store = (
-                f"{out} += {part}"
-                if inner.type.ndim
-                else f"{out}[()] = {out}.item() + {part}.item()"
-            )
-        else:
-            have, got = f"{out}.shape[1:]", f"{part}.shape[{op.row_ndim}:]"
-            create = f"np.empty((size,) + {got}, {out}.dtype)"
-            value = part if inner.type.ndim else f"{part}.item()"
-            store = f"put({out}, rows, {part})" if op.row_ndim else f"{out}[rows] = {value}"
-        lines += ["if first:", f"    {out} = {create}"]
-        if op.example_shape(i):
-            lines += [f"if {have} != {got}:", f"    raise Mismatch(message{i}, {have}, {got})"]
-        lines.append(store)
+def _call(op: Examplewise, graph: int, rows: dict[int, str]) -> str:
+    """Call a graph on the given rows of the mapped operands, and on the generators' states."""
+    arguments = {i: f"x{1 + i}" for i in range(len(op.mapped))} | rows
+    arguments |= {r.operand: f"out{i}" for i, r in enumerate(op.results) if r.kind == "rng"}
+    return f"parts{graph} = graph{graph}({', '.join(arguments.values())})"
+
+
+def _merge(op: Examplewise, index: int, part: str, from_rows: str = "") -> list[str]:
+    """Put one run's part into a result. The first run fixes its shape."""
+    out, kind, ndim = f"out{index}", op.results[index].kind, len(op.example_shape(index))
+    if kind == "rng":
+        return [f"{out} = {part}"]
+    if kind == "sum":
+        have, got = _shape(out, 0, ndim), _shape(part, 0, ndim)
+        create = f"np.zeros({_tuple(got)}, {out}.dtype)"
+        store = f"{out} += {part}" if ndim else f"{out}[()] = {out}.item() + {part}.item()"
+    else:
+        have, got = _shape(out, 1, ndim), _shape(part, op.row_ndim, ndim)
+        create = f"np.empty({_tuple(['size', *got])}, {out}.dtype)"
+        store = f"{out}[row] = {part if ndim else f'{part}.item()'}"
+        store = _copy(out, "rows", part, from_rows, got) if from_rows else store
+    return ["if first:", f"    {out} = {create}", *_require_equal(index, have, got), store]
+
+
+def _run_on_rows(op: RowCond, graph: int, fgraph: FunctionGraph) -> list[str]:
+    """Gather the rows that a branch computes with. Those that it only returns are copied once."""
+    lines, rows, in_place = ["order = np.arange(len(rows))"], {}, {}
+    for i, variable in enumerate(fgraph.inputs):
+        x, shape = f"x{1 + i}", _shape(f"x{1 + i}", 1, getattr(variable.type, "ndim", 0) - 1)
+        if op.mapped[i] and any(variable in node.inputs for node in fgraph.apply_nodes):
+            rows[i] = f"rows{i}"
+            lines.append(f"rows{i} = np.empty({_tuple(['len(rows)', *shape])}, {x}.dtype)")
+            lines.append(_copy(rows[i], "order", x, "rows", shape))
+        elif op.mapped[i]:
+            in_place[variable] = "rows"
+    lines.append(_call(op, graph, rows))
+    for index, output in enumerate(fgraph.outputs):
+        lines.append(f"part{graph}_{index} = {_as_declared(f'parts{graph}[{index}]', output)}")
+        lines += _merge(op, index, f"part{graph}_{index}", in_place.get(output, "order"))
     return [*lines, "first = False"]
 
 
 @register_funcify_and_cache_key(RowCond)
 def numba_funcify_row_cond(op: RowCond, node: Apply, **kwargs: Any) -> Compiled:
-    body = ["size = len(x0)", *_allocate(op, node)]
+    fgraphs = [graph.rewritten("NUMBA", copies=False) for graph in op.linked_graphs(node)]
+    body = ["size = len(x0)", *_start(op, node)]
     for graph, chosen in enumerate(["x0", "~x0"]):
         body += [f"rows = np.nonzero({chosen})[0]", "if len(rows):"]
-        body += _indent(_run(op, node, graph, lambda x, ndim: f"take({x}, rows)"))
-    return _compile_examplewise(op, node, body)
+        body += _indent(_run_on_rows(op, graph, fgraphs[graph]))
+    return _compile_examplewise(op, node, body, fgraphs)
 
 
 @register_funcify_and_cache_key(RowLoop)
 def numba_funcify_row_loop(op: RowLoop, node: Apply, **kwargs: Any) -> Compiled:
-    run = _run(op, node, 0, lambda x, ndim: f"{x}[rows]" if ndim > 1 else f"np.asarray({x}[rows])")
-    body = ["size = x0.item()", *_allocate(op, node), "for rows in range(size):", *_indent(run)]
-    return _compile_examplewise(op, node, body)
+    [fgraph] = [graph.rewritten("NUMBA", copies=False) for graph in op.linked_graphs(node)]
+    rows = {
+        i: _as_declared(f"x{1 + i}[row]", v) for i, v in enumerate(fgraph.inputs) if op.mapped[i]
+    }
+    step = [_call(op, 0, rows)]
+    for index, output in enumerate(fgraph.outputs):
+        step.append(f"part{index} = {_as_declared(f'parts0[{index}]', output)}")
+        step += _merge(op, index, f"part{index}")
+    body = ["size = x0.item()", *_start(op, node), "for row in range(size):"]
+    return _compile_examplewise(op, node, [*body, *_indent([*step, "first = False"])], [fgraph])
 
 
 @register_funcify_and_cache_key(While)
 def numba_funcify_while(op: While, node: Apply, **kwargs: Any) -> Compiled:
-    count = len(node.outputs)
-    arguments = [f"out{i}" if i < count else f"x{i}" for i in range(len(node.inputs))]
+    ndims = [getattr(output.type, "ndim", 0) for output in node.outputs]
+    arguments = [f"out{i}" if i < len(ndims) else f"x{i}" for i in range(len(node.inputs))]
     step = [f"parts = graph0({', '.join(arguments)})"]
-    for i, output in enumerate(node.outputs):
+    for i, (output, ndim) in enumerate(zip(node.outputs, ndims, strict=True)):
         step.append(f"out{i} = {_as_declared(f'parts[{i}]', output)}")
-        if getattr(output.type, "ndim", 0):
-            step += [
-                f"if out{i}.shape != x{i}.shape:",
-                f"    raise Mismatch(message{i}, out{i}.shape, x{i}.shape)",
-            ]
-    body = [
-        *(f"out{i} = deepcopy(x{i})" for i in range(count)),
-        "while out0.any():",
-        *_indent(step),
-    ]
-    return _compile(node, body, [op.linked_graph(node)], op.mismatches)
+        step += _require_equal(i, _shape(f"out{i}", 0, ndim), _shape(f"x{i}", 0, ndim))
+    body = [f"out{i} = deepcopy(x{i})" for i in range(len(ndims))]
+    body += ["while out0.any():", *_indent(step)]
+    fgraph = op.linked_graph(node).rewritten("NUMBA", copies=True)
+    return _compile(node, body, [fgraph], list(map(_for_lengths, op.mismatches, ndims)))

@@ -1,0 +1,20 @@
+"""Lengths computed with NumPy, which therefore do not become tracers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from pytensor.link.jax.dispatch import jax_funcify
+
+from pytensor_bcast.ops.trace_time import TraceTime
+
+
+@jax_funcify.register(TraceTime)
+def jax_funcify_trace_time(op: TraceTime, **kwargs: Any) -> Callable[..., Any]:
+    function = op.function()
+
+    def trace_time(*lengths: int) -> Any:
+        [result] = function(*lengths)
+        return np.array(result) if np.ndim(result) else int(result)
+
+    return trace_time

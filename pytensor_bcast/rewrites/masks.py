@@ -1,0 +1,238 @@
+"""Compute with `x[mask]` at the full length of `x`, since JAX has no arrays of varying length.
+
+``log(x[mask]).sum()`` becomes ``where(mask, log(where(mask, x, 1)), 0).sum()``.
+"""
+
+from collections.abc import Sequence
+from functools import singledispatch
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply, Constant, Variable, equal_computations
+from pytensor.graph.op import Op
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.basic import Alloc, MakeVector
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.math import All, Dot, Max, Min, Prod, Sum
+from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
+from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor, Subtensor
+
+from pytensor_bcast.compat import indices_of
+from pytensor_bcast.ops.broadcast import Resize
+from pytensor_bcast.ops.lengths import AxisLength
+
+
+class _Selected(NamedTuple):
+    """The entries of `full` where the vector `mask` holds, along `axis`."""
+
+    full: Variable
+    mask: Variable
+    axis: int
+
+    def filled(self, value: Any) -> Variable:
+        """Return `full` with `value` in the places that are not selected."""
+        mask = pt.shape_padright(self.mask, self.full.type.ndim - self.axis - 1)
+        return pt.where(mask, self.full, pt.cast(value, self.full.type.dtype))
+
+    def length(self, axis: int) -> Variable:
+        if axis != self.axis:
+            return self.full.shape[axis]
+        count = self.mask.sum(dtype="int64")
+        count.tag.counts = self.mask
+        return count
+
+
+def _common(values: Sequence[Any]) -> _Selected:
+    """Return the first selection among `values`, all of which must have the same mask."""
+    first, *others = (value for value in values if isinstance(value, _Selected))
+    if not all(equal_computations([first.mask], [other.mask]) for other in others):
+        raise NotImplementedError
+    return first
+
+
+def _select(op: Op, x: Any, variables: Sequence[Any]) -> _Selected:
+    """Interpret `x[:, ..., mask]`. A mask with several axes must cover all of `x`."""
+    if any(isinstance(value, _Selected) for value in (x, *variables)):
+        raise NotImplementedError
+    indices = indices_of(op, variables)
+    found = [
+        (a, i) for a, i in enumerate(indices) if not (isinstance(i, slice) and i == slice(None))
+    ]
+    [(axis, mask), *others] = found
+    if others or getattr(mask, "dtype", None) != "bool":
+        raise NotImplementedError
+    if mask.type.ndim not in (1, x.type.ndim):
+        raise NotImplementedError
+    mask_shape = [
+        mask.shape[a - axis] if 0 <= a - axis < mask.type.ndim else None for a in range(x.type.ndim)
+    ]
+    x = pt.specify_shape(x, mask_shape)
+    return (
+        _Selected(x, mask, axis) if mask.type.ndim == 1 else _Selected(x.ravel(), mask.ravel(), 0)
+    )
+
+
+@singledispatch
+def _apply(op: Op, node: Apply, *inputs: Any) -> Any:
+    raise NotImplementedError
+
+
+@_apply.register(AdvancedSubtensor)
+def _read(op: Op, node: Apply, x: Any, *indices: Any) -> _Selected:
+    selected = _select(op, x, indices)
+    # A harmless value, in case JAX itself differentiates what follows.
+    return selected._replace(full=selected.filled(1))
+
+
+@_apply.register(AdvancedIncSubtensor)
+def _write(op: AdvancedIncSubtensor, node: Apply, x: Any, y: Any, *indices: Any) -> Variable:
+    target = _select(op, x, indices)
+    if not isinstance(y, _Selected):
+        y = pt.atleast_Nd(y, n=target.full.type.ndim)
+    new = _elementwise(pt.second if op.set_instead_of_inc else pt.add, node, target, y)
+    result = new.filled(target.full).astype(x.type.dtype)
+    return result if result.type.ndim == x.type.ndim else result.reshape(x.shape)
+
+
+@_apply.register(Elemwise)
+def _elementwise(op: Any, node: Apply, *inputs: Any) -> _Selected:
+    first = _common(inputs)
+    for x in inputs:
+        fits = x.axis == first.axis if isinstance(x, _Selected) else x.type.shape[first.axis] == 1
+        if not fits or (isinstance(x, _Selected) and x.full.type.ndim != first.full.type.ndim):
+            raise NotImplementedError
+    return first._replace(full=op(*(x.full if isinstance(x, _Selected) else x for x in inputs)))
+
+
+@_apply.register(DimShuffle)
+def _dimshuffle(op: DimShuffle, node: Apply, x: _Selected) -> _Selected:
+    if x.axis not in op.new_order:
+        raise NotImplementedError
+    return _Selected(op(x.full), x.mask, op.new_order.index(x.axis))
+
+
+@_apply.register(CAReduce)
+def _reduce(op: CAReduce, node: Apply, x: _Selected) -> Any:
+    if op.axis is not None and x.axis not in op.axis:
+        return _Selected(op(x.full), x.mask, x.axis - sum(a < x.axis for a in op.axis))
+    dtype = x.full.type.numpy_dtype
+    low, high = (
+        (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (-np.inf, np.inf)
+    )
+    neutral = {
+        Sum: 0,
+        pt.math.Any: 0,
+        Prod: 1,
+        All: 1,
+        Max: 0 if dtype.kind == "b" else low,
+        Min: high,
+    }
+    if type(op) not in neutral:
+        raise NotImplementedError
+    return op(x.filled(np.asarray(neutral[type(op)], dtype)))
+
+
+@_apply.register(Dot)
+@_apply.register(Blockwise)
+def _product(op: Op, node: Apply, *inputs: Any) -> Any:
+    if not isinstance(getattr(op, "core_op", op), Dot) or node.outputs[0].type.ndim != 2:
+        raise NotImplementedError
+    x, y = inputs
+    match [operand.axis if isinstance(operand, _Selected) else None for operand in (x, y)]:
+        case [1, 0]:
+            _common([x, y])
+            return op(x.filled(0), y.filled(0))
+        case [0, None]:
+            return x._replace(full=op(x.full, y))
+        case [None, 1]:
+            return y._replace(full=op(x, y.full))
+    raise NotImplementedError
+
+
+@_apply.register(Shape)
+def _shape(op: Op, node: Apply, x: _Selected) -> Variable:
+    return MakeVector("int64")(*map(x.length, range(x.full.type.ndim)))
+
+
+@_apply.register(Shape_i)
+@_apply.register(AxisLength)
+def _length(op: Any, node: Apply, x: _Selected) -> Variable:
+    return x.length(op.i if isinstance(op, Shape_i) else op.axis)
+
+
+@_apply.register(SpecifyShape)
+def _specify_shape(op: Op, node: Apply, x: _Selected, *shape: Variable) -> _Selected:
+    if hasattr(shape[x.axis].type, "dtype"):
+        raise NotImplementedError
+    return x._replace(full=op(x.full, *shape))
+
+
+def _counted(length: Variable) -> Variable | None:
+    """Return the mask whose count `length` is, if it is one."""
+    node = length.owner
+    if node is not None and isinstance(node.op, Subtensor) and (vector := node.inputs[0].owner):
+        [index] = indices_of(node.op, node.inputs[1:])
+        if isinstance(vector.op, MakeVector) and isinstance(index, Constant):
+            length = vector.inputs[int(index.data)]
+    return getattr(length.tag, "counts", None)
+
+
+@_apply.register(Resize)
+@_apply.register(Alloc)
+def _resize(op: Op, node: Apply, x: Any, *lengths: Variable) -> Any:
+    """Give the full length to an axis that is to have as many entries as a mask selects."""
+    masks = list(map(_counted, lengths))
+    axes = op.axes if isinstance(op, Resize) else range(len(lengths))
+    targets = [
+        _Selected(x, mask, axis) for mask, axis in zip(masks, axes, strict=True) if mask is not None
+    ]
+    ndim = node.outputs[0].type.ndim
+    if isinstance(x, _Selected):
+        if x.full.type.ndim != ndim or (x.axis in axes and [t.axis for t in targets] != [x.axis]):
+            raise NotImplementedError
+        target, x = _common([x, *targets]), x.full
+    elif len(targets) == 1 and pt.atleast_Nd(x, n=ndim).type.shape[targets[0].axis] == 1:
+        [target] = targets
+    else:
+        raise NotImplementedError
+    if any(other.axis != target.axis for other in targets):
+        raise NotImplementedError
+    full = [n if mask is None else mask.shape[0] for n, mask in zip(lengths, masks, strict=True)]
+    return target._replace(full=op(x, *full))
+
+
+def _is_affected(node: Apply, inputs: Sequence[Any]) -> bool:
+    if any(isinstance(value, _Selected) for value in inputs):
+        return True
+    if isinstance(node.op, AdvancedSubtensor | AdvancedIncSubtensor):
+        first = 1 if isinstance(node.op, AdvancedSubtensor) else 2
+        return any(
+            getattr(index, "dtype", None) == "bool" and not isinstance(index, Constant)
+            for index in inputs[first:]
+        )
+    return isinstance(node.op, Alloc | Resize) and any(_counted(n) is not None for n in inputs[1:])
+
+
+def without_masks(outputs: Sequence[Variable]) -> list[Variable]:
+    """Return the graph without boolean indexing, or as it is if some use of a selection resists."""
+    new: dict[Variable, Any] = {}
+    try:
+        for node in toposort(outputs):
+            inputs = [new.get(variable, variable) for variable in node.inputs]
+            if not _is_affected(node, inputs):
+                rebuilt = (
+                    node
+                    if inputs == node.inputs
+                    else node.clone_with_new_inputs(inputs, strict=False)
+                )
+                new.update(zip(node.outputs, rebuilt.outputs, strict=True))
+            elif len(node.outputs) == 1:
+                new[node.outputs[0]] = _apply(node.op, node, *inputs)
+            else:
+                raise NotImplementedError
+    except NotImplementedError:
+        return list(outputs)
+    results = [new.get(output, output) for output in outputs]
+    return list(outputs) if any(isinstance(result, _Selected) for result in results) else results

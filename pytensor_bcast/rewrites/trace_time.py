@@ -1,0 +1,165 @@
+"""Keep computed lengths concrete on JAX.
+
+JAX takes a shape only as Python ints, and PyTensor turns most arithmetic on lengths into tracers.
+Batching adds such arithmetic to graphs that had none, through reshapes, ranges and the buffers of
+Scan. Where a length that JAX would refuse depends on shapes alone, NumPy computes it instead::
+
+    Alloc(0, maximum(Shape_i(x), 1))    becomes    Alloc(0, TraceTime(Shape_i(x)))
+
+A graph that stock PyTensor can run is left as it is.
+"""
+
+from collections.abc import Iterator
+from itertools import accumulate, pairwise
+
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pytensor.compile import optdb
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.rewriting.basic import GraphRewriter
+from pytensor.raise_op import CheckAndRaise
+from pytensor.scan.op import Scan
+from pytensor.tensor import basic
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.extra_ops import CumOp
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
+from pytensor.tensor.subtensor import IncSubtensor
+
+from pytensor_bcast.compat import INDEX_READS, INDEX_WRITES, indices_of
+from pytensor_bcast.ops.broadcast import Resize
+from pytensor_bcast.ops.checked import Checked
+from pytensor_bcast.ops.examplewise import RowLoop
+from pytensor_bcast.ops.lengths import AxisLength, LengthCheck
+from pytensor_bcast.ops.reshape_length import ReshapeLength
+from pytensor_bcast.ops.subgraph import Subgraph, substitute
+from pytensor_bcast.ops.trace_time import TraceTime
+
+#: Ops that give JAX a Python int whatever their inputs are.
+_CONCRETE = (Shape_i, AxisLength, LengthCheck, ReshapeLength, TraceTime)
+#: Scalar Ops that PyTensor runs with Python's operators.
+_OPERATORS = (ps.Add, ps.Sub, ps.Mul, ps.IntDiv, ps.Mod)
+_ARITHMETIC = (
+    basic.Join,
+    basic.MakeVector,
+    basic.ScalarFromTensor,
+    basic.TensorFromScalar,
+    CAReduce,
+    CheckAndRaise,
+    Checked,
+    CumOp,
+    DimShuffle,
+    Elemwise,
+    IncSubtensor,
+    ps.ScalarOp,
+    SpecifyShape,
+    *INDEX_READS,
+)
+
+
+def _is_concrete(length: Variable) -> bool:
+    node = length.owner
+    if node is None or isinstance(node.op, _CONCRETE):
+        return node is not None or isinstance(length, Constant)
+    is_operator = isinstance(getattr(node.op, "scalar_op", None), _OPERATORS)
+    return is_operator and length.type.ndim == 0 and all(map(_is_concrete, node.inputs))
+
+
+def _at_trace_time(value: Variable) -> Variable | None:
+    """Return `value` as NumPy computes it, or None if it depends on more than shapes."""
+    is_range = value.owner is not None and isinstance(value.owner.op, basic.ARange)
+    leaves, pending, seen = {}, list(value.owner.inputs) if is_range else [value], set()
+    while pending:
+        if (variable := pending.pop()) in seen or isinstance(variable, Constant):
+            continue
+        seen.add(variable)
+        op = getattr(variable.owner, "op", None)
+        if isinstance(op, Shape):
+            [x] = variable.owner.inputs
+            leaves[variable] = [Shape_i(axis)(x) for axis in range(x.type.ndim)]
+        elif isinstance(op, _CONCRETE) and variable.type == pt.lscalar:
+            leaves[variable] = [variable]
+        elif isinstance(op, _ARITHMETIC):
+            pending += variable.owner.inputs
+        else:
+            return None
+    own = {leaf: [pt.lscalar() for _ in lengths] for leaf, lengths in leaves.items()}
+    replace = {
+        leaf: basic.MakeVector("int64")(*v) if leaf.ndim else v[0] for leaf, v in own.items()
+    }
+    graph = Subgraph([n for lengths in own.values() for n in lengths], substitute([value], replace))
+    return TraceTime(graph)(*(n for lengths in leaves.values() for n in lengths))
+
+
+def _length_inputs(node: Apply, shape_tuple: type) -> Iterator[int]:
+    """Yield the positions of the scalar inputs that JAX needs as Python ints."""
+    op = node.op
+    if isinstance(op, basic.AllocEmpty | basic.Eye | LengthCheck | ReshapeLength | shape_tuple):
+        yield from range(len(node.inputs))
+    elif isinstance(op, basic.Alloc | Resize | SpecifyShape):
+        yield from range(1, len(node.inputs))
+    elif isinstance(op, RowLoop):
+        yield 0
+    elif isinstance(op, Scan):
+        start = op.nit_sot_arg_offset
+        yield from (0, *range(start, start + op.info.n_nit_sot))
+    elif isinstance(op, INDEX_READS + INDEX_WRITES) and getattr(op, "idx_list", None):
+        first = 1 if isinstance(op, INDEX_READS) else 2
+        slices = [i for i in indices_of(op, node.inputs[first:]) if isinstance(i, slice)]
+        bounds = {bound for index in slices for bound in (index.start, index.stop, index.step)}
+        yield from (i for i in range(first, len(node.inputs)) if node.inputs[i] in bounds)
+
+
+def _entries(vector: Variable) -> list[Variable] | None:
+    entries = [_at_trace_time(vector[i]) for i in range(pt.get_vector_length(vector))]
+    return None if any(entry is None for entry in entries) else entries
+
+
+class ConcreteLengths(GraphRewriter):
+    """Apply the rewrite to a whole graph."""
+
+    def apply(self, fgraph: FunctionGraph) -> None:
+        from pytensor.link.jax.dispatch.shape import JAXShapeTuple
+
+        def change(node: Apply, index: int, new: Variable | None) -> None:
+            if new is not None:
+                fgraph.change_node_input(node, index, new, reason="concrete_lengths", check=False)
+
+        for node in fgraph.toposort():
+            op = node.op
+            if node not in fgraph.apply_nodes:
+                continue
+            for index in _length_inputs(node, JAXShapeTuple):
+                if not _is_concrete(node.inputs[index]):
+                    change(node, index, _at_trace_time(node.inputs[index]))
+            if isinstance(op, Reshape | RandomVariable):
+                source = node.inputs[1].owner
+                accepted = source is None or isinstance(source.op, Shape | JAXShapeTuple)
+                if not accepted and (entries := _entries(node.inputs[1])):
+                    change(node, 1, JAXShapeTuple()(*entries))
+            elif isinstance(op, basic.ARange):
+                accepted = all(
+                    v.owner is None or isinstance(v.owner.op, Shape_i) for v in node.inputs
+                )
+                if not accepted and (new := _at_trace_time(node.outputs[0])) is not None:
+                    fgraph.replace(node.outputs[0], new, reason="concrete_lengths")
+            elif isinstance(op, basic.Split) and not isinstance(node.inputs[-1], Constant):
+                self.split(fgraph, node)
+
+    @staticmethod
+    def split(fgraph: FunctionGraph, node: Apply) -> None:
+        """Turn a `Split`, which is the gradient of a concatenation, into slices."""
+        x, *axis, sizes = node.inputs
+        if not all(isinstance(variable, Constant) for variable in axis):
+            return
+        before = [slice(None)] * (int(axis[0].data if axis else node.op.axis) % x.type.ndim)
+        ends = accumulate(sizes[index] for index in range(len(node.outputs)))
+        bounds = [_at_trace_time(pt.scalar_from_tensor(end)) for end in ends]
+        if all(bound is not None for bound in bounds):
+            for old, (start, stop) in zip(node.outputs, pairwise([None, *bounds]), strict=True):
+                fgraph.replace(old, x[(*before, slice(start, stop))], reason="concrete_lengths")
+
+
+# After stock's rewrites for JAX, at 100, have turned what shapes they can into tuples.
+optdb.register("bcast_concrete_lengths", ConcreteLengths(), "jax", position=101)
