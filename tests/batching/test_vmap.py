@@ -22,7 +22,7 @@ from tests.batching.helpers import (
     on,
     symbols,
 )
-from tests.modes import NUMBA
+from tests.modes import NUMBA, PY
 
 ROWS = np.array([[1.0, 0, 2, 0], [0, 3, 0, 0]])
 
