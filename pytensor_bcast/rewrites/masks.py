@@ -181,14 +181,20 @@ def _counted(length: Variable) -> Variable | None:
 
 @_apply.register(Resize)
 @_apply.register(Alloc)
-def _resize(op: Op, node: Apply, x: Any, *lengths: Variable) -> Any:
+def _resize(op: Op, node: Apply, x: Any, *given: Any) -> Any:
     """Give the full length to an axis that is to have as many entries as a mask selects."""
+    ndim = node.outputs[0].type.ndim
+    axes = op.axes if isinstance(op, Resize) else range(ndim)
+    lengths = [
+        n.length((axis - ndim) % n.full.type.ndim) if isinstance(n, _Selected) else n
+        for n, axis in zip(given, axes, strict=True)
+    ]
     masks = list(map(_counted, lengths))
-    axes = op.axes if isinstance(op, Resize) else range(len(lengths))
     targets = [
         _Selected(x, mask, axis) for mask, axis in zip(masks, axes, strict=True) if mask is not None
     ]
-    ndim = node.outputs[0].type.ndim
+    if not targets and not isinstance(x, _Selected):
+        return op(x, *lengths)
     if isinstance(x, _Selected):
         if x.full.type.ndim != ndim or (x.axis in axes and [t.axis for t in targets] != [x.axis]):
             raise NotImplementedError
