@@ -10,7 +10,7 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import Alloc, Join, MakeVector, ScalarFromTensor, TensorFromScalar
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.shape import Reshape, SpecifyShape
-from pytensor.tensor.subtensor import Subtensor, get_idx_list
+from pytensor.tensor.subtensor import IncSubtensor, Subtensor, get_idx_list
 
 from pytensor_bcast.dims.symbols import Length, Symbols
 from pytensor_bcast.ops.checked import Checked
@@ -96,6 +96,8 @@ def node_items(symbols: Symbols, node: Apply, inputs: Sequence[Items | None]) ->
         return sum(parts, ()) if out.type.ndim == 1 else None
     if isinstance(op, Subtensor) and node.inputs[0].type.ndim == 1:
         return _index(node, known)
+    if isinstance(op, IncSubtensor) and op.set_instead_of_inc and out.type.ndim == 1:
+        return _set_item(node, known)
     if isinstance(op, Alloc):
         count = item_count(out)
         return None if count is None or len(known[0]) != 1 else known[0] * count
@@ -125,6 +127,19 @@ def _index(node: Apply, inputs: Sequence[Items]) -> Items | None:
         return None if step == 0 else inputs[0][start:stop:step]
     position = values.get(index, index)
     return (inputs[0][position],) if -len(inputs[0]) <= position < len(inputs[0]) else None
+
+
+def _set_item(node: Apply, inputs: Sequence[Items]) -> Items | None:
+    """Follow `shape[i].set(n)`, with which `Split` infers the shapes of its parts."""
+    if len(inputs) != 3 or isinstance(node.op.idx_list[0], slice):
+        return None
+    items, [value], [index] = list(inputs[0]), inputs[1], inputs[2]
+    if index.kind != "constant" or not -len(items) <= index.source < len(items):
+        return None
+    if not np.can_cast(node.inputs[1].type.dtype, node.inputs[0].type.dtype):
+        return None
+    items[index.source] = value
+    return tuple(items)
 
 
 def _apply(
