@@ -100,6 +100,8 @@ class Scope:
         self.order: list[Apply] = []
         self.shapes: dict[Variable, Lengths] = {}
         self.values: dict[Variable, Items] = {}
+        #: The values of integer tensors that are the same for every example of a batch.
+        self.uniform: dict[Variable, Items] = {}
         self.constraints: dict[Apply, list[Constraint]] = {}
         #: Constraints between an inner input and output, by the output's position.
         self.state_constraints: dict[int, list[Constraint]] = {}
@@ -233,6 +235,12 @@ class Scope:
                 self.set_shape(out, lengths)
         if len(outputs) == 1 and (items := self._output_items(node, shapes)) is not None:
             self.values[outputs[0]] = items
+        elif isinstance(outputs[0].type, TensorType) and outputs[0].type.dtype[0] in "iub":
+            given = [self.uniform.get(v) or self.items(v) for v in node.inputs]
+            if given and (items := integers.uniform_items(self.symbols, node, given)):
+                self.uniform[outputs[0]] = items
+                if elements := integers.spread(items, integers.item_count(outputs[0])):
+                    self.values[outputs[0]] = elements
 
     def _align(self, node: Apply, shapes: list[list[Length]]) -> list[Length]:
         """Record a node's constraints, and change `shapes` to what broadcasting makes of them.
@@ -311,8 +319,41 @@ class Scope:
         if isinstance(op, IfElse):
             sides = zip(shapes[1 : len(outputs) + 1], shapes[len(outputs) + 1 :], strict=True)
             return [[a if a is b else None for a, b in zip(*pair, strict=True)] for pair in sides]
+        if isinstance(op, Blockwise):
+            return [[*leading, *core] for core in self._core_shapes(node, shapes, len(leading))]
         inferred = self._infer(node, shapes) or unknown
         return [[*leading, *shape[len(leading) :]] for shape in inferred]
+
+    def _core_shapes(
+        self, node: Apply, shapes: list[list[Length]], batch_ndim: int
+    ) -> list[list[Length | None]]:
+        """Return the core lengths of a Blockwise: from its signature, else from its core Op."""
+        op = node.op
+        named: dict[str, Length] = {}
+        for names, shape in zip(op.inputs_sig, shapes, strict=True):
+            named = dict(zip(names, shape[batch_ndim:], strict=True)) | named
+        found = [[named.get(name) for name in names] for names in op.outputs_sig]
+        if not any(None in lengths for lengths in found):
+            return found
+        inputs = [TensorType(v.type.dtype, v.type.shape[batch_ndim:])() for v in node.inputs]
+        for core, outer, shape in zip(inputs, node.inputs, shapes, strict=True):
+            self._numbers[core] = (self._number(outer), "core", batch_ndim)
+            self.set_shape(core, shape[batch_ndim:])
+            if items := self._core_items(outer, core):
+                self.values[core] = items
+        was_inferring, self._inferring = self._inferring, True
+        outputs = op.core_op.make_node(*inputs).outputs
+        self._visit_new(outputs[0], None)
+        self._inferring = was_inferring
+        return [
+            [known or inferred for known, inferred in zip(lengths, self.shape(out), strict=True)]
+            for lengths, out in zip(found, outputs, strict=True)
+        ]
+
+    def _core_items(self, outer: Variable, core: Variable) -> Items | None:
+        """Return the elements that every example of a batched input has."""
+        items = self.uniform.get(outer) or self.items(outer)
+        return integers.spread(items, integers.item_count(core))
 
     def _resize(self, node: Apply, shape: list[Length]) -> list[Length]:
         result = list(shape)
@@ -401,7 +442,11 @@ class Scope:
                 continue
             ndim = len(getattr(variable.type, "shape", ()))
             inner.set_shape(variable, shapes[source][len(shapes[source]) - ndim :])
-            if i in graph.invariant and (items := self.items(node.inputs[source])) is not None:
+            if isinstance(node.op, Blockwise):
+                items = self._core_items(node.inputs[source], variable)
+            else:
+                items = self.items(node.inputs[source]) if i in graph.invariant else None
+            if items is not None:
                 inner.values[variable] = items
         inner.run()
         self.active |= inner.active

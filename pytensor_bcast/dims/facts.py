@@ -1,6 +1,8 @@
 """Verdicts: whether an operand stretches, given the analysis and what a guard has checked."""
 
 from enum import Enum
+from functools import reduce
+from operator import or_
 from typing import NoReturn
 
 from pytensor_bcast.dims.analysis import Analysis, Scope
@@ -74,6 +76,12 @@ class Facts:
         if constraint.check is EqualLengths:
             return len(set(lengths)) > 1
         result = constraint.result
+        if self.guarded and constraint.check is BroadcastLengths:
+            # The guard compares decided atoms. One length may have met all the others already.
+            opaque = self.symbols.opaque_atoms
+            rest = reduce(or_, (length.atoms for length in lengths)) & opaque
+            if any(n.atoms & ~opaque & ~self.ones and not rest & ~n.atoms for n in lengths):
+                return False
         if constraint.check is BroadcastLengths and result not in lengths:
             return sum(not self.is_one(length) for length in set(lengths)) > 1
         # A length that went into the result has been checked against it already.

@@ -128,9 +128,6 @@ class _BlockwiseCore(InnerGraph):
         batch_ndim = op.batch_ndim(node)
         inputs = [TensorType(v.type.dtype, v.type.shape[batch_ndim:])() for v in node.inputs]
         super().__init__(node, inputs, op.core_op.make_node(*inputs).outputs)
-        self.invariant = {
-            i for i, v in enumerate(node.inputs) if all(v.type.broadcastable[:batch_ndim])
-        }
 
     def rebuild(
         self, outer: Sequence[Variable], inputs: Sequence[Variable], outputs: Sequence[Variable]

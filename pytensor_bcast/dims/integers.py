@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import pytensor.scalar.basic as ps
@@ -13,6 +14,7 @@ from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor, get_idx_list
 
 from pytensor_bcast.dims.symbols import Length, Symbols
+from pytensor_bcast.ops.broadcast import BroadcastTo
 from pytensor_bcast.ops.checked import Checked
 
 #: The elements of a scalar or a vector.
@@ -116,11 +118,56 @@ def node_items(symbols: Symbols, node: Apply, inputs: Sequence[Items | None]) ->
     return None
 
 
-def _index(node: Apply, inputs: Sequence[Items]) -> Items | None:
-    if any(items[0].kind != "constant" for items in inputs[1:]):
+def spread(items: Items | None, count: int | None) -> Items | None:
+    """Return `count` elements: the given ones, or copies of the only one."""
+    if not items or not count or count > MAX_ITEMS or len(items) not in (1, count):
+        return None
+    return items * (count // len(items))
+
+
+def uniform_items(symbols: Symbols, node: Apply, inputs: Sequence[Items | None]) -> Items | None:
+    """Like `node_items`, for a shape that `vectorize_graph` has repeated for each example.
+
+    The items are then the elements along the last axis, or one that all elements equal.
+    """
+    op, x, out, first = node.op, node.inputs[0], node.outputs[0], inputs[0]
+    if not first:
+        return None
+    last = x.type.ndim - 1
+    if isinstance(op, Alloc | SpecifyShape | CheckAndRaise | Checked | BroadcastTo):
+        return first
+    if isinstance(op, DimShuffle):
+        return first if len(first) == 1 or op.new_order[-1] == last else None
+    if isinstance(op, Subtensor):
+        indices = get_idx_list(node.inputs, op.idx_list)
+        if len(first) == 1 or len(indices) <= last:
+            return first
+        return _index(node, inputs, last)
+    if isinstance(op, Elemwise):
+        return node_items(symbols, node, inputs)
+    if not isinstance(op, Join | CAReduce):
+        return None
+    parts = [
+        spread(items, v.type.shape[-1])
+        for items, v in zip(inputs, node.inputs, strict=True)
+        if v.type.ndim
+    ]
+    if None in parts:
+        return None
+    items = sum(filter(None, parts), ())
+    if isinstance(op, Join) and len(parts) > 1 and out.type.shape[-1] == len(items) <= MAX_ITEMS:
+        return items
+    if isinstance(op, CAReduce) and op.axis == (last,):
+        total = _apply(symbols, op.scalar_op, items, out.type.dtype, folding=True)
+        return None if total is None else (total,)
+    return None
+
+
+def _index(node: Apply, inputs: Sequence[Any], axis: int = 0) -> Items | None:
+    if any(items is None or items[0].kind != "constant" for items in inputs[1:]):
         return None
     values = {v: items[0].source for v, items in zip(node.inputs[1:], inputs[1:], strict=True)}
-    index = (*get_idx_list(node.inputs, node.op.idx_list), slice(None))[0]
+    index = (*get_idx_list(node.inputs, node.op.idx_list), slice(None))[axis]
     if isinstance(index, slice):
         bounds = (values.get(bound, bound) for bound in (index.start, index.stop, index.step))
         start, stop, step = bounds

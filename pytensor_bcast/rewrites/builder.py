@@ -116,7 +116,8 @@ class Builder:
             if constraint.check is UnstretchedLengths and region and region.branch_of is None:
                 self.sources[result] = self.checks[key]  # So later checks run after this one.
         elif result not in self.sources and result.kind != "constant":
-            other = next((n for n in lengths if not self.facts.is_one(n)), lengths[0])
+            verdicts = ((n, self.facts.verdict(self.scope, n, result)) for n in lengths)
+            other = next(n for n, verdict in verdicts if verdict is Verdict.KEEPS)
             self.sources[result] = self.length(other)
 
     def _target(self, constraint: Constraint) -> Variable:

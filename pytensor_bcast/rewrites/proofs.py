@@ -4,7 +4,7 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import copy_stack_trace
 from pytensor.graph.traversal import graph_inputs
-from pytensor.tensor.shape import Shape_i
+from pytensor.tensor.shape import Shape, Shape_i
 
 from pytensor_bcast.dims.analysis import analyse
 from pytensor_bcast.dims.facts import Facts, Verdict
@@ -49,11 +49,21 @@ def remove_proved(fgraph: FunctionGraph) -> None:
 
 
 def lift_lengths(fgraph: FunctionGraph) -> None:
-    """``AxisLength(x)`` becomes ``Shape_i(x)``, which shape inference answers without `x`."""
+    """``AxisLength(x)`` becomes ``Shape_i(x)``, which shape inference answers without `x`.
+
+    It stays where `x` is computed in any case: inference would count a mask a second time.
+    """
+    computed = set(fgraph.outputs)
+    for node in reversed(fgraph.toposort()):
+        reads_shape = isinstance(node.op, AxisLength | Shape | Shape_i)
+        if not reads_shape and not computed.isdisjoint(node.outputs):
+            computed.update(node.inputs)
     for node in fgraph.toposort():
         if isinstance(node.op, AxisLength) and node in fgraph.apply_nodes:
-            new = Shape_i(node.op.axis)(node.inputs[0])
-            fgraph.replace(node.outputs[0], new, reason="bcast_lift_lengths")
+            [x] = node.inputs
+            if x.owner is None or x not in computed:
+                new = Shape_i(node.op.axis)(x)
+                fgraph.replace(node.outputs[0], new, reason="bcast_lift_lengths")
 
 
 def release_checks(fgraph: FunctionGraph) -> None:
