@@ -128,9 +128,14 @@ def with_inner_graph(op: Op, inputs: Sequence[Variable], outputs: Sequence[Varia
         new._fn = new._fn_wrapped = None
         if hasattr(op, "_frozen_fgraph"):
             new._frozen_fgraph = new.fgraph.freeze()
+    return forget_shapes(new)
+
+
+def forget_shapes(op: Op) -> Op:
+    """Drop the output shapes that an OpFromGraph has cached."""
     for cached in ("_inner_shape_template", "_inner_shape_frozen"):
-        vars(new).pop(cached, None)
-    return new
+        vars(op).pop(cached, None)
+    return op
 
 
 def forget_derivatives(op: OpFromGraph) -> None:
