@@ -1,13 +1,21 @@
 """Every change that we make to PyTensor and PyMC. Each one can be reverted."""
 
-from pytensor_bcast.patches import compilation, empty_batch, gradients, provenance, pymc, shapes
+from pytensor_bcast.patches import (
+    compilation,
+    empty_batch,
+    gradients,
+    provenance,
+    pymc,
+    shapes,
+    writes,
+)
 from pytensor_bcast.patches.base import Patches
 
 _applied = Patches()
 
 
 def apply() -> None:
-    for module in (compilation, empty_batch, gradients, provenance, shapes):
+    for module in (compilation, empty_batch, gradients, provenance, shapes, writes):
         module.apply(_applied)
     pymc.apply(_applied)
 

@@ -33,7 +33,11 @@ def _broadcast_shape_iter(
     for back in range(max(map(len, shapes)), 0, -1):
         lengths = [shape[-back] for shape in shapes if len(shape) >= back]
         if any(isinstance(n, Variable) and not isinstance(n, Constant) for n in lengths):
-            result.append(broadcast_lengths(*lengths))
+            # Stock takes lengths that were computed as floats.
+            whole = (
+                n.astype("int64") if "float" in str(getattr(n, "dtype", "")) else n for n in lengths
+            )
+            result.append(broadcast_lengths(*whole))
         else:
             result += stock([(n,) for n in lengths], arrays_are_shapes=True)
     return tuple(result)

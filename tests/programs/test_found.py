@@ -1,0 +1,27 @@
+"""The smallest forms of the faults that generated programs and PyTensor's own tests have found."""
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+import pytest
+
+from tests.modes import PY
+
+
+@pytest.mark.parametrize("write", [pt.set_subtensor, pt.inc_subtensor])
+def test_a_value_too_long_for_a_static_one_is_a_value_error(write, specialize):
+    m, y = pt.tensor("m", shape=(None, 1)), pt.vector("y")
+    out = write(m[:, :2], y)
+    f = pytensor.function([m, y], [out, pytensor.grad(out.sum(), y)], mode=PY)
+    value, gradient = f(np.zeros((2, 1)), [5.0])
+    np.testing.assert_array_equal(value, [[5.0], [5.0]], strict=True)
+    np.testing.assert_array_equal(gradient, [2.0], strict=True)
+    with pytest.raises(ValueError, match="`y`"):
+        f(np.zeros((2, 1)), np.ones(3))
+
+
+def test_broadcast_shape_takes_a_length_computed_as_a_float():
+    x = pt.vector("x")
+    [length] = pt.broadcast_shape((x.shape[0] / 2,), (3,), arrays_are_shapes=True)
+    f = pytensor.function([x], length, mode=PY)
+    assert f(np.ones(2)) == f(np.ones(6)) == 3
