@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import logging
 import sys
 import time
 import traceback
@@ -20,6 +21,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--backend", choices=MODES, default="py")
     options = parser.parse_args()
+    logging.disable()  # PyTensor logs each failed rewrite before it raises.
     gc.set_threshold(50_000)  # Graphs are full of cycles, and collecting them often is slow.
     counts = Counter(failed=0)
     for number, program in enumerate(distinct_programs(options.programs, options.seed), 1):

@@ -1,8 +1,8 @@
 """Compile a program on both paths, and compare each call with NumPy."""
 
-import warnings
 from collections import Counter
 from contextlib import contextmanager
+from warnings import catch_warnings, filterwarnings
 
 import numpy as np
 import pytensor
@@ -13,7 +13,7 @@ from pytensor.tensor.shape import Shape, Shape_i
 import pytensor_bcast
 from pytensor_bcast import compat
 from pytensor_bcast.ops.lengths import AxisLength
-from tests.graphs import finite_differences
+from tests.graphs import finite_differences, stock
 from tests.modes import LAZY
 from tests.programs.language import Undefined
 from tests.programs.program import numpy_line
@@ -122,58 +122,100 @@ def _expectation(program, call, variables, results):
         return None
 
 
+class WrongResult(AssertionError):
+    """A function returned what NumPy does not."""
+
+
 def _check_call(program, function, call, expected):
     args = [*call.floats(), *call.floats(stream=1), *call.indices()]
     given = [np.array(arg) for arg in args]
-    if expected is ValueError:
-        # An index may be out of range as well, and be reached first.
-        indexes = any("[" in line for line in program.lines)
-        try:
-            actual = function(*given)
-        except (ValueError, IndexError) if indexes else ValueError:
+    # Where lengths do not broadcast, an index may be out of range as well, and be reached first.
+    errors = (ValueError, IndexError) if "[" in "".join(program.lines) else (ValueError,)
+    try:
+        actual = function(*given)
+    except errors:
+        if expected is ValueError:
             return
-        raise AssertionError(f"NumPy raises, but the function returned {actual}")
-    actual = function(*given)
-    for before, after in zip(args, given, strict=True):
-        np.testing.assert_array_equal(after, before, "An input was overwritten")
+        raise
+    if expected is ValueError:
+        raise WrongResult(f"NumPy raises, but the function returned {actual}")
     scale = max([1, *(abs(value).max(initial=0) for value in expected)])
     tolerance = GOALS[program.goal][2] * scale
-    for got, want in zip(actual, expected, strict=True):
-        np.testing.assert_allclose(np.asarray(got), want, rtol=0, atol=tolerance, strict=True)
+    try:
+        for before, after in zip(args, given, strict=True):
+            np.testing.assert_array_equal(after, before, "An input was overwritten")
+        for got, want in zip(actual, expected, strict=True):
+            np.testing.assert_allclose(np.asarray(got), want, rtol=0, atol=tolerance, strict=True)
+    except AssertionError as error:
+        raise WrongResult(str(error)) from None
 
 
 @contextmanager
 def _settings(mode):
-    flags = {"cxx": ""} if mode is LAZY else {}  # Or Scan would compile its body to C.
-    with pytensor.config.change_flags(
-        mode=mode, on_opt_error="raise", on_shape_error="raise", **flags
-    ):
-        with np.errstate(all="ignore"), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The same einsum subscript")
-            yield
+    flags = {"mode": mode, "on_opt_error": "raise", "on_shape_error": "raise"}
+    if mode is LAZY:
+        flags["cxx"] = ""  # Or Scan would compile its body to C.
+    with pytensor.config.change_flags(**flags), np.errstate(all="ignore"), catch_warnings():
+        filterwarnings("ignore", "The same einsum subscript")
+        yield
+
+
+def _build(program):
+    """Return a program's variables, and the inputs and outputs of its goal."""
+    variables, indices = program.pytensor()
+    inputs = variables[: len(program.types)]
+    tangents = [x.type(f"d{x.name}") for x in inputs]
+    results = GOALS[program.goal][0]([variables[n] for n in program.outputs], inputs, tangents)
+    return variables, [*inputs, *tangents, *indices], results
+
+
+def _is_stock_error(error, program, call=None):
+    """Whether stock PyTensor raises the same error: in compiling, or in a call of the twin.
+
+    A wrong result is never excused, and nor is a refusal to broadcast.
+    """
+
+    def summary(error):
+        return type(error), str(error).partition("\n")[0]
+
+    if isinstance(error, WrongResult) or "broadcast" in summary(error)[1].lower():
+        return False
+    with stock():
+        try:
+            _, inputs, results = _build(program if call is None else program.twin(call))
+            function = pytensor.function(inputs, results, on_unused_input="ignore")
+            if call is not None:
+                function(*call.floats(), *call.floats(stream=1), *call.indices())
+        except Exception as stock_error:
+            return summary(stock_error) == summary(error)
+    return False
 
 
 def check(program, mode):
     """Raise if a program is wrong in any call on either path. Return counts of what was checked."""
     counts = Counter()
     with _settings(mode):
-        variables, indices = program.pytensor()
-        inputs = variables[: len(program.types)]
-        tangents = [x.type(f"d{x.name}") for x in inputs]
-        results = GOALS[program.goal][0]([variables[n] for n in program.outputs], inputs, tangents)
+        variables, inputs, results = _build(program)
         expectations = [_expectation(program, c, variables, results) for c in program.calls]
         for path in ("specialised", "general"):
             pytensor_bcast.enable(specialize=path == "specialised")
-            function = pytensor.function(
-                [*inputs, *tangents, *indices], results, mode=mode, on_unused_input="ignore"
-            )
-            for call, expected in zip(program.calls, expectations, strict=True):
-                try:
-                    if expected is not None:
-                        _check_call(program, function, call, expected)
-                except Exception as error:
-                    error.add_note(f"On the {path} path, in {call}")
+            try:
+                function = pytensor.function(inputs, results, on_unused_input="ignore")
+            except Exception as error:
+                if not _is_stock_error(error, program):
                     raise
-                kind = "errors" if expected is ValueError else "results"
-                counts["undefined" if expected is None else kind] += 1
+                counts["stock errors"] += len(program.calls)
+                continue
+            for call, expected in zip(program.calls, expectations, strict=True):
+                if expected is None:
+                    counts["undefined"] += 1
+                    continue
+                try:
+                    _check_call(program, function, call, expected)
+                    counts["errors" if expected is ValueError else "results"] += 1
+                except Exception as error:
+                    if not _is_stock_error(error, program, call):
+                        error.add_note(f"On the {path} path, in {call}")
+                        raise
+                    counts["stock errors"] += 1
     return counts

@@ -44,6 +44,14 @@ class Program(NamedTuple):
     goal: str
     calls: tuple[Call, ...]
 
+    def twin(self, call):
+        """Return the program with the lengths that are 1 in a call declared."""
+        types = [
+            tuple(1 if n == 1 else static for n, static in zip(*pair, strict=True))
+            for pair in zip(call.shapes, self.types, strict=True)
+        ]
+        return self._replace(types=tuple(types))
+
     def numpy(self, floats, indices):
         """Return every variable's value."""
         values = list(floats)

@@ -10,9 +10,11 @@ from hypothesis import strategies as st
 from tests.programs.language import FAMILIES, NUMPY, Undefined
 from tests.programs.program import Call, Program, evaluate, numpy_line
 
-GOALS = ("value", "gradient", "value", "shape", "both", "forward", "second")
-MAX_NDIM, MAX_SIZE, MAX_LINES = 3, 64, 5
+MAX_NDIM, MAX_SIZE = 3, 64
+#: A derivative multiplies the size of the graph, and so the time that it takes to compile.
+MAX_LINES = {"value": 5, "shape": 5, "gradient": 3, "both": 3, "forward": 3, "second": 2}
 
+_goals = st.sampled_from([*MAX_LINES, "value", "value", "value", "shape", "gradient"])
 _lengths = st.sampled_from([3, 2, 3, 2, 3, 2, 4, 1, 0])
 _families = st.sampled_from(["elementwise", "cancellation", *FAMILIES])
 
@@ -57,11 +59,11 @@ def _try(step, names, values, indices):
 
 @st.composite
 def programs(draw):
-    goal, types = draw(st.sampled_from(GOALS)), draw(_types())
+    goal, types = draw(_goals), draw(_types())
     first = draw(_calls(types, stretch=3, mismatch=0))
     values, indices = first.floats(), first.indices()
     lines, unused = [], set()
-    for _ in range(draw(st.integers(2, MAX_LINES))):
+    for _ in range(draw(st.integers(MAX_LINES[goal] // 2, MAX_LINES[goal]))):
         family = FAMILIES[draw(_families)]
         steps = st.sampled_from([s for s in family if s.smooth or goal in ("value", "shape")])
         for _attempt in range(4):

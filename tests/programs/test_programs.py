@@ -1,0 +1,53 @@
+"""The quick run of generated programs, and proof that the check on them can fail."""
+
+import pytest
+
+import pytensor_bcast
+from pytensor_bcast.ops.broadcast import SumToShape
+from tests.modes import LAZY
+from tests.programs.check import GOALS, check
+from tests.programs.program import Call, Program
+from tests.programs.search import distinct_programs, for_programs
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_generated_programs(seed):
+    for_programs(lambda program: check(program, LAZY), 25, seed, shrink=True)
+
+
+def test_a_seed_decides_the_programs():
+    first, again, other = (list(distinct_programs(5, n)) for n in (0, 0, 1))
+    assert first == again != other
+
+
+def _vectors(line, goal, *lengths):
+    calls = tuple(Call(((m,), (n,)), (1, 1, 1), 0) for m, n in lengths)
+    return Program(((None,), (None,)), (line,), (2,), goal, calls)
+
+
+@pytest.mark.parametrize("goal", GOALS)
+def test_results_and_errors_are_both_checked(goal):
+    program = _vectors("v0 * v1", goal, (1, 3), (1, 0), (2, 3))
+    assert check(program, LAZY) == {"results": 4, "errors": 2}
+
+
+@pytest.mark.parametrize(
+    ("lengths", "words"), [((1, 3), "shapes .* mismatch"), ((2, 3), "NumPy raises")]
+)
+def test_stock_pytensor_fails_the_check(monkeypatch, lengths, words):
+    with monkeypatch.context() as patch, pytest.raises(AssertionError, match=words):
+        patch.setattr(pytensor_bcast, "enable", lambda specialize: None)
+        pytensor_bcast.disable()
+        check(_vectors("v0 + 0 * v1", "value", lengths), LAZY)
+
+
+def test_a_slightly_wrong_gradient_fails_the_check(monkeypatch):
+    right = SumToShape.perform
+
+    def perform(self, node, inputs, outputs):
+        right(self, node, inputs, outputs)
+        outputs[0][0] = outputs[0][0] * 1.001
+
+    monkeypatch.setattr(SumToShape, "perform", perform)
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        check(_vectors("v0 * v1", "gradient", (1, 3)), LAZY)
