@@ -12,7 +12,7 @@ from pytensor.scan.op import Scan
 from pytensor.tensor import TensorType
 from pytensor.tensor.blockwise import Blockwise
 
-from pytensor_bcast import compat
+from pytensor_bcast import compat, state
 from pytensor_bcast.dims.registry import has_rule
 from pytensor_bcast.imports import when_imported
 from pytensor_bcast.ops.broadcast import Resize
@@ -135,7 +135,8 @@ class _BlockwiseCore(InnerGraph):
         core = outputs[0].owner
         if core is not None and core.inputs == list(inputs) and core.outputs == list(outputs):
             return Blockwise(core.op, self.node.op.signature).make_node(*outer).outputs
-        return vectorize_graph(list(outputs), dict(zip(inputs, outer, strict=True)))
+        with state.explicit_graph():  # The batch axes of `outer` have been broadcast.
+            return vectorize_graph(list(outputs), dict(zip(inputs, outer, strict=True)))
 
 
 @inner_graph.register(Blockwise)

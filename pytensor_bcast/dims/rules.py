@@ -139,11 +139,16 @@ def _repeat(op: Repeat, node: Apply) -> Sequence[Alignment]:
 def _einsum(op: Einsum, node: Apply) -> Sequence[Alignment]:
     terms = op.subscripts.replace(" ", "").partition("->")[0].split(",")
     labelled: dict[str | int, list[tuple[int, int]]] = {}
-    for position, (term, built_for) in enumerate(zip(terms, op.input_types, strict=True)):
+    found = []
+    for position, (term, x) in enumerate(zip(terms, node.inputs, strict=True)):
         head, dots, tail = term.partition("...")
-        hidden = built_for.ndim - len(head) - len(tail) if dots else 0
+        hidden = x.type.ndim - len(head) - len(tail) if dots else 0
+        own: dict[str | int, list[tuple[int, int]]] = {}
         for axis, label in enumerate([*head, *range(-hidden, 0), *tail]):
-            # The inner graph has already squeezed out what was statically 1 when it was built.
-            if built_for.shape[axis] != 1:
-                labelled.setdefault(label, []).append((position, axis))
-    return [Alignment(axes[0][1], tuple(axes), dense=True) for axes in labelled.values()]
+            own.setdefault(label, []).append((position, axis))
+            labelled.setdefault(label, []).append((position, axis))
+        refusal = "A subscript that is repeated within one operand needs equal lengths."
+        found += [
+            Alignment(axes[0][1], tuple(axes), refusal=refusal) for axes in own.values() if axes[1:]
+        ]
+    return found + [Alignment(axes[0][1], tuple(axes)) for axes in labelled.values()]

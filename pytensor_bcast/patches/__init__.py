@@ -9,13 +9,14 @@ from pytensor_bcast.patches import (
     shapes,
     writes,
 )
+from pytensor_bcast.patches import helpers, nodes
 from pytensor_bcast.patches.base import Patches
 
 _applied = Patches()
 
 
 def apply() -> None:
-    for module in (compilation, empty_batch, gradients, provenance, shapes, writes):
+    for module in (compilation, empty_batch, gradients, provenance, shapes, writes, helpers, nodes):
         module.apply(_applied)
     pymc.apply(_applied)
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 _ABSENT = object()
@@ -50,6 +50,12 @@ class Patches:
 
         _rebind(stock.__name__, stock, patched)
         self.on_revert(lambda: _rebind(stock.__name__, patched, stock))
+
+    def dispatch(self, generic: Any, cls: type, wrapper: Callable) -> None:
+        """Route what a `singledispatch` function does for `cls` through `wrapper(stock, ...)`."""
+        stock = generic.dispatch(cls)
+        generic.register(cls, partial(wrapper, stock))
+        self.on_revert(lambda: generic.register(cls, stock))
 
 
 def _rebind(name: str, old: Callable, new: Callable) -> None:

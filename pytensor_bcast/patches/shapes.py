@@ -5,14 +5,33 @@ pass stock's rules are right again, and they keep the compiled graph the same as
 """
 
 from collections.abc import Callable, Iterable
+from copy import copy
+from functools import partial
 from typing import Any
 
-from pytensor.graph.basic import Constant, Variable
-from pytensor.tensor import as_tensor_variable, extra_ops
+from pytensor.compile.builders import OpFromGraph
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.op import Op
+from pytensor.tensor import as_tensor_variable, eq, extra_ops, switch
+from pytensor.tensor.basic import infer_shape_db
 
 from pytensor_bcast import state
+from pytensor_bcast.dims.registry import alignments, open_axes
 from pytensor_bcast.ops.lengths import axis_length, broadcast_lengths
 from pytensor_bcast.patches.base import Patches
+
+# The rewrites of `infer_static_shape` that drop or move a node which may be stretching something.
+_UNSOUND_REWRITES = (
+    "local_basic_subtensor_of_alloc",
+    "local_lift_specify_shape_elemwise",
+    "local_merge_alloc",
+    "local_specify_shape_lift",
+    "local_subtensor_of_alloc",
+    "local_useless_alloc",
+    "local_useless_elemwise",
+    "local_useless_fill",
+    "local_useless_switch",
+)
 
 
 def _broadcast_shape_iter(
@@ -43,5 +62,49 @@ def _broadcast_shape_iter(
     return tuple(result)
 
 
+def stretched_infer_shape(stock: Callable, op: Op, *args: Any) -> Any:
+    """The shape inference of an Op whose own one needs operands of equal lengths."""
+    if state.is_explicit():
+        return stock(op, *args)
+    *head, node, given = args
+    shapes = [None if shape is None else list(shape) for shape in given]
+    for each in alignments(op, node):
+        length = broadcast_lengths(*(given[i][axis] for i, axis in each.operands))
+        for i, axis in each.operands:
+            shapes[i][axis] = length  # type: ignore[index]
+    return stock(op, *head, node, [None if shape is None else tuple(shape) for shape in shapes])
+
+
+def _repeat_shape(stock: Callable, op: extra_ops.Repeat, *args: Any) -> Any:
+    """Stock adds up the counts, although a single count stands for one per element."""
+    *_, node, (x_shape, (n_counts,)) = args
+    [shape] = map(list, stock(op, *args))
+    static = node.inputs[1].type.shape[0]
+    if static == 1 or (static is None and not state.is_explicit()):
+        shape[op.axis] *= switch(eq(n_counts, 1), x_shape[op.axis], 1)
+    return [shape]
+
+
+def _op_from_graph_shape(stock: Callable, op: OpFromGraph, *args: Any) -> Any:
+    """Keep the template that the Op caches for explicit graphs, for which stock's is right."""
+    if not state.is_explicit():
+        op = copy(op)
+        vars(op).pop("_inner_shape_template", None)
+    return stock(op, *args)
+
+
+def _unless_open(transform: Callable, fgraph: Any, node: Apply, *args: Any, **kwargs: Any) -> Any:
+    if not state.is_explicit():
+        if any(map(open_axes, [node, *(v.owner for v in node.inputs if v.owner is not None)])):
+            return None
+    return transform(fgraph, node, *args, **kwargs)
+
+
 def apply(patches: Patches) -> None:
+    patches.method(extra_ops.RavelMultiIndex, "infer_shape", stretched_infer_shape)
+    patches.method(extra_ops.Repeat, "infer_shape", _repeat_shape)
+    patches.method(OpFromGraph, "infer_shape", _op_from_graph_shape)
+    for name in filter(infer_shape_db.__contains__, _UNSOUND_REWRITES):
+        rewrite = infer_shape_db[name]
+        patches.set(rewrite, "transform", partial(_unless_open, rewrite.transform))
     patches.function(extra_ops.broadcast_shape_iter, _broadcast_shape_iter)

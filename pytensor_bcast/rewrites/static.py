@@ -9,6 +9,7 @@ from pytensor.tensor import alloc, specify_broadcastable
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Sum
 
+from pytensor_bcast.dims.registry import has_rule
 from pytensor_bcast.ops.broadcast import sum_axes
 
 
@@ -49,7 +50,7 @@ def remake(node: Apply, inputs: Sequence[Variable], retype: bool = False) -> Seq
     retype = retype or any(old.type != new.type for old, new in pairs)
     if retype and hasattr(op, "build_inner_graph"):
         return inherit(node, op(*inputs, return_list=True))
-    if retype and not isinstance(op, OpFromGraph):
+    if retype and (not isinstance(op, OpFromGraph) or has_rule(op)):
         return inherit(node, op.make_node(*inputs).outputs)
     twin = node.clone()
     twin.inputs = list(inputs)
