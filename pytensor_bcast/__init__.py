@@ -11,6 +11,7 @@ from pytensor_bcast.switch import disable, enable, is_enabled
 
 # Public names that load on first use, so that the import stays quick: name -> module.
 _LAZY: dict[str, str] = {
+    "register_broadcasting": "patches.third_party",
     # Batching
     "vmap": "batching.vmap",
     "cond": "batching.cond",

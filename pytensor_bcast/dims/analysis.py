@@ -12,14 +12,20 @@ from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import Subtensor, get_idx_list
 
-from pytensor_bcast import compat
 from pytensor_bcast.compat import IfElse
 from pytensor_bcast.dims import integers, provenance, rules  # noqa: F401 (registers the rules)
 from pytensor_bcast.dims.constraints import Constraint
 from pytensor_bcast.dims.inner import InnerGraph, has_inner_graph, inner_graph
 from pytensor_bcast.dims.integers import Items
 from pytensor_bcast.dims.regions import Region, find_regions
-from pytensor_bcast.dims.registry import Alignment, alignments, open_operands
+from pytensor_bcast.dims.registry import (
+    Alignment,
+    alignments,
+    infers_lengths,
+    open_operands,
+    output_lengths,
+    rival_operands,
+)
 from pytensor_bcast.dims.symbols import Length, Symbols
 from pytensor_bcast.ops.broadcast import Resize
 from pytensor_bcast.ops.checked import Checked
@@ -71,8 +77,7 @@ def analyse(
     for position, variable in enumerate(inputs):
         if isinstance(variable, Constant) or not hasattr(variable.type, "shape"):
             continue
-        if getattr(variable.type, "format", None) is None:  # Sparse inputs stay opaque.
-            scope.set_shape(variable, [symbols.axis(position, i) for i in range(variable.ndim)])
+        scope.set_shape(variable, [symbols.axis(position, i) for i in range(variable.ndim)])
         count = integers.item_count(variable)
         if count is not None and variable.ndim <= 1 and variable.type.dtype[0] in "iu":
             indices = range(count) if variable.ndim else [None]
@@ -249,9 +254,9 @@ class Scope:
         """
         leading = []
         for each in alignments(node.op, node):
+            operands = rival_operands(node, each)
             if node in self.rigid and each.refusal is None:
                 each = each._replace(refusal=provenance.REFUSAL)
-            operands = [(i, j) for i, j in each.operands if node.inputs[i].type.shape[j] != 1]
             lengths = [shapes[i][j] for i, j in operands]
             check: type[LengthCheck] = BroadcastLengths if each.refusal is None else EqualLengths
             if each.target is not None:
@@ -380,7 +385,7 @@ class Scope:
 
     def _infer(self, node: Apply, shapes: list[list[Length]]) -> list[list[Length | None]] | None:
         """Run the Op's own `infer_shape` on placeholders, and read what it builds."""
-        if not hasattr(node.op, "infer_shape"):
+        if not infers_lengths(node.op):
             return None
         given = [
             tuple(map(self._placeholder, shape)) if hasattr(v.type, "shape") else None
@@ -390,7 +395,7 @@ class Scope:
         try:
             inferred = [
                 [None if n is None else as_length(n) for n in shape] if shape is not None else None
-                for shape in compat.infer_shape(node, given)
+                for shape in output_lengths(node.op, node, given)
             ]
         except Exception:  # Stock, too, takes any failure to mean that the shape is unknown.
             inferred = []

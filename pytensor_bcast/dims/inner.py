@@ -40,6 +40,11 @@ class InnerGraph:
     #: Whether the Op refuses an outer input that is statically 1 where the inner one is not.
     exact_types = False
 
+    @property
+    def checked_outside(self) -> bool:
+        """Whether the graph's lengths must fit whenever the node is reached, even for a shape."""
+        return not self.conditional
+
     def __init__(self, node: Apply, inputs: Sequence[Variable], outputs: Sequence[Variable]):
         self.node, self.inputs, self.outputs = node, list(inputs), list(outputs)
         #: For each inner input, its outer position, or None if its lengths may vary.
@@ -78,6 +83,7 @@ def _op_from_graph(op: OpFromGraph, node: Apply) -> InnerGraph | None:
 
 class _ScanBody(InnerGraph):
     conditional = True
+    checked_outside = True  # Even without a step, since the twin could not be built.
     exact_types = True
 
     def __init__(self, op: Scan, node: Apply) -> None:
@@ -123,6 +129,7 @@ inner_graph.register(Scan, _ScanBody)
 
 class _BlockwiseCore(InnerGraph):
     conditional = True  # The batch may be empty.
+    checked_outside = True
 
     def __init__(self, op: Blockwise, node: Apply) -> None:
         batch_ndim = op.batch_ndim(node)

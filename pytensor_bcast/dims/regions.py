@@ -11,6 +11,7 @@ from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import Subtensor, get_constant_idx
 
 from pytensor_bcast.compat import IfElse
+from pytensor_bcast.ops.checked import carries_checks
 from pytensor_bcast.ops.lengths import AxisLength
 
 
@@ -25,11 +26,11 @@ class Region(NamedTuple):
 
 def find_regions(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> dict[Apply, Region]:
     """Assign each node that must be evaluated to one region, an unconditional one if possible."""
-    tensors = [i for i, out in enumerate(outputs) if isinstance(out.type, TensorType)]
+    tensors = [i for i, out in enumerate(outputs) if carries_checks(out)]
     queue = [(outputs[i], Region(None, i)) for i in tensors]
     # Only a tensor can carry checks, so the other outputs borrow the first one.
     spare = Region(None, tensors[0] if tensors else -1)
-    queue += [(out, spare) for out in outputs if not isinstance(out.type, TensorType)]
+    queue += [(out, spare) for out in outputs if not carries_checks(out)]
     regions: dict[Apply, Region] = {}
     blockers = set(inputs)
     for root, region in queue:

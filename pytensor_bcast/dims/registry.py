@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import singledispatch
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
+
+from pytensor_bcast import compat
 
 
 class Alignment(NamedTuple):
@@ -22,7 +24,7 @@ class Alignment(NamedTuple):
     in_outputs: bool = False
     #: Whether the Op needs equal lengths even from an operand that is statically 1.
     dense: bool = False
-    #: If set, nothing may stretch: the lengths must be equal, and this says why and what to do.
+    #: If set, nothing may stretch, not even a static 1. It says why, and what to do.
     refusal: str | None = None
 
 
@@ -35,8 +37,20 @@ def alignments(op: Op, node: Apply) -> Sequence[Alignment]:
     return ()
 
 
-def has_rule(op: Op) -> bool:
-    return alignments.dispatch(type(op)) is not alignments.dispatch(object)
+@singledispatch
+def output_lengths(op: Op, node: Apply, shapes: Sequence[Any]) -> Sequence[Any]:
+    """Infer the outputs' shapes. An Op without `infer_shape` can register a rule here."""
+    return compat.infer_shape(node, shapes)
+
+
+def infers_lengths(op: Op) -> bool:
+    registered = output_lengths.dispatch(type(op)) is not output_lengths.dispatch(object)
+    return registered or hasattr(op, "infer_shape")
+
+
+def has_rule(op: Op | type) -> bool:
+    cls = op if isinstance(op, type) else type(op)
+    return alignments.dispatch(cls) is not alignments.dispatch(object)
 
 
 def align_leading(
@@ -64,10 +78,16 @@ def align_leading(
     ]
 
 
+def rival_operands(node: Apply, alignment: Alignment) -> list[tuple[int, int]]:
+    """Return the operands whose lengths must be compared: all but those free to stretch."""
+    strict = alignment.refusal is not None
+    return [(i, j) for i, j in alignment.operands if strict or node.inputs[i].type.shape[j] != 1]
+
+
 def open_operands(node: Apply, alignment: Alignment) -> Iterator[tuple[int, int]]:
     """Yield the operands of which the static types cannot say whether they stretch."""
     inputs = node.inputs
-    rivals = {(inputs[i], j) for i, j in alignment.operands if inputs[i].type.shape[j] != 1}
+    rivals = {(inputs[i], j) for i, j in rival_operands(node, alignment)}
     if alignment.target is not None or len(rivals) > 1:
         for position, axis in alignment.operands:
             if inputs[position].type.shape[axis] is None:

@@ -1,6 +1,7 @@
 """The broadcasting rules of PyTensor's own Ops."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 from pytensor.graph.basic import Apply, Constant, Variable
@@ -16,6 +17,7 @@ from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor, I
 
 from pytensor_bcast import compat
 from pytensor_bcast.dims.registry import Alignment, align_leading, alignments
+from pytensor_bcast.imports import when_imported
 from pytensor_bcast.ops.lengths import as_length, axis_length
 
 
@@ -62,6 +64,12 @@ def _written_value(op: Op, node: Apply) -> list[Alignment]:
         return []
     region = compat.written_region(node)
     return _stretch_to(node, 1, region.type.ndim, lambda axis: axis_length(region, axis))
+
+
+def mixes_masks(indices: Sequence[Variable]) -> bool:
+    """Whether the count of a boolean mask meets another mask or an index array."""
+    arrays = [v for v in indices if isinstance(v.type, TensorType) and v.type.ndim]
+    return len(arrays) > 1 and any(v.type.dtype == "bool" for v in arrays)
 
 
 def _index_arrays(node: Apply, first: int) -> list[Alignment]:
@@ -152,3 +160,7 @@ def _einsum(op: Einsum, node: Apply) -> Sequence[Alignment]:
             Alignment(axes[0][1], tuple(axes), refusal=refusal) for axes in own.values() if axes[1:]
         ]
     return found + [Alignment(axes[0][1], tuple(axes)) for axes in labelled.values()]
+
+
+when_imported("pytensor.sparse", lambda: import_module(f"{__package__}.sparse"))
+when_imported("pytensor.xtensor", lambda: import_module(f"{__package__}.named"))

@@ -18,5 +18,5 @@ def _load(backend: str) -> None:
 
 def register() -> None:
     """Arrange for every module of a back end's package to load when PyTensor loads it."""
-    for backend in ("numba", "jax"):
+    for backend in ("numba", "jax", "pytorch", "mlx"):
         when_imported(f"pytensor.link.{backend}.dispatch", partial(_load, backend))

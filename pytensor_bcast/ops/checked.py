@@ -7,7 +7,8 @@ from pytensor.gradient import disconnected_type
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.replace import _vectorize_node
 from pytensor.link.c.op import COp
-from pytensor.tensor import as_tensor_variable
+from pytensor.tensor import TensorType, as_tensor_variable
+from pytensor.tensor.type import DenseTensorType
 
 from pytensor_bcast.compat import PortableOp, is_disconnected
 
@@ -26,6 +27,8 @@ class Checked(PortableOp, COp):
         outputs[0][0] = inputs[0]
 
     def c_code(self, node: Apply, name: str, inputs: Any, outputs: Any, sub: Any) -> str:
+        if not isinstance(node.inputs[0].type, DenseTensorType):
+            raise NotImplementedError("C code needs a dense tensor")
         return f"Py_INCREF({inputs[0]}); Py_XSETREF({outputs[0]}, {inputs[0]});"
 
     def c_code_cache_version(self) -> tuple[int]:
@@ -55,11 +58,21 @@ def _vectorize_checked(op: Checked, node: Apply, *inputs: Variable) -> Apply:
     return op.make_node(*inputs)
 
 
+def carries_checks(x: Variable) -> bool:
+    """Whether `checked` takes the variable: a tensor or an xtensor."""
+    return isinstance(x.type, TensorType) or hasattr(x.type, "dims")
+
+
 def checked(x: Variable, checks: Iterable[Variable]) -> Variable:
     """Return `x`, tied to `checks`."""
     distinct = dict.fromkeys(checks)
     if not distinct:
         return x
-    out = Checked().make_node(x, *distinct).outputs[0]
+    if hasattr(x.type, "dims"):
+        from pytensor.xtensor.basic import xtensor_from_tensor
+
+        out = xtensor_from_tensor(checked(x.values, distinct), dims=x.type.dims)
+    else:
+        out = Checked().make_node(x, *distinct).outputs[0]
     out.name = x.name
     return out

@@ -14,6 +14,7 @@ from pytensor.tensor import as_tensor_variable, constant, lscalar
 from pytensor.tensor.blockwise import vectorize_node_fallback
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import Subtensor, get_idx_list
+from pytensor.tensor.type import DenseTensorType
 
 from pytensor_bcast.compat import PortableOp
 
@@ -76,7 +77,7 @@ class AxisLength(_LengthOp):
         outputs[0][0] = np.array(inputs[0].shape[self.axis], dtype="int64")
 
     def c_code(self, node: Apply, name: str, inputs: Any, outputs: Any, sub: Any) -> str:
-        if not hasattr(node.inputs[0].type, "c_declare"):
+        if not isinstance(node.inputs[0].type, DenseTensorType):
             raise NotImplementedError("C code needs a dense tensor")
         return self._c_store(outputs[0], f"PyArray_DIM({inputs[0]}, {self.axis})", sub["fail"])
 
@@ -258,6 +259,8 @@ def axis_length(x: Variable, axis: int) -> Variable:
     static = x.type.shape[axis]
     if static is not None:
         return constant(static, dtype="int64")
+    if hasattr(x.type, "dims"):
+        x = x.values
     return AxisLength(axis % x.type.ndim).make_node(x).outputs[0]
 
 

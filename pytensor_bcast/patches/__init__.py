@@ -9,14 +9,14 @@ from pytensor_bcast.patches import (
     shapes,
     writes,
 )
-from pytensor_bcast.patches import helpers, nodes
+from pytensor_bcast.patches import helpers, nodes, third_party
 from pytensor_bcast.patches.base import Patches
 
 _applied = Patches()
 
 
 def apply() -> None:
-    for module in (compilation, empty_batch, gradients, provenance, shapes, writes, helpers, nodes):
+    for module in (compilation, empty_batch, gradients, provenance, helpers, nodes, shapes, third_party, writes):
         module.apply(_applied)
     pymc.apply(_applied)
 

@@ -1,13 +1,16 @@
 """Derivatives that allow for stretching on the axes that the types leave open."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import WeakSet
 
+from pytensor import config, gradient
 from pytensor.compile.builders import OpFromGraph
 from pytensor.gradient import _is_zero
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
+from pytensor.graph.traversal import ancestors
 from pytensor.scalar import Second
 from pytensor.tensor import TensorType
 from pytensor.tensor.basic import Alloc
@@ -15,6 +18,7 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.einsum import Einsum
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, IncSubtensor
+from pytensor.tensor.type import DenseTensorType
 
 from pytensor_bcast import compat
 from pytensor_bcast.dims import rules  # noqa: F401 (registers the rules)
@@ -88,11 +92,24 @@ def stretched_pullback(stock: Callable, op: Op, inputs: Any, outputs: Any, cotan
     return _summed(node, terms, {position: axes.get(position, []) for position in aligned})
 
 
+def stretched_pushforward(stock: Callable, op: Op, inputs: Any, *args: Any) -> Any:
+    """The forward derivative of an Op whose own one needs operands of equal lengths."""
+    *outputs, tangents = args
+    node = op.make_node(*inputs)
+    stretched, tangents = stretched_inputs(node), list(tangents)
+    for position, axes in open_axes(node).items():
+        if not compat.is_disconnected(tangents[position]):
+            tangents[position] = BroadcastTo.like(tangents[position], stretched[position], axes)
+    return stock(op, stretched, *outputs, tangents)
+
+
 def stretched_inputs(node: Apply) -> list[Variable]:
     """Return a node's inputs, broadcast on their open axes."""
     inputs, axes = list(node.inputs), open_axes(node)
     lengths: dict[tuple[int, int], Variable] = {}
     for each in alignments(node.op, node):
+        if each.refusal is not None:
+            continue
         length = each.target
         if length is None:
             length = broadcast_lengths(*(axis_length(inputs[i], j) for i, j in each.operands))
@@ -141,6 +158,31 @@ def _elemwise_pushforward(stock: Callable, op: Op, inputs: Any, *args: Any) -> A
     return results
 
 
+def _pushforward_through_pullback(
+    stock: Callable,
+    outputs: Sequence[Variable],
+    inputs: Sequence[Variable],
+    tangents: Sequence[Variable],
+    disconnected_outputs: str = "raise",
+    return_disconnected: str = "zero",
+) -> Any:
+    """Stock loses a tangent if one input's gradient is another's, or is computed from it.
+
+    That is so for `g` and `SumToShape(g)`, the gradients of a sum.
+    """
+    pullback = gradient.pullback if compat.HAS_PULLBACK else gradient.Lop
+    seeds = [out.zeros_like(dtype=config.floatX) for out in outputs]
+    terms = pullback(_independent(outputs), list(inputs), seeds, None, disconnected_outputs, "zero")
+    return pullback(_independent(terms), seeds, tangents, None, "ignore", return_disconnected)
+
+
+def _independent(variables: Sequence[Variable]) -> list[Variable]:
+    """Copy each tensor that is listed twice, or from which another is computed."""
+    used = set(ancestors(x for v in variables if v.owner is not None for x in v.owner.inputs))
+    used.update(v for v, count in Counter(variables).items() if count > 1)
+    return [v.copy() if v in used and isinstance(v.type, DenseTensorType) else v for v in variables]
+
+
 def _subclasses(cls: type) -> list[type]:
     return [found for direct in cls.__subclasses__() for found in (direct, *_subclasses(direct))]
 
@@ -155,6 +197,8 @@ def apply(patches: Patches) -> None:
     patches.method(OpFromGraph, pullback, _op_from_graph_pullback)
     patches.method(OpFromGraph, compat.PUSHFORWARD, _fresh_derivative)
     patches.method(Einsum, pullback, stretched_pullback)
+    patches.method(Einsum, compat.PUSHFORWARD, stretched_pushforward)
+    patches.function(gradient.pushforward_through_pullback, _pushforward_through_pullback)
 
     def cover(cls: type) -> None:
         from_pytensor = cls.__module__.startswith(("pytensor.", "pytensor_bcast."))

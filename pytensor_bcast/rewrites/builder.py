@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor import TensorType
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.type import DenseTensorType
 
 from pytensor_bcast.compat import IfElse
 from pytensor_bcast.dims.analysis import Scope
@@ -17,7 +18,7 @@ from pytensor_bcast.dims.facts import Facts, Verdict
 from pytensor_bcast.dims.regions import Region
 from pytensor_bcast.dims.symbols import Length
 from pytensor_bcast.ops.broadcast import BroadcastTo, SumToShape
-from pytensor_bcast.ops.checked import Checked, checked
+from pytensor_bcast.ops.checked import Checked, carries_checks, checked
 from pytensor_bcast.ops.lengths import (
     AxisLength,
     LengthCheck,
@@ -32,7 +33,7 @@ from pytensor_bcast.rewrites.static import collapse, declare_ones, inherit, rema
 
 def retyped(scope: Scope, facts: Facts, variable: Variable) -> Variable:
     """Return an input, or a stand-in for it that is statically 1 wherever it is known to be."""
-    if not isinstance(variable.type, TensorType):
+    if not isinstance(variable.type, DenseTensorType):
         return variable
     lengths = zip(variable.type.shape, scope.shape(variable), strict=True)
     shape = tuple(1 if facts.is_one(length) else static for static, length in lengths)
@@ -127,7 +128,7 @@ class Builder:
 
     def _anchored(self, value: Variable, region: Region) -> Variable:
         checks = self.anchors.get(region, ())
-        if not checks or not isinstance(value.type, TensorType):
+        if not checks or not carries_checks(value):
             return value
         implied = {operand for check in checks for operand in check.owner.inputs}
         return checked(value, (check for check in checks if check not in implied))
@@ -330,10 +331,29 @@ class Builder:
             inherit(node, [x])
         return x
 
+    def _repeat_checks(self, inner: Scope, region: Region | None) -> None:
+        """Check an inner graph's lengths outside too, since a rewrite may drop its node."""
+        if inner.graph is None or not inner.graph.checked_outside:
+            return
+        constraints: list[Constraint | Scope | None] = []
+        for node in inner.order:
+            if node in inner.regions and inner.regions[node].branch_of is None:
+                constraints += [*inner.constraints.get(node, ()), inner.inner.get(node)]
+        constraints += [c for own in inner.state_constraints.values() for c in own]
+        for each in constraints:
+            if isinstance(each, Scope):
+                self._repeat_checks(each, region)
+            elif each is not None and all(map(self._is_readable, each.lengths)):
+                self._check(each, region)
+
+    def _is_readable(self, length: Length) -> bool:
+        return length in self.sources or length.kind == "constant" or self.facts.is_one(length)
+
     def _with_inner_graph(self, node: Apply, outer: list[Variable]) -> Sequence[Variable]:
         inner = self.scope.inner[node]
         graph = inner.graph
         assert graph is not None
+        self._repeat_checks(inner, self.scope.regions.get(node))
         changed = any(old.type != new.type for old, new in zip(node.inputs, outer, strict=True))
         if not inner.active and not (graph.exact_types and changed):
             return remake(node, outer)

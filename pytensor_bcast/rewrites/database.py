@@ -100,8 +100,8 @@ def register() -> None:
     fast = ("fast_run", "fast_compile", "bcast")
     # Stock's first passes are at -1. Every linker requires the tag "minimum_compile".
     optdb.register("bcast_make_explicit", MakeExplicit(), *fast, "minimum_compile", position=-2)
-    # JAX reads a length from a traced array for free, but cannot use one that was computed.
-    optdb.register("bcast_keep_lengths", _KeepLengths(), "jax", position=-1.9)
+    # JAX and MLX read a traced array's length for free, but cannot use one that was computed.
+    optdb.register("bcast_keep_lengths", _KeepLengths(), "jax", "mlx", position=-1.9)
     # Between stabilize and specialize: shapes are simplified, and there is time to clean up.
     proofs = OnOurOps("proofs.remove_proved", Resize)
     optdb.register("bcast_remove_proved", proofs, *fast, position=1.55)

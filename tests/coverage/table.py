@@ -28,6 +28,8 @@ class Case(NamedTuple):
     kinds: str = "ib"
     #: Whether a length depends on the data, so that a variant keeps the general Ops.
     data_dependent: bool = False
+    #: Stock's Blockwise refuses an empty batch on the Python linker.
+    shortest: int = 0
 
     @property
     def words(self):
@@ -42,7 +44,7 @@ class Case(NamedTuple):
         return sorted(set(filter(str.isalpha, self.operands)))
 
     def patterns(self, lengths=(0, 1, 2, 3)):
-        for chosen in product(lengths, repeat=len(self.letters)):
+        for chosen in product([n for n in lengths if n >= self.shortest], repeat=len(self.letters)):
             yield dict(zip(self.letters, chosen, strict=True))
 
     def shapes(self, lengths):
@@ -147,7 +149,7 @@ TENSOR = Namespace(
     scan=tensor_scan,
     call=tensor_call,
     rows=tensor_rows,
-    ifelse=ifelse,
+    ifelse=lambda condition, a, b: ifelse(condition, a(), b()),
 )
 NUMPY = Namespace(
     module=np,
@@ -161,7 +163,7 @@ NUMPY = Namespace(
     scan=numpy_scan,
     call=lambda function, *args, inline=False: function(*args),
     rows=numpy_rows,
-    ifelse=lambda condition, a, b: a if condition else b,
+    ifelse=lambda condition, a, b: a() if condition else b(),
     vectorize=lambda function, signature: partial(numpy_rows, function),
 )
 
@@ -181,7 +183,7 @@ CASES = {
     "where": Case("a b", lambda m, x, y: m.where(y > 0.9, x, y)),
     "broadcast_to": Case("a b", lambda m, x, y: m.broadcast_to(x, y.shape)),
     "matmul": Numbers("a22 b22", lambda m, x, y: x @ y),
-    "solve": Floats("a22 b2", lambda m, x, y: m.solve(x + 3 * np.eye(2), y)),
+    "solve": Floats("a22 b2", lambda m, x, y: m.solve(x + 3 * np.eye(2), y), shortest=1),
     # Indexing
     "set slice": Case("a b", lambda m, x, y: m.set(x, S[:], y)),
     "inc slice": Numbers("a2 b2", lambda m, x, y: m.inc(x, S[1:], y)),
@@ -228,9 +230,11 @@ CASES = {
     "OpFromGraph": Case("a b", lambda m, x, y: m.call(lambda a, b: a * b, x, y)),
     "inlined": Floats("a b", lambda m, *xs: m.call(lambda a, b: a * b / b, *xs, inline=True)),
     "batched OpFromGraph": Floats(
-        "a2 2b", lambda m, *xs: m.rows(partial(m.call, lambda a, b: (a * b).sum()), *xs)
+        "2a 2b", lambda m, *xs: m.rows(partial(m.call, lambda a, b: (a * b).sum()), *xs)
     ),
-    "ifelse": Floats("a b", lambda m, x, y: m.ifelse(x.shape[0] > 1, x.sum() * y, x * y) * y),
+    "ifelse": Masked(
+        "a b", lambda m, x, y: m.ifelse(x.shape[0] > 1, lambda: x.sum() * y, lambda: x * y) * y
+    ),
     "scan, no state": Case("2a b", lambda m, x, y: m.scan(lambda s, c: s * c, [x], None, [y])),
     "scan, state": Floats("a b", lambda m, x, y: m.scan(lambda h, c: m.sin(h * c), (), x, [y])),
     "scan, grown state": Floats(

@@ -14,10 +14,14 @@ every_case = pytest.mark.parametrize("name", CASES)
 NO_GRADIENT = {"choose", "choose from a list", "ravel_multi_index", "broadcast_shape"}
 
 
+def accepted(case, patterns):
+    return [each for each in patterns if case.expected(*case.values(each)) is not None]
+
+
 def stretching(case):
     """The patterns that NumPy accepts in which one letter is 1 and the others are 3."""
     patterns = ({c: 1 if c == one else 3 for c in case.letters} for one in case.letters)
-    return [each for each in patterns if case.expected(*case.values(each)) is not None]
+    return accepted(case, patterns)
 
 
 @every_case
@@ -36,8 +40,11 @@ def test_value(name, specialize):
 def test_shape(name, specialize):
     case = CASES[name]
     inputs = case.variables()
-    function = compiled(inputs, case.graph(*inputs).shape, LAZY)
-    check_values(case, function, case.patterns(), view=np.shape)
+    out = case.graph(*inputs)
+    patterns = case.patterns()
+    if None not in out.type.shape:  # A static shape is read unchecked.
+        patterns = accepted(case, patterns)
+    check_values(case, compiled(inputs, out.shape, LAZY), patterns, view=np.shape)
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name not in NO_GRADIENT])
@@ -55,8 +62,7 @@ def test_static_lengths(name):
     pytensor_bcast.enable(specialize=False)
     first, last = case.letters[0], case.letters[-1]
     for letter, n, late in [(first, 1, True), (last, 1, True), (first, 3, False), (last, 0, False)]:
-        patterns = [each for each in case.patterns() if each[letter] == n]
-        patterns = [each for each in patterns if case.expected(*case.values(each)) is not None]
+        patterns = accepted(case, (each for each in case.patterns() if each[letter] == n))
         if not patterns:
             continue
         inputs = case.variables({letter: n})

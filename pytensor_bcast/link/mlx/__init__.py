@@ -1,0 +1,1 @@
+"""MLX implementations of our Ops."""

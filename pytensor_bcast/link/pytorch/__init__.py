@@ -1,0 +1,1 @@
+"""PyTorch implementations of our Ops."""
