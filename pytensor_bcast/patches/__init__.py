@@ -4,19 +4,31 @@ from pytensor_bcast.patches import (
     compilation,
     empty_batch,
     gradients,
+    helpers,
+    nodes,
     provenance,
     pymc,
     shapes,
+    third_party,
     writes,
 )
-from pytensor_bcast.patches import helpers, nodes, third_party
 from pytensor_bcast.patches.base import Patches
 
 _applied = Patches()
 
 
 def apply() -> None:
-    for module in (compilation, empty_batch, gradients, provenance, helpers, nodes, shapes, third_party, writes):
+    for module in (
+        compilation,
+        empty_batch,
+        gradients,
+        provenance,
+        helpers,
+        nodes,
+        shapes,
+        third_party,
+        writes,
+    ):
         module.apply(_applied)
     pymc.apply(_applied)
 
