@@ -22,7 +22,7 @@ from pytensor_bcast.batching.tracing import is_rng, states_of
 from pytensor_bcast.compat import IfElse
 from pytensor_bcast.ops.examplewise import Examplewise, Result, RowLoop
 from pytensor_bcast.ops.lengths import literal, static_length
-from pytensor_bcast.ops.subgraph import Subgraph, substitute
+from pytensor_bcast.ops.subgraph import Subgraph, is_dense, substitute
 from pytensor_bcast.static_size.table import static_size_alternative
 
 _FOUND = ": it is {} for one and {} for another"
@@ -52,6 +52,11 @@ class RaggedError(ValueError):
     def __init__(self, cause: Raggedness) -> None:
         super().__init__(cause.explain().format())
         self.cause = cause
+
+
+def _stacks(variable: Variable) -> bool:
+    """Whether a variable's values for several examples can be held in one tensor."""
+    return is_dense(variable) or isinstance(variable.type, ScalarType)
 
 
 class _Batcher:
@@ -124,9 +129,8 @@ class _Batcher:
         if isinstance(node.op, IfElse):
             return self.branch(node)
         if not isinstance(node.op, Elemwise | DimShuffle | CAReduce):
-            if not all(
-                isinstance(v.type, TensorType | ScalarType) or is_rng(v) for v in node.outputs
-            ):
+            checked = node.outputs if has_rule(node.op) else [*node.inputs, *node.outputs]
+            if not all(_stacks(variable) or is_rng(variable) for variable in checked):
                 raise NotImplementedError
             # `Blockwise` would stretch or cut later examples to the shape of the first.
             lengths = Lengths(self.env)
@@ -185,7 +189,7 @@ class _Batcher:
             }
             if is_rng(output):
                 self.env[output] = output.type()
-            elif causes or not isinstance(output.type, TensorType | ScalarType):
+            elif causes or not _stacks(output):
                 certain = not causes or any(
                     cause is None or isinstance(cause.owner.op, Nonzero | Unique)
                     for cause in causes

@@ -16,7 +16,7 @@ from pytensor.graph.op import Op
 from pytensor.graph.replace import _vectorize_node
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar import ScalarOp
-from pytensor.tensor.basic import Join, MakeVector, ScalarFromTensor, TensorFromScalar
+from pytensor.tensor.basic import Join, MakeVector, ScalarFromTensor, Split, TensorFromScalar
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.exceptions import NotScalarConstantError
@@ -146,6 +146,17 @@ def _join(op: Op, node: Apply, size: Variable, *inputs: Variable) -> Variables:
         for new, old in zip(inputs, node.inputs, strict=True)
     ]
     return vectorize(op, node, size, *parts)
+
+
+@batch_node.register(Split)
+def _split(op: Split, node: Apply, size: Variable, x: Variable, *inputs: Variable) -> Variables:
+    *axis, sizes = inputs
+    if not axis:
+        return vectorize(op, node, size, x, sizes)
+    # The releases in which the axis is an input have no rule.
+    if not isinstance(axis[0], Constant):
+        raise NotImplementedError
+    return op.make_node(x, int(axis[0].data) % node.inputs[0].type.ndim + 1, sizes).outputs
 
 
 @batch_node.register(Reshape)

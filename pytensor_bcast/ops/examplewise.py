@@ -19,6 +19,7 @@ from pytensor_bcast.compat import PortableOp, is_disconnected
 from pytensor_bcast.ops.lengths import axis_length, literal
 from pytensor_bcast.ops.subgraph import (
     Subgraph,
+    is_dense,
     is_differentiable,
     is_value,
     pull_back,
@@ -347,7 +348,7 @@ class Examplewise(ThunkOp):
             nulls = [term for term in terms if isinstance(term.type, NullType)]
             if nulls:
                 gradients[1 + index] = nulls[0].type()
-            elif not isinstance(operand.type, TensorType):
+            elif not is_dense(operand):
                 gradients[1 + index] = grad_not_implemented(self, 1 + index, operand)
             else:
                 dtypes[index] = operand.type.dtype if is_differentiable(operand) else config.floatX

@@ -12,7 +12,7 @@ from pytensor.graph.null_type import NullType
 from pytensor.graph.op import io_connection_pattern
 from pytensor.graph.traversal import toposort
 from pytensor.link.vm import VMLinker
-from pytensor.tensor.type import TensorType, discrete_dtypes
+from pytensor.tensor.type import DenseTensorType, discrete_dtypes
 
 from pytensor_bcast.compat import rewritten_graph
 from pytensor_bcast.state import explicit_graph
@@ -30,9 +30,14 @@ def substitute(outputs: Sequence[Variable], replace: Mapping[Variable, Variable]
     return [new.get(output, output) for output in outputs]
 
 
+def is_dense(variable: Variable) -> bool:
+    """Whether a variable is a dense tensor. The type of a sparse one is a `TensorType` too."""
+    return isinstance(variable.type, DenseTensorType)
+
+
 def is_differentiable(variable: Variable) -> bool:
     """Whether a variable is a tensor of real or complex numbers."""
-    return isinstance(variable.type, TensorType) and variable.type.dtype not in discrete_dtypes
+    return is_dense(variable) and variable.type.dtype not in discrete_dtypes
 
 
 def is_value(derivative: Variable | None) -> bool:
@@ -100,7 +105,7 @@ class Subgraph:
         first: dict[tuple[Variable, int | None], Variable] = {}
         for own, argument, kept in zip(self.inputs, arguments, row_axes, strict=True):
             value = own = own.type(own.name)
-            if isinstance(own.type, TensorType):
+            if is_dense(own):
                 given = argument.type.shape
                 given = given if kept is None else (None,) * kept + given[1:]
                 shape = [1 if n == 1 else m for n, m in zip(given, own.type.shape, strict=True)]

@@ -130,7 +130,10 @@ class While(ThunkOp):
             for targets in reached:
                 if middle in targets:
                     targets |= reached[middle]
-        return [[j in targets for j in range(count)] for targets in reached]
+        return [
+            [j in targets and hasattr(variable.type, "dtype") for j in range(count)]
+            for variable, targets in zip(node.inputs, reached, strict=True)
+        ]
 
     def _replay(self, inputs: Any, outputs: Any) -> tuple[dict[Variable, Variable], list[Variable]]:
         """Return the final state as a Scan computes it, and what its stand-in inputs stand for."""
@@ -164,7 +167,7 @@ class While(ThunkOp):
         ):
             if not any(c and not is_disconnected(g) for c, g in zip(row, cotangents, strict=True)):
                 term = disconnected_type()
-            elif is_disconnected(term) and hasattr(variable.type, "dtype"):
+            elif is_disconnected(term):
                 dtype = None if is_differentiable(variable) else pytensor.config.floatX
                 term = pt.zeros_like(variable, dtype=dtype)
             gradients.append(term)

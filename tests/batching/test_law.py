@@ -72,6 +72,11 @@ def special(xp):
     return pt.special if xp is pt else scipy.special
 
 
+def xlogy(xp, a, b):
+    """In recent releases, an `OpFromGraph` with a pullback of its own."""
+    return special(xp).xlogy(a, b) if hasattr(special(xp), "xlogy") else a * xp.log(b)
+
+
 def either(xp, v, i):
     if xp is pt:
         return pytensor.ifelse(i > 0, v[i] * v, pt.sin(v))
@@ -96,7 +101,7 @@ CASES = {
     "sort": (lambda xp, m: xp.sort(m, axis=0) * xp.argsort(m, axis=-1), MATRIX),
     "pad_roll": (lambda xp, v: xp.roll(xp.pad(v, 1), 2), VECTOR),
     "softmax": (lambda xp, m: special(xp).softmax(m, axis=0) * xp.logaddexp(m, 1.0), MATRIX),
-    "own_pullback": (lambda xp, a, b: special(xp).xlogy(a, b**2), VECTOR, SCALAR),
+    "own_pullback": (lambda xp, a, b: xlogy(xp, a, b**2), VECTOR, SCALAR),
     "read_scalar": (lambda xp, c, i: c[i, ::-1, 1], CUBE, INDEX),
     "read_array": (lambda xp, m, i: m.T[:, i], MATRIX, INDICES),
     "read_apart": (lambda xp, c, i, j: c[i, :, j], CUBE, INDICES, BITS),

@@ -5,6 +5,7 @@ import pytest
 from pytensor.compile.builders import OpFromGraph
 
 from pytensor_bcast import cond, vmap, while_loop
+from pytensor_bcast.compat import HAS_PULLBACK
 from tests.batching.helpers import assert_close, compile_for, on
 from tests.modes import JAX
 
@@ -17,7 +18,9 @@ def generator():
 
 def draw(rng, *params, distribution=pt.random.normal, **kwargs):
     """Return the generator's next state and a draw."""
-    return distribution(*params, rng=rng, return_next_rng=True, **kwargs)
+    if HAS_PULLBACK:
+        return distribution(*params, rng=rng, return_next_rng=True, **kwargs)
+    return distribution(*params, rng=rng, **kwargs).owner.outputs
 
 
 def stream_draw(**kwargs):

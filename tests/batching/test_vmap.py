@@ -10,6 +10,7 @@ from pytensor.graph.op import Op
 from pytensor.graph.traversal import ancestors
 from pytensor.raise_op import Assert
 from pytensor.scan import until
+from scipy.sparse import csr_matrix
 
 from pytensor_bcast import vmap
 from pytensor_bcast.compat import with_pullback
@@ -106,6 +107,13 @@ def test_a_variable_passed_twice_is_two_arguments():
         return vmap(lambda a, b, c: pt.grad(a * b * c**2, b), (0, None, None))(x, w, w)
 
     assert_close(evaluate(slopes, np.array([1.0, 2.0]), np.array(3.0)), [9, 18])
+
+
+def test_a_sparse_matrix_can_be_shared():
+    sparse = pytest.importorskip("pytensor.sparse")
+    matrix, x = sparse.csr_matrix("matrix"), pt.tensor3("x")
+    fn = compile_for([matrix, x], vmap(sparse.dot, (None, 0))(matrix, x))
+    assert_close(fn(csr_matrix(ROWS), normal(3, 4, 2)), ROWS @ normal(3, 4, 2))
 
 
 def test_assertions_hold_for_every_example():

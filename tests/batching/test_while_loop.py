@@ -13,6 +13,7 @@ from tests.batching.helpers import (
     on,
     symbols,
 )
+from tests.modes import JAX
 
 
 def collatz(n, max_steps=10**9):
@@ -76,6 +77,15 @@ def test_gradient_inside(mode):
         differences(descend_reference, values, 1),
     ]
     assert_all_close(evaluate(slopes, *values, mode=mode), expected, 1e-5)
+
+
+def test_jax_can_differentiate_the_compiled_loop():
+    jax = pytest.importorskip("jax")
+    values = [np.array([-1.0, 30.0]), np.array(0.9)]
+    inputs = symbols(*values)
+    fn = compile_for(inputs, vmap(descend, (0, None))(*inputs).sum(), JAX).vm.jit_fn
+    slopes = [differences(lambda *x: descend_reference(*x).sum(), values, i) for i in (0, 1)]
+    assert_all_close(jax.grad(lambda *x: fn(*x)[0], (0, 1))(*values), slopes, 1e-5)
 
 
 def square_until_large(x):

@@ -1,6 +1,7 @@
 """Branches and loops. A batch is scanned row by row, so each row pays for its own branch only."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -133,15 +134,30 @@ def jax_funcify_while(op: While, node: Apply, **kwargs: Any) -> Callable[..., An
     count = len(node.outputs)
 
     def while_loop(*inputs: Any) -> Any:
-        def step(state: list[Any]) -> list[Any]:
-            new = function(*map(_from_array, state, inputs), *inputs[count:])
+        def step(state: list[Any], traced: dict[int, Any]) -> list[Any]:
+            others = [traced.get(i, x) for i, x in enumerate(inputs) if i >= count]
+            new = function(*map(_from_array, state, inputs), *others)
             for mismatch, before, after in zip(op.mismatches, state, new, strict=True):
                 if before.shape != after.shape:
                     raise shape_mismatch(mismatch, after.shape, before.shape)
             return new
 
-        start = list(map(_to_array, inputs, node.outputs))
-        final = jax.lax.while_loop(lambda state: state[0].any(), step, start)
+        def until_done(state: list[Any], traced: dict[int, Any]) -> list[Any]:
+            return jax.lax.while_loop(lambda s: s[0].any(), lambda s: step(s, traced), state)
+
+        def for_max_steps(state: list[Any], traced: dict[int, Any]) -> list[Any]:
+            def guarded(_: Any, state: list[Any]) -> list[Any]:
+                return jax.lax.cond(state[0].any(), lambda: step(state, traced), lambda: state)
+
+            return jax.lax.fori_loop(0, op.max_steps, guarded, state)
+
+        run: Any = until_done
+        if op.max_steps is not None:
+            # NumPyro takes JAX's own gradient, which needs a loop of fixed length.
+            run = jax.custom_jvp(until_done)
+            run.defjvp(partial(jax.jvp, for_max_steps))
+        traced = {i: x for i, x in enumerate(inputs) if i >= count and isinstance(x, jax.Array)}
+        final = run(list(map(_to_array, inputs, node.outputs)), traced)
         return _unpack(list(map(_from_array, final, inputs)))
 
     return while_loop
