@@ -32,6 +32,9 @@ _LAZY: dict[str, str] = {
     # Inspection
     "assume_not_one": "assume",
     "assume_same_length": "assume",
+    "explain": "inspection.explain",
+    "watch": "watching",
+    "StretchWarning": "ops.watched",
 }
 
 __all__: list[str] = [

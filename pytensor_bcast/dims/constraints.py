@@ -54,7 +54,7 @@ class Constraint:
     @property
     def operand_names(self) -> list[str]:
         positions = [i for i, _ in self.alignment.operands] if self.alignment else [0]
-        names = _input_names(self.scope)
+        names = input_names(self.scope)
         return [describe.operand_name(self.node.inputs[i], names) for i in positions]
 
     @property
@@ -64,7 +64,7 @@ class Constraint:
         if isinstance(op, LengthCheck):
             return op.message
         if self.state is not None:
-            name = describe.operand_name(self.scope.inputs[self.state[0]], _input_names(self.scope))
+            name = describe.operand_name(self.scope.inputs[self.state[0]], input_names(self.scope))
             text = (
                 f"The scan state `{literal(name)}` has length {{0}} on axis {self.axis}, but a "
                 "step returns length {1}. A state cannot change shape: broadcast its initial "
@@ -80,11 +80,11 @@ class Constraint:
         return describe.located(text, self.line)
 
 
-def _input_names(scope: "Scope") -> dict[Variable, str]:
+def input_names(scope: "Scope") -> dict[Variable, str]:
     """Name the inputs of an inner graph after the outer variables that feed them."""
     if scope.graph is None or scope.parent is None:
         return {}
-    outer_names, names = _input_names(scope.parent), {}
+    outer_names, names = input_names(scope.parent), {}
     for variable, source in zip(scope.inputs, scope.graph.sources, strict=True):
         if source is not None:
             names[variable] = describe.operand_name(

@@ -66,6 +66,8 @@ def frames(variable: Variable) -> Iterator[SourceLine]:
     """Yield the lines that were running when `variable` was made, innermost first."""
     for stack in getattr(variable.tag, "trace", ()):
         for file, line, _, text in reversed(stack):
+            if (library_path(file) or "").startswith("pytensor_bcast/dims/"):
+                break  # The analysis made it, so the outer lines only show who asked for that.
             yield SourceLine(file, line, text or "")
 
 
@@ -123,7 +125,8 @@ def _expression(variable: Variable, names: Mapping[Variable, str], depth: int) -
             return "<unnamed>", False
         passes = isinstance(node.op, SpecifyShape | Checked | ScalarFromTensor | BroadcastTo)
         if not passes and not is_padding(node):
-            return _applied(node, names, depth) if depth else ("...", False)
+            last = depth == 0 and all(v.name or v.owner is None for v in node.inputs)
+            return _applied(node, names, depth) if depth > 0 or last else ("...", False)
         variable = node.inputs[0]
     return str(name), False
 

@@ -1,0 +1,118 @@
+"""The declaration that would settle an open place, in terms of variables that the user can name."""
+
+from typing import NamedTuple
+
+from pytensor.graph.basic import Variable
+
+from pytensor_bcast.dims import describe
+from pytensor_bcast.dims.analysis import Scope
+from pytensor_bcast.dims.facts import Verdict
+from pytensor_bcast.dims.symbols import Length
+from pytensor_bcast.inspection.places import Operand, Place
+from pytensor_bcast.inspection.values import Known
+
+#: An operand that is the broadcast of more lengths than this is declared as a whole.
+MAX_SOURCES = 4
+
+
+class Origin(NamedTuple):
+    """An axis of a variable, from which an operand has its length."""
+
+    scope: Scope
+    variable: Variable
+    axis: int
+
+    @property
+    def length(self) -> Length:
+        return self.scope.shape(self.variable)[self.axis]
+
+    @property
+    def name(self) -> str:
+        return describe.operand_name(self.variable)
+
+
+class Origins:
+    """Follows lengths back to named variables, and remembers the way."""
+
+    def __init__(self) -> None:
+        self._found: dict[tuple[Origin, int], Origin] = {}
+
+    def of(self, scope: Scope, operand: Operand) -> list[Origin]:
+        start, atoms = Origin(scope, operand.variable, operand.axis), operand.length.atoms
+        if not 0 < atoms.bit_count() <= MAX_SOURCES:
+            return [start]
+        found = (self._follow(start, atom.atoms) for atom in scope.symbols.each_atom(atoms))
+        return sorted(dict.fromkeys(found), key=lambda origin: origin.name)
+
+    def _follow(self, origin: Origin, atom: int) -> Origin:
+        path = []
+        while (origin, atom) not in self._found:
+            path.append((origin, atom))
+            if (earlier := _step(origin, atom)) is None:
+                self._found[origin, atom] = origin
+            origin = earlier or origin
+        self._found.update(dict.fromkeys(path, self._found[origin, atom]))
+        return self._found[origin, atom]
+
+
+def _is_named(variable: Variable) -> bool:
+    # `scan` gives the slices of a sequence names such as "x[0:]".
+    return variable.name is not None and not variable.name.endswith(":]")
+
+
+def _step(origin: Origin, atom: int) -> Origin | None:
+    scope, variable, _ = origin
+    if scope.graph is not None and scope.parent is not None and variable in scope.inputs:
+        source = scope.graph.sources[scope.inputs.index(variable)]
+        sources = [] if source is None else [scope.graph.node.inputs[source]]
+        scope = scope.parent
+    elif _is_named(variable) or variable.owner is None or variable in scope.inputs:
+        return None
+    else:
+        sources = variable.owner.inputs
+    for source in sources:
+        for axis, length in enumerate(scope.shape(source)):
+            if length.atoms & atom:
+                return Origin(scope, source, axis)
+    return None
+
+
+def declaration(place: Place, known: Known, origins: Origins) -> str | None:
+    """Return code that would leave nothing open. It agrees with the values, if there are any."""
+    if not any(operand.verdict is Verdict.OPEN for operand in place.operands):
+        return None
+    sources = {
+        operand: origins.of(place.scope, operand)
+        for operand in place.operands
+        if operand.is_unknown and operand.verdict is not Verdict.STRETCHES
+    }
+    every = list(dict.fromkeys(origin for each in sources.values() for origin in each))
+    stretching = known.get(place.result, 1) != 1
+    ones = [origin for origin in every if stretching and known.get(origin.length) == 1]
+    others = [origin for origin in every if origin not in ones]
+    statements = [_call("pt.specify_broadcastable", [o], str(o.axis)) for o in ones]
+
+    fixed = place.has_target or place.result.kind == "constant"
+    if not fixed and len({origin.length for origin in others}) < 2:
+        pass
+    elif not fixed and (axis := _common_axis(others)) is not None:
+        statements.append(_call("assume_same_length", others, f"axis={axis}"))
+    else:
+        for operand, each in sources.items():
+            if operand.verdict is Verdict.OPEN:
+                left = [origin for origin in each if origin not in ones][:1]
+                statements += [_call("assume_not_one", [o], f"axis={o.axis}") for o in left]
+    return "; ".join(dict.fromkeys(statements)) or None
+
+
+def _common_axis(origins: list[Origin]) -> int | None:
+    for axes in ({o.axis for o in origins}, {o.axis - o.variable.type.ndim for o in origins}):
+        if len(axes) == 1:
+            return axes.pop()
+    return None
+
+
+def _call(function: str, origins: list[Origin], axis: str) -> str:
+    names = [origin.name for origin in origins]
+    call = f"{function}({', '.join(names)}, {axis})"
+    return f"{', '.join(names)} = {call}" if all(map(str.isidentifier, names)) else call

@@ -1,0 +1,128 @@
+"""`explain`: where a graph, a compiled function or a PyMC model may broadcast."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.traversal import ancestors, graph_inputs
+
+from pytensor_bcast import state
+from pytensor_bcast.assume import is_marked
+from pytensor_bcast.compat import Function
+from pytensor_bcast.dims.analysis import analyse
+from pytensor_bcast.inspection.advice import Origins
+from pytensor_bcast.inspection.findings import failed_checks, judge
+from pytensor_bcast.inspection.models import ModelGraph, is_model
+from pytensor_bcast.inspection.places import find_places
+from pytensor_bcast.inspection.report import Report, VariantRow
+from pytensor_bcast.inspection.values import bind, evaluate, shared_values
+
+_REWRITTEN = "This function no longer has the graph as it was written, so this is the compiled one."
+
+
+def explain(target: Any, values: Mapping[Any, Any] | None = None) -> Report:
+    """List the places that may broadcast, and what happens at each. Nothing is run or compiled.
+
+    Parameters
+    ----------
+    target : Variable, sequence of Variables, compiled function or PyMC model
+    values : mapping, optional
+        From inputs, or their names, to arrays or shapes. A tuple is a shape, and may hold None.
+        Shared variables that it leaves out have their current values.
+
+    Returns
+    -------
+    Report
+        Print it, show it in a notebook, or read its `rows`. Rows that stretch come first.
+
+    Examples
+    --------
+    >>> import pytensor.tensor as pt
+    >>> x, y = pt.vectors("x", "y")
+    >>> [row] = explain(x * y).rows
+    >>> row["verdict"], row["declaration"]
+    ('decided at run time', 'x, y = assume_same_length(x, y, axis=0)')
+    >>> [row] = explain(x * y, {x: [2.0], y: (3,)}).rows
+    >>> row["verdict"], row["reason"]
+    ('stretches for these values', '`x` has length 1 and stretches to 3')
+    """
+    values = {} if values is None else values
+    if not isinstance(values, Mapping):
+        raise TypeError(
+            f"`values` must map inputs to arrays or shapes, but is a {type(values).__name__}."
+        )
+    with state.explicit_graph(False):
+        if is_model(target):
+            model = ModelGraph(target, values)
+            return Report(
+                [*failed_checks(model.scope, model.known), *model.findings()], model.known
+            )
+        # PyMC wraps the functions that it compiles.
+        for each in (
+            target,
+            getattr(target, "f", None),
+            getattr(target, "_pytensor_function", None),
+        ):
+            if isinstance(each, Function):
+                return _of_function(each, values)
+        outputs = [target] if isinstance(target, Variable) else target
+        if not isinstance(outputs, Sequence) or not all(isinstance(v, Variable) for v in outputs):
+            raise TypeError(
+                "explain takes a variable, a list of variables, a compiled function or a PyMC "
+                f"model, but got a {type(target).__name__}."
+            )
+        # As in `eval`, a value may be given for an intermediate variable.
+        cuts = [key for key in values if isinstance(key, Variable) and not is_marked(key)]
+        inputs = _inputs(outputs, cuts)
+        return _report(inputs, outputs, shared_values(inputs) | bind(inputs, values))
+
+
+def _inputs(outputs: Sequence[Variable], cuts: Sequence[Variable]) -> list[Variable]:
+    reached = set(ancestors(outputs, cuts))
+    roots = [*graph_inputs(outputs, cuts), *(cut for cut in cuts if cut in reached)]
+    return [v for v in dict.fromkeys(roots) if not isinstance(v, Constant)]
+
+
+def _report(
+    inputs: Sequence[Variable], outputs: Sequence[Variable], given: Mapping[int, Any], **extra: Any
+) -> Report:
+    scope = analyse(inputs, outputs)
+    places = find_places(scope)
+    known, origins = evaluate(scope, given), Origins()
+    judged = (judge(place, known, origins) for place in places)
+    return Report([*failed_checks(scope, known), *judged], known, **extra)
+
+
+def _of_function(function: Function, values: Mapping[Any, Any]) -> Report:
+    maker, note = function.maker, None
+    if (recipe := getattr(maker, "recipe", None)) is not None:
+        inputs, outputs = recipe.source.variables, recipe.source.results
+    elif (original := getattr(maker, "original", None)) is not None:
+        inputs, outputs = original.graph()
+    else:
+        inputs, outputs, note = maker.fgraph.inputs, maker.fgraph.outputs, _REWRITTEN
+    stored = zip(maker.inputs, function.input_storage, strict=True)
+    given = {i: cell.storage[0] for i, (spec, cell) in enumerate(stored) if spec.value is not None}
+    # A copy or a pickle has inputs of its own, which the user's variables match by name.
+    keys = [spec.variable for spec in maker.inputs]
+    names = {v.name for v in keys} - {None}
+    values = {
+        key.name if isinstance(key, Variable) and key not in keys and key.name in names else key: v
+        for key, v in values.items()
+    }
+    given |= bind(keys, values)
+    return _report(inputs, outputs, given, variants=_variants(function), note=note)
+
+
+def _variants(function: Function) -> list[VariantRow]:
+    maker = function.maker
+    if (recipe := getattr(maker, "recipe", None)) is not None:
+        built = [(recipe.source.describe(v.ones), v.maker, v.seconds) for v in function.vm.variants]
+    else:
+        timed = hasattr(maker, "link_seconds")
+        seconds = maker.rewrite_seconds + maker.link_seconds if timed else None
+        built = [("one graph for all inputs", maker, seconds)]
+    return [
+        VariantRow(description=text, nodes=len(its.fgraph.apply_nodes), seconds=seconds)
+        for text, its, seconds in built
+    ]

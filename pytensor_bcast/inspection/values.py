@@ -1,0 +1,109 @@
+"""The lengths that given arrays or shapes imply. Nothing of the graph is run."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+from pytensor.compile import SharedVariable
+from pytensor.graph.basic import Variable
+
+from pytensor_bcast.assume import marks
+from pytensor_bcast.dims.analysis import Scope
+from pytensor_bcast.dims.symbols import Length, formula_function
+
+Known = dict[Length, Any]
+
+
+class Shape(NamedTuple):
+    """Stands in for an array of which only the shape is given."""
+
+    shape: tuple[int | None, ...]
+
+
+def shared_values(inputs: Sequence[Variable]) -> dict[int, Any]:
+    return {
+        i: v.container.storage[0] for i, v in enumerate(inputs) if isinstance(v, SharedVariable)
+    }
+
+
+def bind(inputs: Sequence[Variable], values: Mapping[Any, Any]) -> dict[int, Any]:
+    """Return the user's arrays and shapes by the position of their input."""
+    bound = {}
+    for key, value in values.items():
+        position = _position(inputs, key)
+        bound[position] = _checked(inputs[position], value)
+    return bound
+
+
+def _position(inputs: Sequence[Variable], key: Any) -> int:
+    if isinstance(key, str):
+        found = [i for i, v in enumerate(inputs) if v.name == key]
+    elif isinstance(key, Variable):
+        root = marks(key)[-1]
+        found = [i for i, v in enumerate(inputs) if v is key]
+        found = found or [i for i, v in enumerate(inputs) if marks(v)[-1] is root]
+    else:
+        raise TypeError(f"The keys of `values` are input variables or their names, not {key!r}.")
+    if len(found) > 1:
+        raise ValueError(f"Several inputs are called `{key}`. Use the variable itself as the key.")
+    if not found:
+        names = ", ".join(f"`{name}`" for v in inputs if (name := v.name)) or "none with a name"
+        raise ValueError(f"`values` has an entry for `{key}`, which is not an input ({names}).")
+    return found[0]
+
+
+def _checked(variable: Variable, value: Any) -> Any:
+    if isinstance(value, tuple):
+        if not all(n is None or (isinstance(n, int | np.integer) and n >= 0) for n in value):
+            raise ValueError(
+                f"A tuple in `values` is a shape, but the one for `{variable}` is {value!r}. "
+                "Give lengths that are not negative, or give data as a list or an array."
+            )
+        value = Shape(tuple(None if n is None else int(n) for n in value))
+    elif isinstance(value, Variable):
+        raise TypeError(f"`values` needs an array or a shape for `{variable}`, not a variable.")
+    elif not hasattr(value, "shape") or variable.type.ndim <= 1:
+        value = np.asarray(value)
+    declared = getattr(variable.type, "shape", ())
+    if len(declared) != len(value.shape) or any(
+        a != b and None not in (a, b) for a, b in zip(declared, value.shape, strict=True)
+    ):
+        raise ValueError(
+            f"`{variable}` is declared with shape {declared}, but its entry in `values` has shape "
+            f"{tuple(value.shape)}. A tuple is read as a shape, and anything else as an array."
+        )
+    return value
+
+
+def evaluate(scope: Scope, given: Mapping[int, Any]) -> Known:
+    """Return the value of each length that the inputs, given by position, decide."""
+    known: Known = {}
+    for _ in range(2 if scope.aliases else 1):
+        for length in scope.symbols.lengths:
+            if length not in known and (value := _value(length, known, given)) is not None:
+                known[length] = value
+        for length in scope.aliases:
+            if length in known:
+                known.setdefault(scope.find(length), known[length])
+    return known
+
+
+def _value(length: Length, known: Known, given: Mapping[int, Any]) -> Any:
+    args = [known.get(arg) for arg in length.args]
+    if length.kind == "constant":
+        return length.source
+    if length.kind == "join":
+        longer = {n for n in args if n not in (1, None)}
+        return longer.pop() if len(longer) == 1 else None if longer or None in args else 1
+    with suppress(LookupError, TypeError, ValueError, ArithmeticError, AttributeError):
+        if length.kind == "formula" and None not in args:
+            return formula_function(length.source, len(args))(*args)
+        if length.kind in ("axis", "item"):
+            position, index = length.source
+            value = given[position]
+            if length.kind == "axis":
+                return value.shape[index]
+            if not isinstance(value, Shape):
+                return int(value if index is None else value[index])
+    return None

@@ -1,0 +1,130 @@
+"""Add reports of stretching to a graph that is about to be compiled."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from pytensor.graph.basic import Apply, NominalVariable, Variable
+from pytensor.graph.traversal import applys_between, toposort
+
+from pytensor_bcast.dims import describe
+from pytensor_bcast.dims.analysis import Analysis, Scope, analyse, may_broadcast
+from pytensor_bcast.dims.facts import Verdict
+from pytensor_bcast.inspection.findings import fails, stretches_now
+from pytensor_bcast.inspection.models import ModelGraph
+from pytensor_bcast.inspection.places import Author, Operand, Place, find_places, stretchable
+from pytensor_bcast.ops.checked import checked
+from pytensor_bcast.ops.lengths import as_length, axis_length, literal
+from pytensor_bcast.ops.watched import Alarm, Record, ReportStretch
+from pytensor_bcast.rewrites.database import holds
+from pytensor_bcast.rewrites.static import inherit, remake
+
+Alarms = dict[Apply, list[tuple[Place, Operand, Alarm]]]
+
+
+class Watcher:
+    """The state of one `watch` block."""
+
+    def __init__(self, action: str) -> None:
+        self.action = action
+        #: Lets Python's default filter show a warning once, though several functions give it.
+        self.registry: dict[Any, Any] = {}
+        #: The functions that `Variable.eval` has compiled in the block.
+        self.evaluated: dict[Variable, dict[Any, Any]] = {}
+        #: While a sampler runs, the one record of all its functions.
+        self._shared: Record | None = None
+
+    def _record(self) -> Record:
+        return self._shared or Record(self.action, self.registry)
+
+    def instrument(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable]
+    ) -> list[Variable] | None:
+        """Return outputs that report each stretch of an unknown length, or None if none can."""
+        nodes = list(applys_between(inputs, outputs))
+        # Some Ops compile their inner graph when they first run. It is part of an older function.
+        inner = any(isinstance(v, NominalVariable) for v in inputs) or holds(nodes, ReportStretch)
+        if inner or not may_broadcast(nodes):
+            return None
+        scope = analyse(inputs, outputs, Analysis(trust_products=False))
+        record, symbols = self._record(), scope.symbols
+        alarms: Alarms = {}
+        for place in find_places(scope):
+            decided = all(symbols.is_decided(o.length) for o in place.operands)
+            # A sampler's functions would repeat, in other words, what its model has reported.
+            if record.reported and decided and not place.in_branch:
+                continue
+            for operand in _watched(place):
+                alarm = _alarm(place, operand, record)
+                alarms.setdefault(place.node, []).append((place, operand, alarm))
+        return _rebuilt(scope, alarms) if alarms else None
+
+    @contextmanager
+    def sampling(self, model: Any) -> Iterator[None]:
+        """Report what stretches in a model before its sampler starts, and what it hides after.
+
+        A sampler may freeze the data into constants, run in other processes, or swallow errors.
+        """
+        outer, record = self._shared, self._record()
+        graph = ModelGraph(model, {})
+        for place in graph.places:
+            if not place.in_branch and not fails(place, graph.known):
+                for operand in _watched(place):
+                    if stretches_now(place, operand, graph.known):
+                        _alarm(place, operand, record)(graph.known[place.result])
+        self._shared = record
+        try:
+            yield
+        finally:
+            self._shared = outer
+            if record.error is not None:
+                raise record.error
+
+
+def _watched(place: Place) -> Iterator[Operand]:
+    for operand in place.operands:
+        if operand.is_unknown and operand.verdict is not Verdict.KEEPS:
+            # Distributions stretch slices of their own making, such as `x[..., :1]`, on purpose.
+            kinds = {atom.kind for atom in place.scope.symbols.each_atom(operand.length.atoms)}
+            if place.author is not Author.PYMC or kinds - {"formula"}:
+                yield operand
+
+
+def _alarm(place: Place, operand: Operand, record: Record) -> Alarm:
+    text = (
+        f"`{literal(operand.name)}` was stretched from length 1 to {{0}} on its axis "
+        f"{operand.axis}, in {literal(place.operation)}. If that is meant, declare the length "
+        "with pt.specify_broadcastable. If not, give it its full length."
+    )
+    return Alarm(describe.located(text, place.line), place.line and place.line[:2], record)
+
+
+def _rebuilt(scope: Scope, alarms: Alarms) -> list[Variable]:
+    new: dict[Variable, Variable] = {}
+    for node in toposort(scope.outputs, blockers=scope.inputs):
+        inputs = [new.get(v, v) for v in node.inputs]
+        if node in alarms:
+            inputs = _with_reports(node, inputs, alarms[node])
+        inner = scope.inner.get(node)
+        if inner and inner.graph and (body := _rebuilt(inner, alarms)) != inner.outputs:
+            outputs = inherit(node, inner.graph.rebuild(inputs, inner.inputs, body))
+        else:
+            outputs = remake(node, inputs)
+        new.update(zip(node.outputs, outputs, strict=True))
+    return [new.get(out, out) for out in scope.outputs]
+
+
+def _with_reports(
+    node: Apply, inputs: list[Variable], alarms: list[tuple[Place, Operand, Alarm]]
+) -> list[Variable]:
+    """Tie a report to each watched input. The first pass moves it on, out of the rewrites' way."""
+    aligned, tied = stretchable(remake(node, inputs)[0].owner), list(inputs)
+    for place, operand, alarm in alarms:
+        each = aligned[place.index]
+        own = [(i, j) for i, j in each.operands if i == operand.position][:1]
+        lengths = [axis_length(inputs[i], j) for i, j in [*own, *each.operands]]
+        if each.target is not None:
+            lengths[1:] = [as_length(each.target)]
+        report = ReportStretch(alarm).make_node(*lengths).outputs
+        tied[operand.position] = checked(tied[operand.position], report)
+    return tied
