@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from operator import index
 from typing import Any
 
+import numpy as np
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor import as_tensor_variable
@@ -116,7 +117,7 @@ def _axes(function: str, x: Variable, axis: Any) -> list[int]:
     if axis is None:
         return list(range(ndim))
     try:
-        given = list(axis) if isinstance(axis, Sequence) or getattr(axis, "ndim", 0) else [axis]
+        given = list(axis) if isinstance(axis, Sequence) or np.ndim(axis) else [axis]
         if any(isinstance(each, bool | Variable) for each in given):
             raise TypeError
         axes = [index(each) for each in given]

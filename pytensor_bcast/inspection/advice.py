@@ -1,5 +1,6 @@
 """The declaration that would settle an open place, in terms of variables that the user can name."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from pytensor.graph.basic import Variable
@@ -34,7 +35,9 @@ class Origin(NamedTuple):
 class Origins:
     """Follows lengths back to named variables, and remembers the way."""
 
-    def __init__(self) -> None:
+    def __init__(self, stop: Collection[Variable] | None = None) -> None:
+        #: The variables to stop at, in place of those that have names.
+        self.stop = stop
         self._found: dict[tuple[Origin, int], Origin] = {}
 
     def of(self, scope: Scope, operand: Operand) -> list[Origin]:
@@ -48,7 +51,7 @@ class Origins:
         path = []
         while (origin, atom) not in self._found:
             path.append((origin, atom))
-            if (earlier := _step(origin, atom)) is None:
+            if (earlier := _step(origin, atom, self.stop)) is None:
                 self._found[origin, atom] = origin
             origin = earlier or origin
         self._found.update(dict.fromkeys(path, self._found[origin, atom]))
@@ -56,17 +59,18 @@ class Origins:
 
 
 def _is_named(variable: Variable) -> bool:
-    # `scan` gives the slices of a sequence names such as "x[0:]".
-    return variable.name is not None and not variable.name.endswith(":]")
+    # PyTensor makes up names such as "x.T", and "x[0:]" for a sequence of `scan`.
+    return variable.name is not None and not variable.name.endswith((".T", ".mT", ":]"))
 
 
-def _step(origin: Origin, atom: int) -> Origin | None:
+def _step(origin: Origin, atom: int, stop: Collection[Variable] | None) -> Origin | None:
     scope, variable, _ = origin
+    stops = _is_named(variable) if stop is None else variable in stop
     if scope.graph is not None and scope.parent is not None and variable in scope.inputs:
         source = scope.graph.sources[scope.inputs.index(variable)]
         sources = [] if source is None else [scope.graph.node.inputs[source]]
         scope = scope.parent
-    elif _is_named(variable) or variable.owner is None or variable in scope.inputs:
+    elif stops or variable.owner is None or variable in scope.inputs:
         return None
     else:
         sources = variable.owner.inputs

@@ -54,9 +54,7 @@ def explain(target: Any, values: Mapping[Any, Any] | None = None) -> Report:
     with state.explicit_graph(False):
         if is_model(target):
             model = ModelGraph(target, values)
-            return Report(
-                [*failed_checks(model.scope, model.known), *model.findings()], model.known
-            )
+            return Report([*failed_checks(model.scope, model.known), *model.findings()])
         # PyMC wraps the functions that it compiles.
         for each in (
             target,
@@ -90,7 +88,7 @@ def _report(
     places = find_places(scope)
     known, origins = evaluate(scope, given), Origins()
     judged = (judge(place, known, origins) for place in places)
-    return Report([*failed_checks(scope, known), *judged], known, **extra)
+    return Report([*failed_checks(scope, known), *judged], **extra)
 
 
 def _of_function(function: Function, values: Mapping[Any, Any]) -> Report:

@@ -1,16 +1,18 @@
 """Judge each place: its verdict, the reason for it, and a picture of the shapes."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal, NamedTuple
 
 from pytensor_bcast.dims import describe
 from pytensor_bcast.dims.analysis import Scope
 from pytensor_bcast.dims.facts import Verdict
+from pytensor_bcast.dims.symbols import Length
 from pytensor_bcast.inspection.advice import Origins, declaration
 from pytensor_bcast.inspection.places import Operand, Place
 from pytensor_bcast.inspection.values import Known
-from pytensor_bcast.ops.lengths import BroadcastLengths, EqualLengths, FitLengths, UnequalLengths
+from pytensor_bcast.ops.lengths import BroadcastLengths, FitLengths
 
 FAILS = "fails for these values"
 STRETCHES = "stretches for these values"
@@ -49,6 +51,8 @@ class Finding:
     #: The PyMC variable whose distribution the row stands for.
     variable: str | None = None
     place: Place | None = None
+    #: Returns the shapes to show: the operands', and then the result's.
+    draw: Callable[[], list[Strip]] = list
 
 
 def listed(words: Iterable[str], conjunction: str = "and") -> str:
@@ -97,15 +101,16 @@ def judge(place: Place, known: Known, origins: Origins) -> Finding:
         verdict,
         reason,
         operands=[o.name for o in place.operands],
-        shapes=[_shape(place, o, known) for o in place.operands],
+        shapes=[_shape(o, known) for o in place.operands],
         stretched=list(dict.fromkeys(o.name for o in stretched)),
         declaration=None if verdict == FAILS else declaration(place, known, origins),
         place=place,
+        draw=partial(picture, place, known),
     )
 
 
-def _shape(place: Place, operand: Operand, known: Known) -> list[int | None]:
-    return [int(known[n]) if n in known else None for n in place.scope.shape(operand.variable)]
+def _shape(operand: Operand, known: Known) -> list[int | None]:
+    return [int(known[n]) if n in known else None for n in operand.shape]
 
 
 def _why_it_fails(place: Place, known: Known) -> str:
@@ -168,7 +173,7 @@ def failed_checks(scope: Scope, known: Known) -> Iterator[Finding]:
     seen = set()
     for constraint in scope.analysis.constraints:
         lengths = [known[n] for n in constraint.lengths if n in known]
-        strict = constraint.check in (EqualLengths, UnequalLengths)
+        strict = constraint.check not in (BroadcastLengths, FitLengths)
         if strict and len(lengths) == len(constraint.lengths):
             if constraint.check.fold(lengths) is None:
                 reason = constraint.message.format(*lengths).partition('\n  File "')[0]
@@ -180,12 +185,12 @@ def failed_checks(scope: Scope, known: Known) -> Iterator[Finding]:
 def picture(place: Place, known: Known) -> list[Strip]:
     """Return the operands' shapes and then the result's, aligned on the operation's axes."""
 
-    def text(length: object) -> str:
-        return str(known.get(length, "?"))  # type: ignore[call-overload]
+    def text(length: Length) -> str:
+        return str(known.get(length, "?"))
 
     strips = {}
     for operand in place.operands:
-        shape = enumerate(place.scope.shape(operand.variable), place.axis - operand.axis)
+        shape = enumerate(operand.shape, place.axis - operand.axis)
         cells = {axis: Cell(text(length), "plain") for axis, length in shape}
         strips[operand.position] = Strip(operand.name, cells)
     result = Strip("target" if place.has_target else "result", {})

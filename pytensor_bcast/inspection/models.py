@@ -1,8 +1,7 @@
 """A PyMC model as a graph, with the internals of each distribution under its variable's name."""
 
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pytensor.compile import SharedVariable
@@ -12,10 +11,10 @@ from pytensor.tensor import TensorType, add
 
 from pytensor_bcast.dims import describe
 from pytensor_bcast.dims.analysis import analyse
-from pytensor_bcast.dims.facts import Verdict
-from pytensor_bcast.inspection import findings, values
+from pytensor_bcast.inspection import values
 from pytensor_bcast.inspection.advice import Origins
-from pytensor_bcast.inspection.findings import VERDICTS, Finding
+from pytensor_bcast.inspection.distributions import Distribution
+from pytensor_bcast.inspection.findings import Finding, judge
 from pytensor_bcast.inspection.places import Author, Place, author_of, find_places
 
 
@@ -29,37 +28,52 @@ class ModelGraph:
 
     def __init__(self, model: Any, given: Mapping[Any, Any]) -> None:
         self.model = model
-        #: Stand-ins for the meeting of each observed variable with its data.
-        self.meetings: dict[Apply, Variable] = dict(
-            filter(None, map(self._meeting, model.observed_RVs))
-        )
+        meetings = {rv: node for rv in model.observed_RVs if (node := self._meeting(rv))}
         outputs = [*model.basic_RVs, *model.deterministics, *model.potentials]
-        outputs += [node.outputs[0] for node in self.meetings]
+        outputs += [node.outputs[0] for node in meetings.values()]
         roots = graph_inputs([*outputs, *model.data_vars, *model.dim_lengths.values()])
         inputs = [v for v in roots if not isinstance(v, Constant)]
         self.scope = analyse(inputs, outputs)
-        self.places = find_places(self.scope)
+        places = find_places(self.scope, repeats=True)
         bound = values.bind(inputs, given)
         current = values.shared_values(inputs) | self._resized_dims(inputs, bound) | bound
         self.known = values.evaluate(self.scope, current)
-        self.origins = Origins()
-        self.owners = self._owners()
-        for place in self.places:
-            if (rv := self.owner(place)) is not None:
-                self._rename(place, rv)
 
-    def _meeting(self, rv: Variable) -> tuple[Apply, Variable] | None:
+        self._owners: dict[Apply, Distribution] = {}
+        self._variables = {*model.basic_RVs, *model.data_vars}
+        self.distributions = [Distribution(rv, self.scope) for rv in model.basic_RVs]
+        for each in self.distributions:
+            self._claim(each, each.rv)
+            each.line = self._line(each)
+            if each.rv in meetings:
+                each.meeting = meetings[each.rv]
+                self._owners[each.meeting] = each
+        # A distribution may add deterministics of its own, as `LKJCholeskyCov` does.
+        by_line = {each.line: each for each in self.distributions if each.line}
+        for variable in filter(_in_distribution, model.deterministics):
+            if (line := describe.source_line(variable)) in by_line:
+                self._claim(by_line[line], variable)
+
+        #: The places that belong to no distribution.
+        self.own_places: list[Place] = []
+        for place in places:
+            *_, (_, outermost) = place.nodes()
+            if outermost in self._owners:
+                self._owners[outermost].places.append(place)
+            elif not place.is_repeat:
+                self.own_places.append(place)
+
+    def _meeting(self, rv: Variable) -> Apply | None:
+        """Return a node that stands for the meeting of an observed variable with its data."""
         data = self.model.rvs_to_values[rv]
         if not isinstance(data.type, TensorType) or not isinstance(rv.type, TensorType):
             return None
         try:
-            node = add(rv, data).owner
+            return add(rv, data).owner
         except ValueError:  # The static shapes differ, as a distribution's own logp may allow.
             return None
-        node.outputs[0].tag.trace = []
-        return node, rv
 
-    def _resized_dims(self, inputs: Sequence[Variable], bound: Mapping[int, Any]) -> dict[int, int]:
+    def _resized_dims(self, inputs: Sequence[Variable], bound: Mapping[int, Any]) -> dict[int, Any]:
         """Return the lengths that `pm.set_data` would give the dims of the new data."""
         resized = {}
         for position, value in bound.items():
@@ -69,109 +83,56 @@ class ModelGraph:
                     resized[inputs.index(length)] = n
         return resized
 
-    def _owners(self) -> dict[Apply, Variable]:
-        """Assign the nodes that PyMC built for a distribution to its variable."""
-        owners, named = dict(self.meetings), set(self.model.named_vars.values())
-        for rv in self.model.basic_RVs:
-            stack = [rv]
-            while stack:
-                variable = stack.pop()
-                node = variable.owner
-                if node is None or node in owners:
-                    continue
-                if variable is rv or (variable not in named and _is_internal(variable)):
-                    owners[node] = rv
-                    stack += node.inputs
-        return owners
+    def _claim(self, distribution: Distribution, start: Variable) -> None:
+        """Give a distribution the nodes that PyMC built for it. The rest are its parameters."""
+        stack = [start]
+        while stack:
+            variable = stack.pop()
+            node = variable.owner
+            if variable is not start and (node is None or not self._is_internal(variable)):
+                if variable is not distribution.rv and not isinstance(variable, Constant):
+                    distribution.parameters.add(variable)
+            elif node not in distribution.nodes:
+                distribution.nodes[node] = None
+                self._owners.setdefault(node, distribution)
+                stack += node.inputs
 
-    def owner(self, place: Place) -> Variable | None:
-        *_, (_, outermost) = place.nodes()
-        return self.owners.get(outermost)
+    def _is_internal(self, variable: Variable) -> bool:
+        if variable in self._variables or author_of(variable) is Author.USER:
+            return False
+        return _in_distribution(variable) or (
+            describe.source_line(variable) is None and variable.name not in self.model.named_vars
+        )
 
-    def line(self, rv: Variable) -> describe.SourceLine | None:
+    def _line(self, distribution: Distribution) -> describe.SourceLine | None:
         """Return the line that defines a variable.
 
-        A trace has few frames, and a distribution may be built too deep for its own to reach the
-        user. What is made when it is registered, or just before it, lies nearer.
+        A trace has few frames, and a variable may be built too deep for its own to reach the user.
+        Its value, and what is made to give it a size, lie nearer.
         """
-        value = self.model.rvs_to_values.get(rv)
-        own = [] if value is None or value.name in self.model.named_vars else [value]
-        made = [v for v in rv.owner.inputs if v.name is None and author_of(v) is Author.PYMC]
-        return next(filter(None, map(describe.source_line, [*own, rv, *made])), None)
+        value = self.model.rvs_to_values[distribution.rv]
+        near = [value] if _in_distribution(value) else []
+        near += [node.outputs[0] for node in distribution.nodes]
+        near += [v for node in distribution.nodes for v in node.inputs if _in_distribution(v)]
+        return next(filter(None, map(describe.source_line, near)), None)
 
-    def _rename(self, place: Place, rv: Variable) -> None:
-        """Put a place under its variable, with operands named after the user's parameters."""
-        op = rv.owner.op
-        place.line = self.line(rv)
-        place.operation = getattr(op, "_print_name", [describe.operation_name(rv.owner)])[0]
-        for operand in place.operands:
-            if place.node in self.meetings:
-                if operand.variable.name in (None, rv.name) and operand.variable is not rv:
-                    operand.name = "observed"
-            elif place.scope.parent is not None or self.owners.get(operand.variable.owner) is rv:
-                if operand.is_unknown:
-                    found = self.origins.of(place.scope, operand)
-                    operand.name = ", ".join(dict.fromkeys(origin.name for origin in found))
+    def places(self) -> Iterator[Place]:
+        """Yield the user's own places, and one for each axis of a parameter that may stretch."""
+        yield from self.own_places
+        for each in self.distributions:
+            yield from (f.place for f in each.findings(self.known, Origins()) if f.place)
 
     def findings(self) -> list[Finding]:
-        rows: list[Finding] = []
-        groups: dict[Variable, list[Finding]] = {}
-        for place in self.places:
-            finding = findings.judge(place, self.known, self.origins)
-            if (rv := self.owner(place)) is None:
-                rows.append(finding)
-            elif self._is_worth_showing(place, finding, rv):
-                if place.node in self.meetings:
-                    finding.declaration = None
-                groups.setdefault(rv, []).append(finding)
-        return rows + [_folded(rv, group) for rv, group in groups.items()]
-
-    def _is_worth_showing(self, place: Place, finding: Finding, rv: Variable) -> bool:
-        if place.node in self.meetings:
-            return finding.verdict not in (findings.OPEN, findings.NEVER)
-        if finding.verdict == findings.FAILS or (place.node is rv.owner):
-            return True
-        # What a distribution stretches of its own making is none of the user's concern.
-        return finding.verdict == findings.NEVER or any(
-            operand.verdict is not Verdict.KEEPS and self._is_parameter(place, operand, rv)
-            for operand in place.operands
-        )
-
-    def _is_parameter(self, place: Place, operand: Any, rv: Variable) -> bool:
-        if not operand.is_unknown:
-            return operand.variable.name is not None and operand.variable.owner not in self.owners
-        return any(
-            origin.scope.parent is None and self.owners.get(origin.variable.owner) is not rv
-            for origin in self.origins.of(place.scope, operand)
-        )
+        origins = Origins()
+        rows = [judge(place, self.known, origins) for place in self.own_places]
+        folded = (each.folded(self.known, origins) for each in self.distributions)
+        return [*rows, *filter(None, folded)]
 
 
-def _is_internal(variable: Variable) -> bool:
-    if author_of(variable) is Author.USER:
-        return False
-    paths = (describe.library_path(frame.file) or "" for frame in describe.frames(variable))
-    in_distribution = any(path.startswith("pymc/distributions/") for path in paths)
-    return in_distribution or describe.source_line(variable) is None
-
-
-def _folded(rv: Variable, group: list[Finding]) -> Finding:
-    """Merge the rows of one distribution. The gravest leads, and of equals the last."""
-    group = sorted(group[::-1], key=lambda finding: VERDICTS.index(finding.verdict))
-    first = group[0]
-    alike = [f for f in group if f.verdict == first.verdict != findings.NEVER]
-    reasons = [first.reason]
-    stretched = list(first.stretched)
-    for other in alike[1:]:
-        if other.axis != first.axis and first.place and other.place in first.place.siblings:
-            reasons.append(f"on axis {other.axis}, {other.reason}")
-        elif set(other.stretched) - set(stretched):
-            reasons.append(other.reason)
-        stretched += other.stretched
-    statements = [s for f in group if f.declaration for s in f.declaration.split("; ")]
-    return replace(
-        first,
-        variable=rv.name,
-        reason="; ".join(dict.fromkeys(reasons)),
-        stretched=list(dict.fromkeys(stretched)),
-        declaration="; ".join(dict.fromkeys(statements)) or None,
-    )
+def _in_distribution(variable: Variable) -> bool:
+    """Whether one of PyMC's distributions made a variable, and no code of the user's within it."""
+    for frame in describe.frames(variable):
+        path = describe.library_path(frame.file)
+        if path is None or path.startswith("pymc/distributions/"):
+            return path is not None
+    return False

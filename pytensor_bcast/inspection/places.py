@@ -45,6 +45,7 @@ class Operand:
     length: Length
     verdict: Verdict
     name: str
+    shape: tuple[Length, ...]
 
     @property
     def is_unknown(self) -> bool:
@@ -67,6 +68,8 @@ class Place:
     author: Author
     #: The node's places on every axis, this one included.
     siblings: list["Place"]
+    #: Whether a library made it, and it only meets lengths that another place has met.
+    is_repeat: bool = False
 
     @cached_property
     def operation(self) -> str:
@@ -77,7 +80,7 @@ class Place:
         scope, node = self.scope, self.node
         yield scope, node
         while scope.parent is not None and scope.graph is not None:
-            scope, node = scope.parent, scope.graph.node
+            node, scope = scope.graph.node, scope.parent
             yield scope, node
 
     @property
@@ -93,7 +96,7 @@ def stretchable(node: Apply) -> list[Alignment]:
     """Return a node's alignments, with those that its static types settle."""
     op = node.op
     if isinstance(op, BroadcastTo):
-        targets = zip(op.axes, node.inputs[1:], strict=True)
+        targets = op.lengths(node.inputs).items()
         return [Alignment(axis, ((0, axis),), target=length) for axis, length in targets]
     # The rules with a target leave out static axes, so ask them about unknown ones.
     inputs = list(node.inputs)
@@ -124,27 +127,26 @@ def author_of(variable: Variable) -> Author:
     return Author.UNKNOWN
 
 
-def find_places(scope: Scope) -> list[Place]:
-    """Return the places of a graph and its inner graphs, without repeats by libraries."""
+def find_places(scope: Scope, repeats: bool = False) -> list[Place]:
+    """Return the places of a graph and its inner graphs."""
     places = list(_places(scope, Facts(scope.analysis), None, Author.UNKNOWN))
 
     def changes(place: Place) -> set[tuple[Length, Length]]:
         return {(o.length, place.result) for o in place.operands if o.verdict is not Verdict.KEEPS}
 
     # A gradient or a log-density meets the same lengths over and over, at no line of the user's.
-    repeats, anywhere, certain = set(), set(), set()
+    anywhere: set[tuple[Length, Length]] = set()
+    certain = set(anywhere)
     for place in sorted(places, key=lambda p: (p.author is Author.GRADIENT, p.line is None)):
         found = changes(place)
         if place.author is Author.GRADIENT:
-            is_repeat = found <= anywhere
+            place.is_repeat = found <= anywhere
         else:
-            is_repeat = place.line is None and bool(found) and found <= certain
-        if is_repeat:
-            repeats.add(place)
+            place.is_repeat = place.line is None and bool(found) and found <= certain
         anywhere |= found
         if not place.in_branch:
             certain |= found
-    return [place for place in places if place not in repeats]
+    return [place for place in places if repeats or not place.is_repeat]
 
 
 def _places(
@@ -162,7 +164,7 @@ def _places(
         siblings: list[Place] = []
         for index, each in enumerate(aligned):
             given = [(i, j, *_unpadded(node.inputs[i], j)) for i, j in each.operands]
-            given = [entry for entry in given if entry[2].type.ndim]
+            given = [entry for entry in given if not _is_scalar(entry[2], author)]
             if len({(x, axis) for _, _, x, axis in given}) + (each.target is not None) < 2:
                 continue
             lengths = [scope.shape(node.inputs[i])[j] for i, j, _, _ in given]
@@ -170,12 +172,10 @@ def _places(
                 result = scope.symbols.join(lengths)
             else:
                 result = scope.new_scalar(each.target)
-            operands = [
-                Operand(
-                    i, x, axis, n, facts.verdict(scope, n, result), describe.operand_name(x, names)
-                )
-                for (i, _, x, axis), n in zip(given, lengths, strict=True)
-            ]
+            operands = []
+            for (i, _, x, axis), n in zip(given, lengths, strict=True):
+                verdict, name = facts.verdict(scope, n, result), describe.operand_name(x, names)
+                operands.append(Operand(i, x, axis, n, verdict, name, scope.shape(x)))
             targeted = each.target is not None
             siblings.append(
                 Place(
@@ -194,6 +194,12 @@ def _places(
         yield from siblings
         if node in scope.inner:
             yield from _places(scope.inner[node], facts, line, author)
+
+
+def _is_scalar(x: Variable, author: Author) -> bool:
+    # Libraries compute with scalars that have been given axes already.
+    padded = author is not Author.USER and x.name is None and all(x.type.broadcastable)
+    return padded or not x.type.ndim
 
 
 def _marker(node: Apply) -> Variable:

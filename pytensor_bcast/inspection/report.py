@@ -7,8 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TypedDict
 
-from pytensor_bcast.inspection.findings import VERDICTS, Finding, picture
-from pytensor_bcast.inspection.values import Known
+from pytensor_bcast.inspection.findings import VERDICTS, Finding
 
 #: How many rows are shown. `Report.rows` has them all.
 MAX_SHOWN = 50
@@ -50,7 +49,6 @@ class Report:
     def __init__(
         self,
         findings: Iterable[Finding],
-        known: Known,
         variants: Sequence[VariantRow] = (),
         note: str | None = None,
     ) -> None:
@@ -59,7 +57,7 @@ class Report:
         self.variants = list(variants)
         self._note = note
         # Drawn now, so that a report does not keep its graph alive.
-        self._pictures = [picture(f.place, known) if f.place else [] for f in ordered[:MAX_SHOWN]]
+        self._pictures = [finding.draw() for finding in ordered[:MAX_SHOWN]]
 
     def __len__(self) -> int:
         return len(self.rows)

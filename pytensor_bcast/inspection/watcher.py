@@ -10,6 +10,7 @@ from pytensor.graph.traversal import applys_between, toposort
 from pytensor_bcast.dims import describe
 from pytensor_bcast.dims.analysis import Analysis, Scope, analyse, may_broadcast
 from pytensor_bcast.dims.facts import Verdict
+from pytensor_bcast.dims.symbols import Length
 from pytensor_bcast.inspection.findings import fails, stretches_now
 from pytensor_bcast.inspection.models import ModelGraph
 from pytensor_bcast.inspection.places import Author, Operand, Place, find_places, stretchable
@@ -49,13 +50,23 @@ class Watcher:
         scope = analyse(inputs, outputs, Analysis(trust_products=False))
         record, symbols = self._record(), scope.symbols
         alarms: Alarms = {}
-        for place in find_places(scope):
+        inner_alarms: dict[tuple[Length, Length], Alarm] = {}
+        for place in sorted(find_places(scope, repeats=True), key=lambda place: place.is_repeat):
             decided = all(symbols.is_decided(o.length) for o in place.operands)
             # A sampler's functions would repeat, in other words, what its model has reported.
             if record.reported and decided and not place.in_branch:
                 continue
             for operand in _watched(place):
-                alarm = _alarm(place, operand, record)
+                change = operand.length, place.result
+                if not place.is_repeat:
+                    alarm = _alarm(place, operand, record)
+                    if place.scope is not scope:
+                        inner_alarms.setdefault(change, alarm)
+                elif change in inner_alarms:
+                    # A gradient may do without the node that holds the user's place.
+                    alarm = inner_alarms[change]
+                else:
+                    continue
                 alarms.setdefault(place.node, []).append((place, operand, alarm))
         return _rebuilt(scope, alarms) if alarms else None
 
@@ -67,7 +78,7 @@ class Watcher:
         """
         outer, record = self._shared, self._record()
         graph = ModelGraph(model, {})
-        for place in graph.places:
+        for place in graph.places():
             if not place.in_branch and not fails(place, graph.known):
                 for operand in _watched(place):
                     if stretches_now(place, operand, graph.known):

@@ -3,6 +3,7 @@ import sys
 import threading
 import warnings
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytensor
@@ -12,6 +13,7 @@ from pytensor.compile.builders import OpFromGraph
 
 import pytensor_bcast
 from pytensor_bcast import StretchWarning, broadcast_to, watch
+from tests.explain.helpers import normal
 from tests.graphs import op_classes, op_counts
 from tests.modes import LAZY, NUMBA, PY, UNREWRITTEN, every_backend
 
@@ -79,7 +81,7 @@ CASES = {
     "inc_at": (lambda x, y: y[np.array([0, 2])].inc(x), [5, 5, 9]),
     "alloc": (lambda x, y: pt.broadcast_to(x, y.shape), [2, 2, 2]),
     "broadcast_to": (lambda x, y: broadcast_to(x, y.shape), [2, 2, 2]),
-    "draw": (lambda x, y: pt.random.normal(x, 0 * y), [2, 2, 2]),
+    "draw": (lambda x, y: normal(x, 0 * y), [2, 2, 2]),
     "matmul": (lambda x, y: (x[:, None, None] @ y[:, None, None]).ravel(), 2 * Y),
     "einsum": (lambda x, y: pt.einsum("i,i->", x, y), 30),
     "scan": (in_scan, [2 * Y, 3 * Y]),
@@ -98,7 +100,7 @@ def test_every_kind_of_place_warns_once(case, specialize):
     np.testing.assert_allclose(result, expected)
     [report] = caught
     assert str(report.message).startswith(("`x", "`u"))
-    assert report.filename == __file__
+    assert Path(report.filename).parent == Path(__file__).parent
 
 
 def test_each_place_and_operand_has_its_own_warning():

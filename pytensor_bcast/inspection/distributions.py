@@ -1,0 +1,168 @@
+"""Tell what happens inside a PyMC distribution in terms of the parameters that it was given."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from pytensor.graph.basic import Apply, Variable
+
+from pytensor_bcast.dims import describe
+from pytensor_bcast.dims.analysis import Scope
+from pytensor_bcast.dims.facts import Facts, Verdict
+from pytensor_bcast.inspection.advice import Origins
+from pytensor_bcast.inspection.findings import (
+    FAILS,
+    NEVER,
+    OPEN,
+    STRETCHES,
+    VERDICTS,
+    Cell,
+    Finding,
+    Strip,
+    fails,
+    judge,
+    picture,
+)
+from pytensor_bcast.inspection.places import Operand, Place
+from pytensor_bcast.inspection.values import Known
+
+
+def _rank(finding: Finding) -> int:
+    return VERDICTS.index(finding.verdict)
+
+
+class Distribution:
+    """The part of a model's graph that PyMC built for one variable."""
+
+    def __init__(self, rv: Variable, scope: Scope) -> None:
+        self.rv, self.scope = rv, scope
+        self.line: describe.SourceLine | None = None
+        #: Its nodes, as an ordered set.
+        self.nodes: dict[Apply, None] = {}
+        self.parameters: set[Variable] = set()
+        #: The node that adds the variable to its observed data, so that their shapes meet.
+        self.meeting: Apply | None = None
+        self.places: list[Place] = []
+
+    @property
+    def name(self) -> str:
+        op = self.rv.owner.op
+        return getattr(op, "_print_name", [describe.operation_name(self.rv.owner)])[0]
+
+    def findings(self, known: Known, origins: Origins) -> list[Finding]:
+        """Return the gravest finding for each axis of each parameter, gravest first."""
+        gravest: dict[object, Finding] = {}
+        to_parameters = Origins(stop=self.parameters)
+        # Last first: of equal findings, the one at the variable's own node says the most.
+        for place in reversed(self.places):
+            if place.node is self.meeting:
+                found = dict(self._observed(place, known, origins))
+            else:
+                found = {
+                    (o.variable, o.axis): judge(self._place_of(o, place), known, origins)
+                    for o in self._parameters_at(place, to_parameters)
+                }
+                if fails(place, known) and all(f.verdict != FAILS for f in found.values()):
+                    found[FAILS, 0] = self._mismatch(place, list(found.values()), known, origins)
+            for key, finding in found.items():
+                gravest[key] = min(gravest.get(key, finding), finding, key=_rank)
+        return sorted(gravest.values(), key=_rank)
+
+    def _parameters_at(self, place: Place, to_parameters: Origins) -> Iterator[Operand]:
+        facts = Facts(self.scope.analysis)
+        for operand in place.operands:
+            found = to_parameters.of(place.scope, operand) if operand.axis >= 0 else []
+            found = [origin for origin in found if origin.variable in self.parameters]
+            for origin in found:
+                kept = operand.verdict is Verdict.KEEPS and origin.length is operand.length
+                verdict = facts.verdict(place.scope, origin.length, place.result)
+                verdict = Verdict.KEEPS if kept else verdict
+                _, x, axis = origin
+                yield Operand(0, x, axis, origin.length, verdict, origin.name, self.scope.shape(x))
+            direct = place.node is self.rv.owner and operand.variable.owner not in self.nodes
+            if not found and (direct or operand.variable in self.parameters):
+                yield operand
+
+    def _place_of(self, operand: Operand, place: Place) -> Place:
+        """Return a place at which one parameter stretches to what it meets inside."""
+        *_, (scope, node) = place.nodes()
+        own = replace(place, scope=scope, node=node, operands=[operand], siblings=[])
+        own.has_target, own.line = True, self.line
+        own.siblings.append(own)
+        own.operation = f"`{self.rv.name}` ~ {self.name}"
+        if place.node is not self.rv.owner and place.node is not self.meeting:
+            shape = self.scope.shape(self.rv)
+            # Where the variable has no such axis, the parameter is drawn aligned on the right.
+            from_right = len(shape) - operand.variable.type.ndim + operand.axis
+            axes = [axis for axis, length in enumerate(shape) if length is place.result]
+            own.axis = axes[-1] if axes and from_right not in axes else from_right
+        return own
+
+    def _mismatch(
+        self, place: Place, parameters: list[Finding], known: Known, origins: Origins
+    ) -> Finding:
+        """Describe parameters that clash with one another, or with a constant."""
+        operands = [f.place.operands[0] for f in parameters if f.place]
+        named = replace(place, operands=operands, line=self.line)
+        finding = judge(named if operands and fails(named, known) else place, known, origins)
+        return replace(finding, place=None, draw=list, axis=None)
+
+    def _observed(
+        self, place: Place, known: Known, origins: Origins
+    ) -> Iterator[tuple[object, Finding]]:
+        if len(place.operands) < 2:
+            return
+        own, data = place.operands
+        if data.variable.name in (None, self.rv.name):
+            data = replace(data, name="observed")
+        finding = judge(self._place_of(data, replace(place, result=own.length)), known, origins)
+        if finding.verdict == FAILS and known.get(own.length) == 1:
+            finding = judge(self._place_of(own, place), known, origins)
+        elif finding.verdict == STRETCHES:
+            finding.verdict, finding.stretched = FAILS, []
+            finding.reason = (
+                f"the observed `{data.name}` has length 1, but `{own.name}` has length "
+                f"{known[own.length]}, and values never stretch"
+            )
+        if finding.verdict not in (OPEN, NEVER):
+            yield (self.meeting, place.axis), replace(finding, declaration=None)
+
+    def folded(self, known: Known, origins: Origins) -> Finding | None:
+        """Return the variable's one row, or None if it has no parameter that could stretch."""
+        found = self.findings(known, origins)
+        if not found:
+            return None
+        first = found[0]
+        alike = [f for f in found if f.verdict == first.verdict]
+        reasons = [
+            f.reason if f.axis == first.axis else f"on axis {f.axis}, {f.reason}" for f in alike
+        ]
+        shapes = {
+            name: shape for f in found for name, shape in zip(f.operands, f.shapes, strict=True)
+        }
+        declared = [f.declaration for f in found if f.declaration and first.verdict != FAILS]
+        statements = [statement for each in declared for statement in each.split("; ")]
+        return Finding(
+            self.line,
+            self.name,
+            first.axis,
+            first.verdict,
+            "; ".join(dict.fromkeys(reasons[:1] if first.verdict == NEVER else reasons)),
+            operands=list(shapes),
+            shapes=list(shapes.values()),
+            stretched=list(dict.fromkeys(name for f in alike for name in f.stretched)),
+            declaration="; ".join(dict.fromkeys(statements)) or None,
+            variable=self.rv.name,
+            draw=partial(self._picture, found, known),
+        )
+
+    def _picture(self, found: list[Finding], known: Known) -> list[Strip]:
+        strips: dict[str, Strip] = {}
+        for place in filter(None, (finding.place for finding in found)):
+            strip, _ = picture(place, known)
+            cells = strips.setdefault(strip.name, strip).cells
+            if place.axis in strip.cells:
+                cells[place.axis] = strip.cells[place.axis]
+        shape = enumerate(self.scope.shape(self.rv))
+        own = {axis: Cell(str(known.get(length, "?")), "plain") for axis, length in shape}
+        return [*strips.values(), Strip(self.rv.name, own)]
