@@ -231,6 +231,7 @@ class Scope:
             self.order.append(node)
         if isinstance(op, OUR_OPS):
             self.active = True
+        results: Sequence[Sequence[Length | None]]
         if has_inner_graph(op) and (graph := inner_graph(op, node)) is not None:
             results = self._enter(graph, shapes, leading)
         else:

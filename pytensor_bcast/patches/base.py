@@ -36,7 +36,7 @@ class Patches:
         @wraps(getattr(cls, name))
         def patched(instance: Any, *args: Any, **kwargs: Any) -> Any:
             # An inherited method is looked up late, since the base class may be patched too.
-            stock = own or getattr(super(cls, type(instance)), name)  # type: ignore[arg-type]
+            stock = own or getattr(super(cls, type(instance)), name)
             return wrapper(stock, instance, *args, **kwargs)
 
         self.set(cls, name, patched)

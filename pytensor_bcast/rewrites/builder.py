@@ -172,7 +172,7 @@ class Builder:
         if isinstance(op, AxisLength):
             outputs: Sequence[Variable] = [self.length(scope.shapes[node.inputs[0]][op.axis])]
         elif isinstance(op, LengthCheck):
-            outputs = [self._target(constraints[0])]
+            outputs = [self._target(scope.constraints[node][0])]
         elif isinstance(op, SumToShape):
             outputs = [self._sum_to_shape(node)]
         elif node in scope.inner:

@@ -170,7 +170,8 @@ class Guard:
         """
         assumed = [self.assumptions(ones) for ones in variants]
         needed = _closure(n for each in assumed for _, lengths in each for n in lengths)
-        lines, names, shapes = [], {}, set()
+        names: dict[Length, str] = {}
+        lines, shapes = [], set()
         for length in needed:
             args = [names[arg] for arg in length.args]
             if length.kind == "constant":

@@ -155,7 +155,7 @@ class GuardedMaker(ExplicitMaker):
         self.ones = source.guard.ones(source.guard.evaluate(source.shared_values()))
         if (specs := recipe.specs(self.ones, first=True)) is None:
             self.ones = 0
-        vars(self).update(vars(recipe.maker(self.ones, True, specs)))
+        self.__dict__.update(vars(recipe.maker(self.ones, True, specs)))
         self.recipe = recipe
         self.inputs = self.expanded_inputs = source.inputs
         if hasattr(self, "indices"):

@@ -147,7 +147,14 @@ class GuardedVM:
         """Return a callable that runs a variant, and leaves its outputs where the first does."""
         scope: dict[str, Any] = {f"i{i}": cell for i, cell in enumerate(self._cells)}
         scope |= {f"o{i}": cell for i, cell in enumerate(self._output_cells)}
-        stores = "".join(f"o{i}[0], " for i in range(len(self._output_cells)))
+        # Not into a cell that the first variant reads, or whose array it may write to again.
+        first = self.variants[0].maker
+        lent = {i for i, spec in enumerate(first.outputs) if spec.borrow}
+        stores = "".join(
+            "_[0], " if i in lent or out.owner is None else f"o{i}[0], "
+            for i, out in enumerate(first.fgraph.outputs)
+        )
+        scope["_"] = [None]
         if stores and type(variant.maker.linker).__name__ in ("NumbaLinker", "JAXLinker"):
             # Quicker than the linker's own thunk, by about as much as the guard costs.
             arguments = ", ".join(f"i{i}[0]" for i in range(len(self._cells)))

@@ -12,8 +12,10 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 import pytest
-from pytensor import In, shared
+from pytensor import In, Out, shared
+from pytensor.compile.mode import Mode
 from pytensor.graph.rewriting.basic import node_rewriter, out2in
+from pytensor.link.vm import VMLinker
 
 from pytensor_bcast import compat
 from pytensor_bcast.specialize.vm import MAX_VARIANTS
@@ -165,6 +167,17 @@ def test_arguments_and_earlier_results_are_left_alone(mode, specialize):
         kept.append((results[1], a * b / b))
     for result, expected in kept:
         np.testing.assert_allclose(result, expected)
+
+
+def test_borrowed_output_is_not_reused_across_variants():
+    mode = Mode(VMLinker(use_cloop=True, allow_gc=False), "fast_run")
+    inputs = [In(x, borrow=True), y]
+    out = Out(x[::-1][::-1] * pt.exp(y * 0) ** (y.shape[0] - 1), borrow=True)
+    function = pytensor.function(inputs, out, mode=mode)
+    given = THREE.copy()
+    function(given, ONE)
+    np.testing.assert_array_equal(function(np.zeros(3), THREE), np.zeros(3))
+    np.testing.assert_array_equal(given, THREE)
 
 
 def test_profile_counts_every_variant():

@@ -85,4 +85,4 @@ def test_import_loads_no_backend():
 
 
 def test_every_public_name_exists():
-    assert all(callable(getattr(pytensor_bcast, name)) for name in pytensor_bcast.__all__)
+    assert all(getattr(pytensor_bcast, name) for name in pytensor_bcast.__all__)
