@@ -10,7 +10,7 @@ import pytest
 
 from tests.modes import BACKENDS, PY
 
-#: Set BATCHING_SWEEP=1 to run every case on every back end. That takes about half an hour.
+#: Set BATCHING_SWEEP=1 to run every case on every back end. That is slow.
 SWEEP = bool(os.environ.get("BATCHING_SWEEP"))
 
 
