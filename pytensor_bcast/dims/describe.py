@@ -20,6 +20,8 @@ from pytensor_bcast.ops.broadcast import BroadcastTo
 from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.lengths import BROADCAST_RULE, literal
 
+_PASSES = ("pytensor_bcast/dims/", "pytensor_bcast/rewrites/", "pytensor/graph/rewriting/")
+
 _OPERATIONS = {
     "Alloc": "broadcast_to",
     "Second": "broadcast_arrays",
@@ -66,8 +68,8 @@ def frames(variable: Variable) -> Iterator[SourceLine]:
     """Yield the lines that were running when `variable` was made, innermost first."""
     for stack in getattr(variable.tag, "trace", ()):
         for file, line, _, text in reversed(stack):
-            if (library_path(file) or "").startswith("pytensor_bcast/dims/"):
-                break  # The analysis made it, so the outer lines only show who asked for that.
+            if (library_path(file) or "").startswith(_PASSES):
+                break  # The outer lines only show who asked for the pass.
             yield SourceLine(file, line, text or "")
 
 

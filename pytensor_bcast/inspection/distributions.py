@@ -15,20 +15,16 @@ from pytensor_bcast.inspection.findings import (
     NEVER,
     OPEN,
     STRETCHES,
-    VERDICTS,
     Cell,
     Finding,
     Strip,
     fails,
     judge,
     picture,
+    rank,
 )
 from pytensor_bcast.inspection.places import Operand, Place
 from pytensor_bcast.inspection.values import Known
-
-
-def _rank(finding: Finding) -> int:
-    return VERDICTS.index(finding.verdict)
 
 
 class Distribution:
@@ -65,8 +61,8 @@ class Distribution:
                 if fails(place, known) and all(f.verdict != FAILS for f in found.values()):
                     found[FAILS, 0] = self._mismatch(place, list(found.values()), known, origins)
             for key, finding in found.items():
-                gravest[key] = min(gravest.get(key, finding), finding, key=_rank)
-        return sorted(gravest.values(), key=_rank)
+                gravest[key] = min(gravest.get(key, finding), finding, key=rank)
+        return sorted(gravest.values(), key=rank)
 
     def _parameters_at(self, place: Place, to_parameters: Origins) -> Iterator[Operand]:
         facts = Facts(self.scope.analysis)
@@ -80,14 +76,16 @@ class Distribution:
                 _, x, axis = origin
                 yield Operand(0, x, axis, origin.length, verdict, origin.name, self.scope.shape(x))
             direct = place.node is self.rv.owner and operand.variable.owner not in self.nodes
-            if not found and (direct or operand.variable in self.parameters):
+            # Inside, a parameter may be stretched along an axis that the user never sees.
+            visible = place.result in self.scope.shape(self.rv)
+            if not found and (direct or (visible and operand.variable in self.parameters)):
                 yield operand
 
     def _place_of(self, operand: Operand, place: Place) -> Place:
         """Return a place at which one parameter stretches to what it meets inside."""
         *_, (scope, node) = place.nodes()
         own = replace(place, scope=scope, node=node, operands=[operand], siblings=[])
-        own.has_target, own.line = True, self.line
+        own.has_target, own.line, own.term = True, self.line, None
         own.siblings.append(own)
         own.operation = f"`{self.rv.name}` ~ {self.name}"
         if place.node is not self.rv.owner and place.node is not self.meeting:
@@ -158,10 +156,12 @@ class Distribution:
 
     def _picture(self, found: list[Finding], known: Known) -> list[Strip]:
         strips: dict[str, Strip] = {}
+        offsets: dict[str, int] = {}
         for place in filter(None, (finding.place for finding in found)):
             strip, _ = picture(place, known)
             cells = strips.setdefault(strip.name, strip).cells
-            if place.axis in strip.cells:
+            offset = place.axis - place.operands[0].axis
+            if offsets.setdefault(strip.name, offset) == offset and place.axis in strip.cells:
                 cells[place.axis] = strip.cells[place.axis]
         shape = enumerate(self.scope.shape(self.rv))
         own = {axis: Cell(str(known.get(length, "?")), "plain") for axis, length in shape}

@@ -11,7 +11,7 @@ from pytensor_bcast.assume import is_marked
 from pytensor_bcast.compat import Function
 from pytensor_bcast.dims.analysis import analyse
 from pytensor_bcast.inspection.advice import Origins
-from pytensor_bcast.inspection.findings import failed_checks, judge
+from pytensor_bcast.inspection.findings import Finding, failed_checks, judge, rank
 from pytensor_bcast.inspection.models import ModelGraph, is_model
 from pytensor_bcast.inspection.places import find_places
 from pytensor_bcast.inspection.report import Report, VariantRow
@@ -87,8 +87,13 @@ def _report(
     scope = analyse(inputs, outputs)
     places = find_places(scope)
     known, origins = evaluate(scope, given), Origins()
-    judged = (judge(place, known, origins) for place in places)
-    return Report([*failed_checks(scope, known), *judged], **extra)
+    gravest: dict[object, Finding] = {}
+    for place in places:  # Those of one term of a log-density fold into one row.
+        finding, key = judge(place, known, origins), place.term or place
+        if place.term is not None:
+            finding.variable, finding.operation = place.term, "logp"
+        gravest[key] = min(gravest.get(key, finding), finding, key=rank)
+    return Report([*failed_checks(scope, known), *gravest.values()], **extra)
 
 
 def _of_function(function: Function, values: Mapping[Any, Any]) -> Report:

@@ -55,6 +55,10 @@ class Finding:
     draw: Callable[[], list[Strip]] = list
 
 
+def rank(finding: Finding) -> int:
+    return VERDICTS.index(finding.verdict)
+
+
 def listed(words: Iterable[str], conjunction: str = "and") -> str:
     *first, last = dict.fromkeys(words)
     return f"{', '.join(first)} {conjunction} {last}" if first else last

@@ -13,9 +13,10 @@ from pytensor_bcast.dims import describe
 from pytensor_bcast.dims.analysis import analyse
 from pytensor_bcast.inspection import values
 from pytensor_bcast.inspection.advice import Origins
+from pytensor_bcast.inspection.credit import Author, author_of
 from pytensor_bcast.inspection.distributions import Distribution
 from pytensor_bcast.inspection.findings import Finding, judge
-from pytensor_bcast.inspection.places import Author, Place, author_of, find_places
+from pytensor_bcast.inspection.places import Place, find_places
 
 
 def is_model(target: Any) -> bool:

@@ -1,9 +1,7 @@
 """The places of an analysed graph: each axis of each operation on which operands may broadcast."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from enum import Enum
-from functools import cached_property
 
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
@@ -18,19 +16,8 @@ from pytensor_bcast.dims.constraints import input_names
 from pytensor_bcast.dims.facts import Facts, Verdict
 from pytensor_bcast.dims.registry import Alignment, alignments
 from pytensor_bcast.dims.symbols import Length
+from pytensor_bcast.inspection.credit import Author, author_of, log_density_terms, meetings
 from pytensor_bcast.ops.broadcast import BroadcastTo
-from pytensor_bcast.ops.lengths import LengthCheck
-
-_GRADIENT_FILES = ("pytensor/gradient.py", "pytensor_bcast/patches/gradients.py")
-
-
-class Author(Enum):
-    """Whose code built a node."""
-
-    USER = "user"
-    PYMC = "pymc"
-    GRADIENT = "gradient"
-    UNKNOWN = "unknown"
 
 
 @dataclass(eq=False)
@@ -64,16 +51,15 @@ class Place:
     result: Length
     #: Whether the operands stretch to a given length, and not to one another.
     has_target: bool
+    operation: str
     line: describe.SourceLine | None
     author: Author
+    #: For an internal of a PyMC log-density, the variable whose term it is part of.
+    term: str | None
     #: The node's places on every axis, this one included.
     siblings: list["Place"]
     #: Whether a library made it, and it only meets lengths that another place has met.
     is_repeat: bool = False
-
-    @cached_property
-    def operation(self) -> str:
-        return describe.operation_name(self.node)
 
     def nodes(self) -> Iterator[tuple[Scope, Apply]]:
         """Yield the node and then those that hold it, each with its scope."""
@@ -115,18 +101,6 @@ def _stretched_to_a_target(node: Apply) -> Sequence[int]:
     return [0] if isinstance(node.op, Alloc) else [1] * isinstance(node.op, compat.INDEX_WRITES)
 
 
-def author_of(variable: Variable) -> Author:
-    paths = [describe.library_path(frame.file) for frame in describe.frames(variable)]
-    if any(path in _GRADIENT_FILES for path in paths):
-        return Author.GRADIENT
-    for path in paths:
-        if path is None:
-            return Author.USER
-        if path.startswith("pymc/"):
-            return Author.PYMC
-    return Author.UNKNOWN
-
-
 def find_places(scope: Scope, repeats: bool = False) -> list[Place]:
     """Return the places of a graph and its inner graphs."""
     places = list(_places(scope, Facts(scope.analysis), None, Author.UNKNOWN))
@@ -137,78 +111,98 @@ def find_places(scope: Scope, repeats: bool = False) -> list[Place]:
     # A gradient or a log-density meets the same lengths over and over, at no line of the user's.
     anywhere: set[tuple[Length, Length]] = set()
     certain = set(anywhere)
-    for place in sorted(places, key=lambda p: (p.author is Author.GRADIENT, p.line is None)):
+    copies: set[object] = set()
+    for place in sorted(
+        places, key=lambda p: (p.author is Author.GRADIENT, p.line is None, bool(p.term))
+    ):
         found = changes(place)
         if place.author is Author.GRADIENT:
             place.is_repeat = found <= anywhere
         else:
-            place.is_repeat = place.line is None and bool(found) and found <= certain
+            unplaced = place.line is None or place.term is not None
+            trivial = not found and place.author is not Author.PYMC
+            place.is_repeat = unplaced and not trivial and found <= certain
         anywhere |= found
         if not place.in_branch:
             certain |= found
+            if isinstance(place.node.op, BroadcastTo):  # PyMC's cloning may have doubled it.
+                key = (place.line, place.operation, place.operands[0].name, frozenset(found))
+                place.is_repeat |= key in copies
+                copies.add(key)
     return [place for place in places if repeats or not place.is_repeat]
 
 
 def _places(
     scope: Scope, facts: Facts, outer_line: describe.SourceLine | None, outer_author: Author
 ) -> Iterator[Place]:
-    names = input_names(scope)
-    for node in toposort(scope.outputs, blockers=scope.inputs):
+    names, order = input_names(scope), list(toposort(scope.outputs, blockers=scope.inputs))
+    stands_for, terms = meetings(order), log_density_terms(order)
+    told = set(stands_for.values())
+    for node in order:
         aligned = stretchable(node)
         if not aligned and node not in scope.inner:
             continue
-        made = _marker(node)
-        line, author = describe.source_line(made) or outer_line, author_of(made)
+        shown = stands_for.get(node, node)
+        line = describe.source_line(shown.outputs[0]) or outer_line
+        author = author_of(shown.outputs[0])
         if author is Author.UNKNOWN or outer_author is Author.GRADIENT:
             author = outer_author
         siblings: list[Place] = []
         for index, each in enumerate(aligned):
-            given = [(i, j, *_unpadded(node.inputs[i], j)) for i, j in each.operands]
-            given = [entry for entry in given if not _is_scalar(entry[2], author)]
-            if len({(x, axis) for _, _, x, axis in given}) + (each.target is not None) < 2:
+            if (met := _meet(scope, facts, node, each, author, names)) is None:
                 continue
-            lengths = [scope.shape(node.inputs[i])[j] for i, j, _, _ in given]
-            if each.target is None:
-                result = scope.symbols.join(lengths)
-            else:
-                result = scope.new_scalar(each.target)
-            operands = []
-            for (i, _, x, axis), n in zip(given, lengths, strict=True):
-                verdict, name = facts.verdict(scope, n, result), describe.operand_name(x, names)
-                operands.append(Operand(i, x, axis, n, verdict, name, scope.shape(x)))
-            targeted = each.target is not None
-            siblings.append(
-                Place(
-                    scope,
-                    node,
-                    index,
-                    each.axis,
-                    operands,
-                    result,
-                    targeted,
-                    line,
-                    author,
-                    siblings,
-                )
+            operands, result = met
+            if node in told and all(o.verdict is Verdict.KEEPS for o in operands):
+                continue  # Its operands have been broadcast already, and have their own places.
+            place = Place(
+                scope=scope,
+                node=node,
+                index=index,
+                axis=each.axis,
+                operands=operands,
+                result=result,
+                has_target=each.target is not None,
+                operation=describe.operation_name(shown),
+                line=line,
+                author=author,
+                term=None if author is Author.USER else terms.get(shown),
+                siblings=siblings,
             )
+            siblings.append(place)
         yield from siblings
         if node in scope.inner:
             yield from _places(scope.inner[node], facts, line, author)
+
+
+def _meet(
+    scope: Scope,
+    facts: Facts,
+    node: Apply,
+    alignment: Alignment,
+    author: Author,
+    names: Mapping[Variable, str],
+) -> tuple[list[Operand], Length] | None:
+    """Return an alignment's operands and their common length, unless one array is on its own."""
+    given = [(i, j, *_unpadded(node.inputs[i], j)) for i, j in alignment.operands]
+    given = [entry for entry in given if not _is_scalar(entry[2], author)]
+    if len({(x, axis) for _, _, x, axis in given}) + (alignment.target is not None) < 2:
+        return None
+    lengths = [scope.shape(node.inputs[i])[j] for i, j, _, _ in given]
+    if alignment.target is None:
+        result = scope.symbols.join(lengths)
+    else:
+        result = scope.new_scalar(alignment.target)
+    operands = []
+    for (i, _, x, axis), n in zip(given, lengths, strict=True):
+        verdict, name = facts.verdict(scope, n, result), describe.operand_name(x, names)
+        operands.append(Operand(i, x, axis, n, verdict, name, scope.shape(x)))
+    return operands, result
 
 
 def _is_scalar(x: Variable, author: Author) -> bool:
     # Libraries compute with scalars that have been given axes already.
     padded = author is not Author.USER and x.name is None and all(x.type.broadcastable)
     return padded or not x.type.ndim
-
-
-def _marker(node: Apply) -> Variable:
-    """Return the variable whose trace says where a node comes from."""
-    if isinstance(node.op, BroadcastTo):  # If our first pass made it, its check has the place's.
-        for length in node.inputs[1:]:
-            if length.owner is not None and isinstance(length.owner.op, LengthCheck):
-                return length
-    return node.outputs[0]
 
 
 def _unpadded(x: Variable, axis: int) -> tuple[Variable, int]:

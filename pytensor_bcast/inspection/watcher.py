@@ -11,9 +11,10 @@ from pytensor_bcast.dims import describe
 from pytensor_bcast.dims.analysis import Analysis, Scope, analyse, may_broadcast
 from pytensor_bcast.dims.facts import Verdict
 from pytensor_bcast.dims.symbols import Length
+from pytensor_bcast.inspection.credit import Author
 from pytensor_bcast.inspection.findings import fails, stretches_now
 from pytensor_bcast.inspection.models import ModelGraph
-from pytensor_bcast.inspection.places import Author, Operand, Place, find_places, stretchable
+from pytensor_bcast.inspection.places import Operand, Place, find_places, stretchable
 from pytensor_bcast.ops.checked import checked
 from pytensor_bcast.ops.lengths import as_length, axis_length, literal
 from pytensor_bcast.ops.watched import Alarm, Record, ReportStretch
@@ -102,9 +103,10 @@ def _watched(place: Place) -> Iterator[Operand]:
 
 
 def _alarm(place: Place, operand: Operand, record: Record) -> Alarm:
+    where = place.operation if place.term is None else f"the log-density of `{place.term}`"
     text = (
         f"`{literal(operand.name)}` was stretched from length 1 to {{0}} on its axis "
-        f"{operand.axis}, in {literal(place.operation)}. If that is meant, declare the length "
+        f"{operand.axis}, in {literal(where)}. If that is meant, declare the length "
         "with pt.specify_broadcastable. If not, give it its full length."
     )
     return Alarm(describe.located(text, place.line), place.line and place.line[:2], record)

@@ -110,8 +110,6 @@ class Builder:
             if key not in self.checks:
                 op = constraint.check(constraint.message)
                 self.checks[key] = op.make_node(*map(self.length, lengths)).outputs[0]
-                # A `BroadcastTo` may move far from its place. `watch` finds the line here.
-                self.checks[key].tag.trace = getattr(constraint.node.outputs[0].tag, "trace", [])
             self.anchors.setdefault(region, []).append(self.checks[key])
             self.sources.setdefault(result, self.checks[key])
             if constraint.check is UnstretchedLengths and region and region.branch_of is None:

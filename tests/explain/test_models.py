@@ -114,6 +114,13 @@ def test_a_compiled_log_density():
             f({"slope": 0.0})
 
 
+def test_a_compiled_log_density_folds_its_terms():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mean"), pm.Data("noise", [1.0]), observed=np.ones(4))
+    [row] = explain(model.compile_logp()).rows
+    assert (row["variable"], row["verdict"], row["stretched"]) == ("y", STRETCHES, ["noise"])
+
+
 def sample(**options):
     options = {"nuts_sampler": "pymc", "chains": 1, "draws": 3, "tune": 3} | options
     quiet = {"progressbar": False, "compute_convergence_checks": False, "random_seed": 0}
