@@ -3,10 +3,27 @@
 from contextlib import contextmanager
 
 import numpy as np
+import pymc as pm
 import pytest
 from numpy.testing import assert_allclose
 
 from tests.graphs import stock
+
+EFFECTS = np.array([28.0, 8.0, -3.0, 7.0, -1.0, 1.0, 18.0, 12.0])
+ERRORS = np.array([15.0, 10.0, 16.0, 11.0, 9.0, 11.0, 10.0, 18.0])
+#: The posterior of `pooled` under a flat prior.
+MEAN, SD = np.average(EFFECTS, weights=ERRORS**-2), np.sum(ERRORS**-2) ** -0.5
+
+QUIET = {"progressbar": False, "compute_convergence_checks": False, "nuts_sampler": "pymc"}
+
+
+def pooled(prior=pm.Flat, declared=False):
+    """Eight schools with one mean, on a dim of length 1. With `declared`, the twin."""
+    with pm.Model(coords={"school": list("ABCDEFGH"), "group": ["all"]}) as model:
+        theta = prior("theta", dims="group", shape=(1,) if declared else None)
+        data = pm.Data("effect", EFFECTS, dims="school")
+        pm.Normal("y", theta, pm.Data("error", ERRORS), observed=data, dims="school")
+    return model
 
 
 def moved_point(model, seed=0):

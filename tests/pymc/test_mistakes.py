@@ -11,6 +11,7 @@ from scipy import stats
 
 from pytensor_bcast.compat import ifelse
 from tests.graphs import op_classes, stock
+from tests.modes import LAZY
 from tests.pymc.helpers import refused
 
 FOUR = np.arange(4.0)
@@ -203,7 +204,8 @@ def test_a_container_may_be_stale_for_an_untaken_branch(specialize):
     with pm.Model(coords={"four": range(4)}) as model:
         x, w = pm.Data("x", [2.0], dims="four"), pm.Data("w", FOUR)
         pm.Potential("p", ifelse(pm.Normal("b") > 0, (x * w).sum(), x.sum()))
-    logp = model.compile_logp()
+    # Work in place on the result of `ifelse` would wait for both branches.
+    logp = model.compile_logp(mode=LAZY.excluding("inplace"))
     assert_allclose(logp({"b": -1.0}), 2 + stats.norm.logpdf(1))
     with refused("`x`", "`four`"):
         logp({"b": 1.0})
