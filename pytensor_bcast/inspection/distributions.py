@@ -55,7 +55,7 @@ class Distribution:
                 found = dict(self._observed(place, known, origins))
             else:
                 found = {
-                    (o.variable, o.axis): judge(self._place_of(o, place), known, origins)
+                    (o.variable, o.axis): judge(self._place_of(o, place, known), known, origins)
                     for o in self._parameters_at(place, to_parameters)
                 }
                 if fails(place, known) and all(f.verdict != FAILS for f in found.values()):
@@ -81,7 +81,7 @@ class Distribution:
             if not found and (direct or (visible and operand.variable in self.parameters)):
                 yield operand
 
-    def _place_of(self, operand: Operand, place: Place) -> Place:
+    def _place_of(self, operand: Operand, place: Place, known: Known) -> Place:
         """Return a place at which one parameter stretches to what it meets inside."""
         *_, (scope, node) = place.nodes()
         own = replace(place, scope=scope, node=node, operands=[operand], siblings=[])
@@ -89,11 +89,13 @@ class Distribution:
         own.siblings.append(own)
         own.operation = f"`{self.rv.name}` ~ {self.name}"
         if place.node is not self.rv.owner and place.node is not self.meeting:
-            shape = self.scope.shape(self.rv)
-            # Where the variable has no such axis, the parameter is drawn aligned on the right.
+            shape = [known.get(n, n) for n in self.scope.shape(self.rv)]
+            axes = [i for i, n in enumerate(shape) if n == known.get(place.result, place.result)]
             from_right = len(shape) - operand.variable.type.ndim + operand.axis
-            axes = [axis for axis, length in enumerate(shape) if length is place.result]
-            own.axis = axes[-1] if axes and from_right not in axes else from_right
+            if axes:
+                own.axis = from_right if from_right in axes else axes[-1]
+            else:  # The variable lacks a length that is known, such as a mixture's components.
+                own.axis = max(from_right + (place.result in known), 0)
         return own
 
     def _mismatch(
@@ -113,9 +115,11 @@ class Distribution:
         own, data = place.operands
         if data.variable.name in (None, self.rv.name):
             data = replace(data, name="observed")
-        finding = judge(self._place_of(data, replace(place, result=own.length)), known, origins)
+        finding = judge(
+            self._place_of(data, replace(place, result=own.length), known), known, origins
+        )
         if finding.verdict == FAILS and known.get(own.length) == 1:
-            finding = judge(self._place_of(own, place), known, origins)
+            finding = judge(self._place_of(own, place, known), known, origins)
         elif finding.verdict == STRETCHES:
             finding.verdict, finding.stretched = FAILS, []
             finding.reason = (

@@ -206,7 +206,7 @@ def picture(place: Place, known: Known) -> list[Strip]:
             cells, own = strips[operand.position].cells, text(operand.length)
             if failed and own not in ("1", "?"):
                 cells[other.axis] = Cell(own, "failed")
-            elif not failed and _stretches(other, operand, known):
+            elif not failed and shown != "1" and _stretches(other, operand, known):
                 start = own if operand.axis >= 0 else ""
                 cells[other.axis] = Cell(f"{start}\N{RIGHTWARDS ARROW}{shown}", "stretched")
             elif operand.verdict is Verdict.OPEN:

@@ -11,7 +11,7 @@ from pytensor_bcast.inspection.report import Row, VariantRow
 _STATES = {
     FAILS: "failed",
     STRETCHES: "stretched",
-    ALWAYS: "stretched",
+    ALWAYS: "declared",
     OPEN: "open",
     NEVER: "plain",
 }
@@ -37,6 +37,7 @@ div.bcast code {font-size: 12px; background: none; color: inherit; padding: 0;
 .bcast .cell {text-align: center; min-width: 2.2em; font-family: monospace}
 .bcast .verdict {display: inline-block; margin-bottom: 3px}
 .bcast .stretched {background: #f59e0b55; border-color: #d97706; font-weight: 600}
+.bcast .declared {border-color: #d97706}
 .bcast .failed {background: #ef444455; border-color: #ef4444; font-weight: 600}
 .bcast .open {background: #3b82f622; border: 1px dashed #3b82f6}
 </style>"""
@@ -86,9 +87,8 @@ def _line(row: Row, strips: Sequence[Strip]) -> list[str]:
         f"<br>{_prose(row['reason'])}"
     )
     if row["declaration"]:
-        verdict += (
-            f'<br><span class="dim">settle with</span> <code>{_text(row["declaration"])}</code>'
-        )
+        verdict += f'<br><span class="dim">{report.lead_in(row)}</span> '
+        verdict += f"<code>{_text(row['declaration'])}</code>"
     return [place, _grid(strips, row["axis"]), verdict]
 
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TypedDict
 
-from pytensor_bcast.inspection.findings import VERDICTS, Finding
+from pytensor_bcast.inspection.findings import STRETCHES, VERDICTS, Finding
 
 #: How many rows are shown. `Report.rows` has them all.
 MAX_SHOWN = 50
@@ -84,7 +84,7 @@ class Report:
             for line, row in zip(body, shown, strict=True):
                 lines += [line, *_indented(row["reason"])]
                 if row["declaration"]:
-                    lines += [f"    settle with: {printable(row['declaration'])}"]
+                    lines += [f"    {lead_in(row)}: {printable(row['declaration'])}"]
         for note in self._notes():
             lines += ["", note]
         if self.variants:
@@ -139,6 +139,11 @@ def where(row: Row) -> str:
 def operation(row: Row) -> str:
     name = row["variable"]
     return row["operation"] if name is None else f"{name} ~ {row['operation']}"
+
+
+def lead_in(row: Row) -> str:
+    """Return the words before a declaration. A stretch may be a mistake, and not to be declared."""
+    return "if that is meant" if row["verdict"] == STRETCHES else "settle with"
 
 
 def variant_cells(variant: VariantRow) -> list[str]:

@@ -11,8 +11,9 @@ from pytensor_bcast.dims import describe
 from pytensor_bcast.dims.analysis import Analysis, Scope, analyse, may_broadcast
 from pytensor_bcast.dims.facts import Verdict
 from pytensor_bcast.dims.symbols import Length
+from pytensor_bcast.inspection.advice import Origins
 from pytensor_bcast.inspection.credit import Author
-from pytensor_bcast.inspection.findings import fails, stretches_now
+from pytensor_bcast.inspection.findings import fails, listed, stretches_now
 from pytensor_bcast.inspection.models import ModelGraph
 from pytensor_bcast.inspection.places import Operand, Place, find_places, stretchable
 from pytensor_bcast.ops.checked import checked
@@ -49,7 +50,7 @@ class Watcher:
         if inner or not may_broadcast(nodes):
             return None
         scope = analyse(inputs, outputs, Analysis(trust_products=False))
-        record, symbols = self._record(), scope.symbols
+        record, symbols, origins = self._record(), scope.symbols, Origins()
         alarms: Alarms = {}
         inner_alarms: dict[tuple[Length, Length], Alarm] = {}
         for place in sorted(find_places(scope, repeats=True), key=lambda place: place.is_repeat):
@@ -60,7 +61,7 @@ class Watcher:
             for operand in _watched(place):
                 change = operand.length, place.result
                 if not place.is_repeat:
-                    alarm = _alarm(place, operand, record)
+                    alarm = _alarm(place, operand, record, origins)
                     if place.scope is not scope:
                         inner_alarms.setdefault(change, alarm)
                 elif change in inner_alarms:
@@ -78,12 +79,12 @@ class Watcher:
         A sampler may freeze the data into constants, run in other processes, or swallow errors.
         """
         outer, record = self._shared, self._record()
-        graph = ModelGraph(model, {})
+        graph, origins = ModelGraph(model, {}), Origins()
         for place in graph.places():
             if not place.in_branch and not fails(place, graph.known):
                 for operand in _watched(place):
                     if stretches_now(place, operand, graph.known):
-                        _alarm(place, operand, record)(graph.known[place.result])
+                        _alarm(place, operand, record, origins)(graph.known[place.result])
         self._shared = record
         try:
             yield
@@ -102,12 +103,16 @@ def _watched(place: Place) -> Iterator[Operand]:
                 yield operand
 
 
-def _alarm(place: Place, operand: Operand, record: Record) -> Alarm:
+def _alarm(place: Place, operand: Operand, record: Record, origins: Origins) -> Alarm:
     where = place.operation if place.term is None else f"the log-density of `{place.term}`"
+    sources = [f"`{origin.name}`" for origin in origins.of(place.scope, operand)]
+    derived = (
+        "" if sources == [f"`{operand.name}`"] else f" It has that length from {listed(sources)}."
+    )
     text = (
         f"`{literal(operand.name)}` was stretched from length 1 to {{0}} on its axis "
-        f"{operand.axis}, in {literal(where)}. If that is meant, declare the length "
-        "with pt.specify_broadcastable. If not, give it its full length."
+        f"{operand.axis}, in {literal(where)}.{literal(derived)} If that is meant, declare the "
+        "length with pt.specify_broadcastable. If not, give it its full length."
     )
     return Alarm(describe.located(text, place.line), place.line and place.line[:2], record)
 

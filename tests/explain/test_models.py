@@ -6,7 +6,7 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 
-from pytensor_bcast import StretchWarning, explain, watch
+from pytensor_bcast import StretchWarning, assume_same_length, explain, watch
 from tests.explain.test_explain import ALWAYS, FAILS, NEVER, OPEN, STRETCHES, Page
 from tests.modes import PY
 
@@ -119,6 +119,19 @@ def test_a_compiled_log_density_folds_its_terms():
         pm.Normal("y", pm.Normal("mean"), pm.Data("noise", [1.0]), observed=np.ones(4))
     [row] = explain(model.compile_logp()).rows
     assert (row["variable"], row["verdict"], row["stretched"]) == ("y", STRETCHES, ["noise"])
+
+
+def test_assumptions_in_a_model():
+    with pm.Model() as model:
+        x, dose = assume_same_length(pm.Data("x", np.ones(4)), pm.Data("dose", np.ones(4)))
+        pm.Normal("y", pm.Normal("slope") * x + dose, observed=np.zeros(4))
+    assert explain(model).rows[-1]["verdict"] == NEVER
+    dlogp = model.compile_dlogp()
+    np.testing.assert_allclose(dlogp({"slope": 1.0}), [-1 - 4 * 2])
+    model.set_data("dose", np.ones(1))
+    assert explain(model).rows[0]["verdict"] == FAILS
+    with pytest.raises(ValueError, match="assume_same_length failed"):
+        dlogp({"slope": 1.0})
 
 
 def sample(**options):

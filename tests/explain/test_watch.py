@@ -115,6 +115,12 @@ def test_each_place_and_operand_has_its_own_warning():
     assert len({(str(report.message)[1], report.lineno) for report in caught}) == len(caught) == 4
 
 
+def test_the_message_names_the_source_of_the_length():
+    x, y = pt.vectors("xy")
+    with pytest.raises(ValueError, match=r"`exp\(x\)` was stretched.* that length from `x`"):
+        watched("raise", [x, y], pt.exp(x) * y)(ONE, Y)
+
+
 def test_what_is_declared_or_not_evaluated_is_not_reported(specialize):
     x, y, m, taken = pt.vector("x"), pt.vector("y"), pt.matrix("m"), pt.bscalar("taken")
     declared = pt.specify_broadcastable(x, 0) * y + m + y[:, None] + 1
