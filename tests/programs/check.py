@@ -180,14 +180,18 @@ def _is_stock_error(error, program, call=None):
 
     if isinstance(error, WrongResult) or "broadcast" in summary(error)[1].lower():
         return False
-    with stock():
-        try:
-            _, inputs, results = _build(program if call is None else program.twin(call))
-            function = pytensor.function(inputs, results, on_unused_input="ignore")
-            if call is not None:
-                function(*call.floats(), *call.floats(stream=1), *call.indices())
-        except Exception as stock_error:
-            return summary(stock_error) == summary(error)
+    program = program if call is None else program.twin(call)
+    # Stock may fail on several outputs, and in another order.
+    for outputs in dict.fromkeys([program.outputs, *((n,) for n in program.outputs)]):
+        with stock():
+            try:
+                _, inputs, results = _build(program._replace(outputs=outputs))
+                function = pytensor.function(inputs, results, on_unused_input="ignore")
+                if call is not None:
+                    function(*call.floats(), *call.floats(stream=1), *call.indices())
+            except Exception as stock_error:
+                if summary(stock_error) == summary(error):
+                    return True
     return False
 
 
