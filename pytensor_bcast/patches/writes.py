@@ -1,11 +1,11 @@
-"""Check a value that is written to a region of static length 1 as any other broadcast."""
+"""Errors of `set` and `inc` where a length is 1."""
 
 from collections.abc import Callable
 from typing import Any
 
 from pytensor.tensor import as_tensor_variable, subtensor
 
-from pytensor_bcast import state
+from pytensor_bcast import compat, state
 from pytensor_bcast.ops.broadcast import BroadcastTo
 from pytensor_bcast.ops.lengths import as_length
 from pytensor_bcast.patches.base import Patches
@@ -22,5 +22,16 @@ def _inc_subtensor(stock: Callable, x: Any, y: Any, *args: Any, **kwargs: Any) -
     return stock(x, y, *args, **kwargs)
 
 
+def _check_stretching(stock: Callable, op: Any, node: Any, x: Any, y: Any, index: Any) -> None:
+    """Stock compares the value with `x` and not with `x[index]`, and so refuses a single index."""
+    region = (index.shape[0], *x.shape[1:])
+    axes = zip(node.inputs[1].type.shape[::-1], y.shape[::-1], region[::-1], strict=False)
+    if any(static != 1 and length != wanted for static, length, wanted in axes):
+        stock(op, node, x, y, index)
+
+
 def apply(patches: Patches) -> None:
     patches.function(subtensor.inc_subtensor, _inc_subtensor)
+    for cls in compat.ADVANCED_INC_SUBTENSOR_1:
+        if hasattr(cls, "_check_runtime_broadcasting"):
+            patches.method(cls, "_check_runtime_broadcasting", _check_stretching)

@@ -25,3 +25,9 @@ def test_broadcast_shape_takes_a_length_computed_as_a_float():
     [length] = pt.broadcast_shape((x.shape[0] / 2,), (3,), arrays_are_shapes=True)
     f = pytensor.function([x], length, mode=PY)
     assert f(np.ones(2)) == f(np.ones(6)) == 3
+
+
+def test_the_gradient_through_a_single_index(specialize):
+    x, i = pt.vector("x"), pt.lvector("i")
+    f = pytensor.function([x, i], pytensor.grad((x[i] ** 2).sum(), x), mode=PY)
+    np.testing.assert_array_equal(f([3.0, 5.0, 7.0], [1]), [0.0, 10.0, 0.0])
