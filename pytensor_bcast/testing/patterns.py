@@ -34,7 +34,7 @@ class Pattern(NamedTuple):
 
 def patterns(axes: Sequence[Axis], limit: int, rng: np.random.Generator) -> list[Pattern]:
     """Return up to `limit` choices of 1s, each with several choices of 0s, the smallest first."""
-    found = {}
+    found: dict[Pattern, None] = {}
     for ones in _subsets(axes, limit, rng):
         rest = [axis for axis in axes if axis not in ones]
         aligned = [[other for other in rest if other[1] == axis[1]] for axis in rest]

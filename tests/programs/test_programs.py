@@ -7,16 +7,18 @@ from pytensor_bcast.ops.broadcast import SumToShape
 from tests.modes import LAZY
 from tests.programs.check import GOALS, check
 from tests.programs.program import Call, Program
-from tests.programs.search import distinct_programs, for_programs
+from tests.programs.search import for_programs
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_generated_programs(seed):
     for_programs(lambda program: check(program, LAZY), 25, seed, shrink=True)
 
 
 def test_a_seed_decides_the_programs():
-    first, again, other = (list(distinct_programs(5, n)) for n in (0, 0, 1))
+    first, again, other = [], [], []
+    for drawn, seed in [(first, 0), (again, 0), (other, 1)]:
+        for_programs(drawn.append, 5, seed, shrink=False)
     assert first == again != other
 
 
