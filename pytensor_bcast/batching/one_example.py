@@ -26,6 +26,7 @@ from pytensor.tensor.shape import SpecifyShape
 
 from pytensor_bcast.compat import INDEX_READS, indices_of
 from pytensor_bcast.ops.broadcast import BroadcastTo
+from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.lengths import axis_length
 
 _ALL = slice(None)
@@ -119,6 +120,11 @@ def _einsum(op: Einsum, node: Apply, axis: int) -> Plan | None:
     subscripts = f"{operands}->{result}".replace(letter, "")
     axes = [term.index(letter) if letter in term else None for term in terms]
     return Plan(axes, lambda *inputs: [pt.einsum(subscripts, *inputs)])
+
+
+@_plan.register(Checked)
+def _checked(op: Op, node: Apply, axis: int) -> Plan:
+    return Plan([axis, *[None] * (len(node.inputs) - 1)], lambda *inputs: [op(*inputs)])
 
 
 @_plan.register(SpecifyShape)

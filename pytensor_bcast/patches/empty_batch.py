@@ -1,6 +1,7 @@
 """Let `Blockwise` run on an empty batch on the Python and C back ends, as it does on the others."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,22 +15,39 @@ from pytensor_bcast import compat
 from pytensor_bcast.patches.base import Patches
 
 
-def _empty_outputs(node: Apply, values: Sequence[np.ndarray], batch: tuple[int, ...]) -> list[Any]:
-    """Infer the shapes that the core Op would give. A length that only values decide is 0."""
+def _inferred_shapes(node: Apply, values: Sequence[np.ndarray], batch_ndim: int) -> list[list[Any]]:
+    """Return the core shapes of the outputs, with None where inference does not tell."""
     known = node.op.make_node(*map(constant, values))
     shapes = compat.infer_shape(known, [tuple(map(constant, value.shape)) for value in values])
 
-    def length(static: int | None, inferred: Any) -> int:
+    def length(static: int | None, inferred: Any) -> int | None:
         inferred = as_tensor_variable(inferred)
         if static is not None or not set(known.outputs).isdisjoint(ancestors([inferred])):
-            return static or 0
+            return static
         return int(inferred.eval(mode=Mode("py", None)))
 
     return [
-        np.empty(
-            (*batch, *map(length, out.type.shape[len(batch) :], shape[len(batch) :])), out.dtype
-        )
+        list(map(length, out.type.shape[batch_ndim:], shape[batch_ndim:]))
         for out, shape in zip(known.outputs, shapes, strict=True)
+    ]
+
+
+def _empty_outputs(
+    node: Apply, gufunc: Callable, values: Sequence[np.ndarray], batch: tuple[int, ...]
+) -> list[np.ndarray]:
+    """Return outputs without rows. Lengths that cannot be inferred are those for zeros, or 0."""
+    ndim = len(batch)
+    shapes = _inferred_shapes(node, values, ndim)
+    if any(None in shape for shape in shapes):
+        example = [
+            v[(slice(1),) * ndim] if v.size else np.zeros((1,) * ndim + v.shape[ndim:], v.dtype)
+            for v in values
+        ]
+        with suppress(ArithmeticError, LookupError, ValueError), np.errstate(all="ignore"):
+            shapes = [out.shape[ndim:] for out in gufunc(*(np.array(v) for v in example))]
+    return [
+        np.empty((*batch, *(length or 0 for length in shape)), out.type.dtype)
+        for out, shape in zip(node.outputs, shapes, strict=True)
     ]
 
 
@@ -43,7 +61,7 @@ def _create_node_gufunc(stock: Callable, op: Blockwise, node: Apply, impl: Any) 
             shapes = [value.shape[: op.batch_ndim(node)] for value in values]
             if not any(0 in shape for shape in shapes):
                 raise
-            return _empty_outputs(node, values, np.broadcast_shapes(*shapes))
+            return _empty_outputs(node, gufunc, values, np.broadcast_shapes(*shapes))
 
     return on_any_batch
 
