@@ -22,7 +22,7 @@ from pytensor_bcast.dims.registry import (
     Alignment,
     alignments,
     infers_lengths,
-    open_operands,
+    needs_analysis,
     output_lengths,
     rival_operands,
 )
@@ -50,7 +50,7 @@ def may_broadcast(nodes: Iterable[Apply]) -> bool:
     return any(
         isinstance(node.op, OUR_OPS)
         or has_inner_graph(node.op)
-        or any(any(open_operands(node, each)) for each in alignments(node.op, node))
+        or any(needs_analysis(node, each) for each in alignments(node.op, node))
         for node in nodes
     )
 

@@ -39,7 +39,16 @@ class Constraint:
     @property
     def conditional(self) -> bool:
         """Whether the graph may be evaluated without reaching the constraint."""
-        return self.scope.is_conditional(self.node)
+        scope: Scope | None = self.scope
+        # A state's constraint belongs to the inner graph as a whole.
+        node = self.node if self.state is None else None
+        while scope is not None:
+            if node is not None and (node not in scope.regions or scope.regions[node].branch_of):
+                return True
+            if scope.graph is not None and not scope.graph.checked_outside:
+                return True
+            scope, node = scope.parent, scope.graph and scope.graph.node
+        return False
 
     @property
     def line(self) -> describe.SourceLine | None:

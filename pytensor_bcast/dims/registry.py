@@ -80,7 +80,7 @@ def align_leading(
 
 def rival_operands(node: Apply, alignment: Alignment) -> list[tuple[int, int]]:
     """Return the operands whose lengths must be compared: all but those free to stretch."""
-    strict = alignment.refusal is not None
+    strict = alignment.dense or alignment.refusal is not None
     return [(i, j) for i, j in alignment.operands if strict or node.inputs[i].type.shape[j] != 1]
 
 
@@ -92,6 +92,13 @@ def open_operands(node: Apply, alignment: Alignment) -> Iterator[tuple[int, int]
         for position, axis in alignment.operands:
             if inputs[position].type.shape[axis] is None:
                 yield position, axis
+
+
+def needs_analysis(node: Apply, alignment: Alignment) -> bool:
+    """Whether the static types leave an operand to be stretched or checked."""
+    static = {node.inputs[i].type.shape[j] for i, j in rival_operands(node, alignment)}
+    has_rival = len(static) > 1 or alignment.target is not None
+    return (1 in static and has_rival) or any(open_operands(node, alignment))
 
 
 def open_axes(node: Apply) -> dict[int, list[int]]:

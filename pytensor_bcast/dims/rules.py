@@ -31,7 +31,26 @@ def _elemwise(op: Op, node: Apply) -> Sequence[Alignment]:
 
 
 def _symbolic_elemwise(op: Op, node: Apply) -> Sequence[Alignment]:
-    return align_leading(node, [0] * len(node.inputs))
+    return _for_body(node, align_leading(node, [0] * len(node.inputs)))
+
+
+def is_outdated(node: Apply) -> bool:
+    """Whether an input of an OpFromGraph is statically 1 where its body was not built for that."""
+    pairs = zip(node.inputs, node.op.input_types, strict=True)
+    return any((1, None) in zip(x.type.shape, built.shape, strict=True) for x, built in pairs)
+
+
+def _for_body(node: Apply, found: list[Alignment]) -> list[Alignment]:
+    """After `graph_replace`, which builds no new node, such an input has to be copied."""
+    if not is_outdated(node):
+        return found
+    types = node.op.input_types
+    return [
+        each._replace(
+            operands=tuple((i, j) for i, j in each.operands if types[i].shape[j] != 1), dense=True
+        )
+        for each in found
+    ]
 
 
 for _op_class in compat.SYMBOLIC_ELEMWISE:
@@ -64,12 +83,6 @@ def _written_value(op: Op, node: Apply) -> list[Alignment]:
         return []
     region = compat.written_region(node)
     return _stretch_to(node, 1, region.type.ndim, lambda axis: axis_length(region, axis))
-
-
-def mixes_masks(indices: Sequence[Variable]) -> bool:
-    """Whether the count of a boolean mask meets another mask or an index array."""
-    arrays = [v for v in indices if isinstance(v.type, TensorType) and v.type.ndim]
-    return len(arrays) > 1 and any(v.type.dtype == "bool" for v in arrays)
 
 
 def _index_arrays(node: Apply, first: int) -> list[Alignment]:
@@ -138,7 +151,7 @@ def _ravel_multi_index(op: Op, node: Apply) -> Sequence[Alignment]:
 @alignments.register(Repeat)
 def _repeat(op: Repeat, node: Apply) -> Sequence[Alignment]:
     x, repeats = node.inputs
-    if repeats.type.ndim != 1 or repeats.type.shape[0] is not None:
+    if repeats.type.ndim != 1 or repeats.type.shape[0] not in (None, 1):
         return ()
     return [Alignment(op.axis, ((1, 0),), target=axis_length(x, op.axis), dense=True)]
 
@@ -159,7 +172,8 @@ def _einsum(op: Einsum, node: Apply) -> Sequence[Alignment]:
         found += [
             Alignment(axes[0][1], tuple(axes), refusal=refusal) for axes in own.values() if axes[1:]
         ]
-    return found + [Alignment(axes[0][1], tuple(axes)) for axes in labelled.values()]
+    shared = [Alignment(axes[0][1], tuple(axes)) for axes in labelled.values()]
+    return found + _for_body(node, shared)
 
 
 when_imported("pytensor.sparse", lambda: import_module(f"{__package__}.sparse"))

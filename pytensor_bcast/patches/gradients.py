@@ -24,7 +24,7 @@ from pytensor_bcast import compat
 from pytensor_bcast.dims import rules  # noqa: F401 (registers the rules)
 from pytensor_bcast.dims.registry import alignments, open_axes
 from pytensor_bcast.ops.broadcast import BroadcastTo, SumToShape, sum_axes
-from pytensor_bcast.ops.lengths import axis_length, broadcast_lengths
+from pytensor_bcast.ops.lengths import axis_length, broadcast_lengths, static_length
 from pytensor_bcast.patches.base import Patches
 
 # The cached derivatives of OpFromGraph that were built by our rules.
@@ -97,9 +97,9 @@ def stretched_pushforward(stock: Callable, op: Op, inputs: Any, *args: Any) -> A
     *outputs, tangents = args
     node = op.make_node(*inputs)
     stretched, tangents = stretched_inputs(node), list(tangents)
-    for position, axes in open_axes(node).items():
-        if not compat.is_disconnected(tangents[position]):
-            tangents[position] = BroadcastTo.like(tangents[position], stretched[position], axes)
+    for position, (x, old) in enumerate(zip(stretched, node.inputs, strict=True)):
+        if x is not old and not compat.is_disconnected(tangents[position]):
+            tangents[position] = x.owner.op(tangents[position], *x.owner.inputs[1:])
     return stock(op, stretched, *outputs, tangents)
 
 
@@ -114,6 +114,9 @@ def stretched_inputs(node: Apply) -> list[Variable]:
         if length is None:
             length = broadcast_lengths(*(axis_length(inputs[i], j) for i, j in each.operands))
         lengths |= dict.fromkeys(each.operands, length)
+        for i, j in each.operands if each.dense else ():
+            if inputs[i].type.shape[j] == 1 and static_length(length) != 1:
+                axes[i] = sorted([*axes.get(i, ()), j])
     for position, opened in axes.items():
         targets = (lengths[position, axis] for axis in opened)
         inputs[position] = BroadcastTo(opened)(inputs[position], *targets)

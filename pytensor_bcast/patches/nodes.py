@@ -4,20 +4,31 @@ They run when the user builds a graph, when an input is replaced, and when a var
 """
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from pytensor.compile.builders import OpFromGraph
-from pytensor.graph.basic import Apply
+from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
+from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
-from pytensor.tensor import TensorType, as_tensor_variable, broadcast_arrays, einsum, stack
+from pytensor.tensor import (
+    TensorType,
+    as_tensor_variable,
+    broadcast_arrays,
+    einsum,
+    eq,
+    inc_subtensor,
+    stack,
+)
 from pytensor.tensor.basic import Choose
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.einsum import Einsum
 from pytensor.tensor.extra_ops import RavelMultiIndex
+from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
 
-from pytensor_bcast import compat
+from pytensor_bcast import compat, state
+from pytensor_bcast.dims.rules import is_outdated
 from pytensor_bcast.patches.base import Patches
 
 
@@ -37,23 +48,44 @@ def _ravel_multi_index(stock: Callable, op: Op, *inputs: Any) -> Apply:
     return node
 
 
-def _gains_ones(outer: Any, inner_type: Any) -> bool:
-    """Whether an input is statically 1 on a trailing axis that the inner type leaves unknown."""
-    outer_type = getattr(outer, "type", None)
-    if not (isinstance(outer_type, TensorType) and isinstance(inner_type, TensorType)):
-        return False
-    pairs = zip(reversed(outer_type.shape), reversed(inner_type.shape), strict=False)
-    return any(pair == (1, None) for pair in pairs)
+def _advanced_index(stock: Callable, op: Any, x: Any, *inputs: Any) -> Apply:
+    """Turn a mask that meets other index arrays into positions, which broadcast as they do."""
+    node = stock(op, x, *inputs)
+    writes = isinstance(op, AdvancedIncSubtensor)
+    x, variables = node.inputs[0], node.inputs[1 + writes :]
+    arrays = [v for v in variables if isinstance(v.type, TensorType) and v.type.ndim]
+    if len(arrays) < 2 or not any(v.type.dtype == "bool" for v in arrays) or state.is_explicit():
+        return node
+    indices: list[Any] = []
+    for index in compat.indices_of(op, variables):
+        if getattr(index, "dtype", None) == "bool":
+            indices += _positions(index, x, len(indices))
+        else:
+            indices.append(index)
+    region = x[tuple(indices)]
+    if not writes:
+        return region.owner
+    flags = {name: getattr(op, name) for name in ("inplace", "ignore_duplicates")}
+    value = node.inputs[1]
+    return inc_subtensor(region, value, set_instead_of_inc=op.set_instead_of_inc, **flags).owner
 
 
-def _is_outdated(op: OpFromGraph, inputs: Sequence[Any]) -> bool:
-    return any(map(_gains_ones, inputs, getattr(op, "input_types", ())))
+def _positions(mask: Variable, x: Variable, first_axis: int) -> list[Variable]:
+    fits = [
+        eq(mask.shape[axis], x.shape[first_axis + axis])
+        for axis, n in enumerate(mask.type.shape)
+        if n is None or n != x.type.shape[first_axis + axis]
+    ]
+    found = mask.data.nonzero() if isinstance(mask, Constant) else mask.nonzero()
+    first, *others = map(as_tensor_variable, found)
+    message = "boolean index did not match indexed tensor: give the mask the lengths of its axes"
+    return [CheckAndRaise(IndexError, message)(first, *fits) if fits else first, *others]
 
 
 def _einsum(stock: Callable, op: Einsum, *inputs: Any) -> Apply:
     """Plan the contraction anew, so that an operand of length 1 is squeezed and not copied."""
     node = stock(op, *inputs)
-    if not _is_outdated(op, node.inputs):
+    if not is_outdated(node):
         return node
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The same einsum subscript is used for a broadcastable")
@@ -62,7 +94,7 @@ def _einsum(stock: Callable, op: Einsum, *inputs: Any) -> Apply:
 
 def _symbolic_elemwise(stock: Callable, op: OpFromGraph, *inputs: Any) -> Apply:
     node = stock(op, *inputs)
-    return op(*node.inputs).owner if _is_outdated(op, node.inputs) else node
+    return op(*node.inputs).owner if is_outdated(node) else node
 
 
 def _scan(stock: Callable, op: Scan, *inputs: Any) -> Apply:
@@ -88,6 +120,8 @@ def _blockwise(stock: Callable, op: Blockwise, *inputs: Any) -> Apply:
 
 
 def apply(patches: Patches) -> None:
+    for cls in (AdvancedSubtensor, AdvancedIncSubtensor):
+        patches.method(cls, "make_node", _advanced_index)
     patches.method(Choose, "make_node", _choose)
     patches.method(RavelMultiIndex, "make_node", _ravel_multi_index)
     patches.method(Einsum, "make_node", _einsum)

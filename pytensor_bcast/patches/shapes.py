@@ -14,11 +14,9 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
 from pytensor.tensor import as_tensor_variable, eq, extra_ops, switch
 from pytensor.tensor.basic import infer_shape_db
-from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from pytensor_bcast import state
 from pytensor_bcast.dims.registry import alignments, open_axes
-from pytensor_bcast.dims.rules import mixes_masks
 from pytensor_bcast.ops.lengths import axis_length, broadcast_lengths
 from pytensor_bcast.patches.base import Patches
 
@@ -87,14 +85,6 @@ def _repeat_shape(stock: Callable, op: extra_ops.Repeat, *args: Any) -> Any:
     return [shape]
 
 
-def _indexed_shape(stock: Callable, op: Op, *args: Any) -> Any:
-    """The first pass leaves a mask as it is, so its count may stretch in an explicit graph too."""
-    if not mixes_masks(args[-2].inputs[1:]):
-        return stock(op, *args)
-    with state.explicit_graph(False):
-        return stock(op, *args)
-
-
 def _op_from_graph_shape(stock: Callable, op: OpFromGraph, *args: Any) -> Any:
     """Keep the template that the Op caches for explicit graphs, for which stock's is right."""
     if not state.is_explicit():
@@ -113,7 +103,6 @@ def _unless_open(transform: Callable, fgraph: Any, node: Apply, *args: Any, **kw
 def apply(patches: Patches) -> None:
     patches.method(extra_ops.RavelMultiIndex, "infer_shape", stretched_infer_shape)
     patches.method(extra_ops.Repeat, "infer_shape", _repeat_shape)
-    patches.method(AdvancedSubtensor, "infer_shape", _indexed_shape)
     patches.method(OpFromGraph, "infer_shape", _op_from_graph_shape)
     for name in filter(infer_shape_db.__contains__, _UNSOUND_REWRITES):
         rewrite = infer_shape_db[name]

@@ -141,7 +141,7 @@ TENSOR = Namespace(
     module=pt,
     set=lambda x, index, value: x[index].set(value),
     inc=lambda x, index, value: x[index].inc(value),
-    concat=partial(concat_with_broadcast, axis=1),
+    concat=lambda arrays: concat_with_broadcast(arrays, axis=1),
     params=lambda x, y: broadcast_params([x, y], [0, 1])[0],
     ones_of_both=lambda x, y: pt.ones(pt.broadcast_shape(x, y)),
     xlogy=pt.special.xlogy,

@@ -32,7 +32,8 @@ def recurrence():
     "view", [lambda s: s[-1], lambda s: s.shape, lambda s: pt.grad(s.sum(), x), lambda s: s * 0]
 )
 def test_scan_state_cannot_grow(view, specialize):
-    with pytest.raises(ValueError, match=GROWS):
+    # The general graph of a gradient may meet the same mismatch first in its backward pass.
+    with pytest.raises(ValueError, match=GROWS if specialize else f"{GROWS}|length 1 to length 3"):
         compiled([x, y], view(recurrence()), LAZY)(X, Y)
 
 

@@ -1,8 +1,10 @@
 """Every case of the table against NumPy, over lengths, static types, dtypes and back ends."""
 
+from functools import partial
+
 import numpy as np
 import pytest
-from pytensor.graph.replace import graph_replace
+from pytensor.graph.replace import clone_replace, graph_replace
 
 import pytensor_bcast
 from tests.coverage.checks import check_derivatives, check_values, compiled
@@ -61,7 +63,9 @@ def test_static_lengths(name):
     case = CASES[name]
     pytensor_bcast.enable(specialize=False)
     first, last = case.letters[0], case.letters[-1]
-    for letter, n, late in [(first, 1, True), (last, 1, True), (first, 3, False), (last, 0, False)]:
+    rebuild = partial(clone_replace, rebuild_strict=False)
+    plans = [(first, 1, graph_replace), (last, 1, rebuild), (first, 3, None), (last, 0, None)]
+    for letter, n, late in plans:
         patterns = accepted(case, (each for each in case.patterns() if each[letter] == n))
         if not patterns:
             continue
@@ -69,7 +73,7 @@ def test_static_lengths(name):
         if late:
             unknown = case.variables()
             pairs = dict(zip(unknown, inputs, strict=True))
-            out = graph_replace(case.graph(*unknown), pairs, strict=False)
+            out = late(case.graph(*unknown), pairs)
         else:
             out = case.graph(*inputs)
         check_values(case, compiled(inputs, out, LAZY), patterns)
@@ -91,7 +95,12 @@ def test_dtypes(name):
         assert function(*case.values(stretching(case)[0], dtype)).dtype == stock_dtype
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if not CASES[name].data_dependent])
+# Stock checks the first in the graph, where we leave it to the guard, and does not stack the second.
+DIFFERENT = {"broadcast_shape", "choose from a list"}
+DIFFERENT |= {name for name, case in CASES.items() if case.data_dependent}
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name not in DIFFERENT])
 def test_stock_graph_when_nothing_stretches(name):
     case = CASES[name]
     inputs = case.variables()
