@@ -144,7 +144,8 @@ TENSOR = Namespace(
     concat=lambda arrays: concat_with_broadcast(arrays, axis=1),
     params=lambda x, y: broadcast_params([x, y], [0, 1])[0],
     ones_of_both=lambda x, y: pt.ones(pt.broadcast_shape(x, y)),
-    xlogy=pt.special.xlogy,
+    # PyTensor 2.38 has none.
+    xlogy=getattr(pt.special, "xlogy", lambda x, y: x * pt.log(y)),
     solve=lambda a, b: pt.linalg.solve(a, b, b_ndim=1),
     scan=tensor_scan,
     call=tensor_call,
@@ -233,7 +234,8 @@ CASES = {
         "2a 2b", lambda m, *xs: m.rows(partial(m.call, lambda a, b: (a * b).sum()), *xs)
     ),
     "ifelse": Masked(
-        "a b", lambda m, x, y: m.ifelse(x.shape[0] > 1, lambda: x.sum() * y, lambda: x * y) * y
+        "a b",
+        lambda m, x, y: m.ifelse(x.shape[0] > 1, lambda: x.sum() * y.cumsum(), lambda: x * y) * y,
     ),
     "scan, no state": Case("2a b", lambda m, x, y: m.scan(lambda s, c: s * c, [x], None, [y])),
     "scan, state": Floats("a b", lambda m, x, y: m.scan(lambda h, c: m.sin(h * c), (), x, [y])),

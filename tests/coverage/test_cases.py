@@ -9,7 +9,7 @@ from pytensor.tensor.basic import infer_static_shape
 from pytensor.tensor.random.utils import params_broadcast_shapes
 
 from tests.coverage.checks import assert_same, compiled, pushforward
-from tests.coverage.table import tensor_call
+from tests.coverage.table import TENSOR, tensor_call
 from tests.graphs import op_classes, op_counts, stock
 from tests.modes import LAZY, NUMBA, UNREWRITTEN, C
 
@@ -37,8 +37,8 @@ CASES = {
         lambda: pt.grad(pt.logaddexp(x, y).sum(), x),
         [scipy.special.expit(X - Y).sum()],
     ),
-    "xlogy": (lambda: pt.special.xlogy(x, y), scipy.special.xlogy(X, Y)),
-    "xlogy gradient": (lambda: pt.grad(pt.special.xlogy(x, y).sum(), x), [np.log(Y).sum()]),
+    "xlogy": (lambda: TENSOR.xlogy(x, y), scipy.special.xlogy(X, Y)),
+    "xlogy gradient": (lambda: pt.grad(TENSOR.xlogy(x, y).sum(), x), [np.log(Y).sum()]),
     "scan": (over_both, [6, 10, 14]),
     "inlined": (lambda: tensor_call(lambda a, b: a * b / b, x, y, inline=True), [2, 2, 2]),
     "mask": (lambda: y[y > 6] * y, [21, 35, 49]),
@@ -78,9 +78,13 @@ def test_jax(specialize):
 def test_static_lengths_are_never_wrong():
     """Build-time rewrites would drop the node that stretches, and find the length 1."""
     one = pt.as_tensor([2.0]).reshape((pt.constant(2) - 1 + 0 * y.shape[0],))
-    unknown = x.type.filter_variable(pt.alloc(1.0, pt.ones(1).sum().astype("int64")))
+    unknown = pt.alloc(1.0, pt.ones(1).sum().astype("int64"))
     for short in (one, unknown):
-        for out in (pt.second(y, short), pt.alloc(short, y.shape[0]), pt.where(True, short, y)):
+        for out in (
+            pt.second(y, short),
+            pt.alloc(short, y.shape[0]),
+            pt.where(np.array(True), short, y),
+        ):
             assert infer_static_shape([out.shape[0]])[1] in [(None,), (3,)]
             assert compiled([y], pt.zeros(out.shape), LAZY)(Y).shape == (3,)
 

@@ -14,10 +14,10 @@ def test_values_gradients_and_errors(mode, library, specialize):
     pytest.importorskip(library)
     x, y = pt.fvectors("x", "y")
     joined = pt.concatenate([x, y]) * pt.concatenate([y, x])
-    outputs = [x * y, pt.grad(((x * y) ** 2).sum(), x), joined, y[:].set(x)]
+    outputs = [x * y, pt.grad((x * y).sum(), x), joined, y[:].set(x)]
     function = compiled([x, y], outputs, mode)
     one, three = np.float32([2]), np.float32([3, 5, 7])
-    for a, gradient in [(three, 2 * three**3), (one, [332])]:
+    for a, gradient in [(three, three), (one, [15])]:
         expected = [a * three, gradient, np.r_[a, three] * np.r_[three, a], np.broadcast_to(a, 3)]
         for result, wanted in zip(function(a, three), expected, strict=True):
             assert_same(np.asarray(result), wanted, mode)

@@ -95,7 +95,7 @@ def test_dtypes(name):
         assert function(*case.values(stretching(case)[0], dtype)).dtype == stock_dtype
 
 
-# Stock checks the first in the graph, where we leave it to the guard, and does not stack the second.
+# Stock checks the first in the graph and not in a guard, and puts the second in a typed list.
 DIFFERENT = {"broadcast_shape", "choose from a list"}
 DIFFERENT |= {name for name, case in CASES.items() if case.data_dependent}
 
