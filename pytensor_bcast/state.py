@@ -21,6 +21,15 @@ watcher: ContextVar[Any] = ContextVar("pytensor_bcast_watcher", default=None)
 _explicit: ContextVar[bool] = ContextVar("pytensor_bcast_explicit", default=False)
 
 
+@contextmanager
+def watched_by(value: Any) -> Iterator[None]:
+    token = watcher.set(value)
+    try:
+        yield
+    finally:
+        watcher.reset(token)
+
+
 def is_explicit() -> bool:
     """Whether the graph being compiled, with its inner graphs, has no implicit broadcast left."""
     return _explicit.get()

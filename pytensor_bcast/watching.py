@@ -42,9 +42,5 @@ def watch(action: Literal["warn", "raise"] = "warn") -> AbstractContextManager[N
 def _watching(action: str) -> Iterator[None]:
     if not state.switches.enabled:
         raise RuntimeError("watch sees nothing while the package is disabled. Call enable() first.")
-    token = state.watcher.set(Watcher(action))
-    try:
-        with watching.applied():
-            yield
-    finally:
-        state.watcher.reset(token)
+    with state.watched_by(Watcher(action)), watching.applied():
+        yield

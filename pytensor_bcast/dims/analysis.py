@@ -175,6 +175,10 @@ class Scope:
         self._visit_new(variable, None)
         return self.scalar(variable)
 
+    def enter_later(self, graph: InnerGraph) -> None:
+        """Analyse a graph inside a node that the analysis has passed over."""
+        self._enter(graph, [list(self.shape(v)) for v in graph.node.inputs], [])
+
     def _number(self, variable: Variable) -> Hashable:
         """Return a key shared by variables that are the same expression, such as two masks."""
         if variable in self._numbers:

@@ -16,6 +16,7 @@ from pytensor_bcast.dims.constraints import input_names
 from pytensor_bcast.dims.facts import Facts, Verdict
 from pytensor_bcast.dims.registry import Alignment, alignments
 from pytensor_bcast.dims.symbols import Length
+from pytensor_bcast.inspection.control_flow import Bodies, subgraphs
 from pytensor_bcast.inspection.credit import Author, author_of, log_density_terms, meetings
 from pytensor_bcast.ops.broadcast import BroadcastTo
 
@@ -73,7 +74,9 @@ class Place:
     def in_branch(self) -> bool:
         """Whether it is evaluated only if a condition says so, or not at all."""
         return any(
-            node not in scope.regions or scope.regions[node].branch_of is not None
+            node not in scope.regions
+            or scope.regions[node].branch_of is not None
+            or getattr(scope.graph, "selects", False)
             for scope, node in self.nodes()
         )
 
@@ -140,6 +143,8 @@ def _places(
     told = set(stands_for.values())
     for node in order:
         aligned = stretchable(node)
+        if node not in scope.inner and subgraphs(node):
+            scope.enter_later(Bodies(node))
         if not aligned and node not in scope.inner:
             continue
         shown = stands_for.get(node, node)

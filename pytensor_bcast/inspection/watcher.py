@@ -12,6 +12,7 @@ from pytensor_bcast.dims.analysis import Analysis, Scope, analyse, may_broadcast
 from pytensor_bcast.dims.facts import Verdict
 from pytensor_bcast.dims.symbols import Length
 from pytensor_bcast.inspection.advice import Origins
+from pytensor_bcast.inspection.control_flow import subgraphs
 from pytensor_bcast.inspection.credit import Author
 from pytensor_bcast.inspection.findings import fails, listed, stretches_now
 from pytensor_bcast.inspection.models import ModelGraph
@@ -46,8 +47,8 @@ class Watcher:
         """Return outputs that report each stretch of an unknown length, or None if none can."""
         nodes = list(applys_between(inputs, outputs))
         # Some Ops compile their inner graph when they first run. It is part of an older function.
-        inner = any(isinstance(v, NominalVariable) for v in inputs) or holds(nodes, ReportStretch)
-        if inner or not may_broadcast(nodes):
+        inner = any(isinstance(v, NominalVariable) for v in inputs) or _has_reports(nodes)
+        if inner or not (may_broadcast(nodes) or any(map(subgraphs, nodes))):
             return None
         scope = analyse(inputs, outputs, Analysis(trust_products=False))
         record, symbols, origins = self._record(), scope.symbols, Origins()
@@ -92,6 +93,14 @@ class Watcher:
             self._shared = outer
             if record.error is not None:
                 raise record.error
+
+
+def _has_reports(nodes: Sequence[Apply]) -> bool:
+    return holds(nodes, ReportStretch) or any(
+        _has_reports(list(applys_between(graph.inputs, graph.outputs)))
+        for node in nodes
+        for graph in subgraphs(node)
+    )
 
 
 def _watched(place: Place) -> Iterator[Operand]:

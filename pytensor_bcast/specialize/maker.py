@@ -91,7 +91,8 @@ class ExplicitMaker(FunctionMaker):
 
     def create(self, *args: Any, **kwargs: Any) -> Function:
         start = time.perf_counter()
-        with state.explicit_graph():
+        # An Op may compile a function as it is linked. That belongs to this one, watched or not.
+        with state.explicit_graph(), state.watched_by(None):
             function = super().create(*args, **kwargs)
         self.link_seconds = time.perf_counter() - start
         return function

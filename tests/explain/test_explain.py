@@ -142,6 +142,16 @@ def test_gradients_and_inner_graphs_add_no_repeats():
         assert (row["verdict"], row["stretched"], row["file"]) == (STRETCHES, ["x"], __file__)
 
 
+def test_cond_and_while_loop():
+    x, y = pt.vectors("xy")
+    branch = pytensor_bcast.cond(y[0] > 0, lambda: x * y, lambda: y)
+    [loop] = pytensor_bcast.while_loop(lambda s: s[0] < 9, lambda s: (x * s,), (y,), max_steps=5)
+    for out in (branch, loop):
+        [row] = explain(out, {x: (1,), y: (3,)}).rows
+        assert (row["verdict"], row["stretched"], row["file"]) == (STRETCHES, ["x"], __file__)
+        assert row["reason"].endswith("if this is evaluated")
+
+
 def test_nothing_is_run_and_long_graphs_need_no_recursion():
     class Explodes(Op):
         itypes = otypes = (pt.dvector,)

@@ -12,7 +12,7 @@ import pytest
 from pytensor.compile.builders import OpFromGraph
 
 import pytensor_bcast
-from pytensor_bcast import StretchWarning, broadcast_to, watch
+from pytensor_bcast import StretchWarning, broadcast_to, cond, vmap, watch, while_loop
 from tests.explain.helpers import normal
 from tests.graphs import op_classes, op_counts
 from tests.modes import LAZY, NUMBA, PY, UNREWRITTEN, every_backend
@@ -86,6 +86,19 @@ CASES = {
     "einsum": (lambda x, y: pt.einsum("i,i->", x, y), 30),
     "scan": (in_scan, [2 * Y, 3 * Y]),
     "scan_gradient": (lambda x, y: pt.grad(in_scan(x, y).sum(), x), [30]),
+    "cond": (lambda x, y: cond(y[0] > 0, lambda: x * y, lambda: y), 2 * Y),
+    "cond_gradient": (
+        lambda x, y: pt.grad(cond(y[0] > 0, lambda: x * y, lambda: y).sum(), x),
+        [15],
+    ),
+    "mapped_cond": (
+        lambda x, y: vmap(lambda t: cond(t > 4, lambda: x * y * t, lambda: y))(y),
+        [Y, 10 * Y, 14 * Y],
+    ),
+    "while_loop": (
+        lambda x, y: while_loop(lambda s: s[0] < 9, lambda s: (x * s,), (y,), max_steps=5)[0],
+        4 * Y,
+    ),
     "op_from_graph": (in_op_from_graph, 2 * Y),
 }
 
@@ -131,6 +144,20 @@ def test_what_is_declared_or_not_evaluated_is_not_reported(specialize):
         f(ONE, Y, np.eye(3), 1)
     with pytest.raises(ValueError, match="do not broadcast"):
         f(ONE, Y, np.eye(2), 0)
+
+
+def test_cond_reports_only_its_taken_branch_and_only_if_watched():
+    x, y, taken = pt.vector("x"), pt.vector("y"), pt.bscalar("taken")
+    out = cond(taken > 0, lambda: x * y, lambda: y) + pt.specify_broadcastable(x, 0)
+    f = watched("raise", [x, y, taken], out)
+    np.testing.assert_array_equal(f(ONE, Y, 0), Y + 2)
+    with pytest.raises(ValueError, match="`x` was stretched"):
+        f(ONE, Y, 1)
+    outside = pytensor.function(
+        [x, y, taken], cond(taken > 0, lambda: x * y, lambda: y) + x, mode=PY
+    )
+    with watch("raise"):
+        np.testing.assert_array_equal(outside(ONE, Y, 1), 2 * Y + 2)
 
 
 def test_an_error_loses_no_update():
