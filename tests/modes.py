@@ -5,7 +5,9 @@ from pytensor.compile.mode import Mode, get_mode
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.link.vm import VMLinker
 
-PY = Mode(linker="py", optimizer=RewriteDatabaseQuery(include=["fast_run"], exclude=["cxx_only"]))
+# Before PyTensor 3, a reduction that is fused with its operand is wrong on the Python linker.
+_EXCLUDED = ["cxx_only", "local_careduce_fusion"]
+PY = Mode(linker="py", optimizer=RewriteDatabaseQuery(include=["fast_run"], exclude=_EXCLUDED))
 #: Like `PY`, but it evaluates only the taken branch of `ifelse`.
 LAZY = Mode(linker=VMLinker(use_cloop=False, c_thunks=False), optimizer=PY.provided_optimizer)
 UNREWRITTEN = Mode(linker="py", optimizer=None)
