@@ -55,6 +55,7 @@ def _phases(depth: int, width: int) -> tuple[np.ndarray, int]:
 
 def growth() -> None:
     print(f"{'layers, inputs':16}{'stock (s)':>10}{'build':>8}{'grad':>8}{'rewrite':>8}{'all':>8}")
+    sys.setrecursionlimit(100_000)  # Stock's `grad` recurses once for each layer.
     _phases(12, 3)
     for depth, width in [(200, 10), (200, 100), (2000, 10), (2000, 100)]:
         ours, theirs = [], []

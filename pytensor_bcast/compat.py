@@ -47,6 +47,8 @@ _conditional = import_module(
 )
 IfElse, ifelse = _conditional.IfElse, _conditional.ifelse
 
+#: The package that holds the modules `debugmode` and `profiling`.
+DEBUG_PACKAGE = "pytensor.compile.debug" if HAS_PULLBACK else "pytensor.compile"
 #: The attribute of a maker that holds the class of the functions that it makes.
 FUNCTION_CLASS = "function_class" if HAS_PULLBACK else "function_builder"
 
@@ -68,10 +70,8 @@ def as_profile(profile: Any, name: str | None) -> Any:
     if profile is None:
         profile = config.profile or config.print_global_stats
     if profile is True or isinstance(profile, str):
-        module = (
-            "pytensor.compile.debug.profiling" if HAS_PULLBACK else "pytensor.compile.profiling"
-        )
-        return import_module(module).ProfileStats(message=name if profile is True else profile)
+        stats = import_module(f"{DEBUG_PACKAGE}.profiling").ProfileStats
+        return stats(message=name if profile is True else profile)
     return profile
 
 

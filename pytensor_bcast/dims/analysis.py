@@ -65,6 +65,8 @@ class Analysis:
     symbols: Symbols = field(default_factory=Symbols)
     #: Every constraint, each after those that its lengths depend on.
     constraints: list[Constraint] = field(default_factory=list)
+    #: The inner lengths of each matrix product, which do not broadcast.
+    products: list[tuple[Length, Length]] = field(default_factory=list)
     numbers: dict[Hashable, int] = field(default_factory=dict)
 
 
@@ -127,9 +129,12 @@ class Scope:
         self._placeholders: dict[Length, Variable] = {}
         self._inferring = False
 
+    def _always_reaches(self, node: Apply) -> bool:
+        return node in self.regions and self.regions[node].branch_of is None
+
     def is_conditional(self, node: Apply) -> bool:
-        region = self.regions.get(node)
-        return self.conditional or region is None or region.branch_of is not None
+        """Whether the outermost graph may be evaluated without reaching a node of this one."""
+        return self.conditional or not self._always_reaches(node)
 
     def find(self, length: Length) -> Length:
         """Return the representative of the lengths known to equal this one."""
@@ -293,7 +298,7 @@ class Scope:
         self.analysis.constraints.append(constraint)
         self.constraints.setdefault(node, []).append(constraint)
         self.active = True
-        if node in self.regions and self.regions[node].branch_of is None:
+        if self._always_reaches(node):
             if check is EqualLengths:
                 self._unify(lengths)
             elif check is UnequalLengths and self.symbols.one in lengths[1:]:
@@ -314,9 +319,11 @@ class Scope:
         static = [getattr(out.type, "shape", ()) for out in outputs]
         if isinstance(op, Resize):
             return [self._resize(node, shapes[0])]
-        if self.analysis.trust_products and not self.is_conditional(node):
-            if isinstance(op.core_op if isinstance(op, Blockwise) else op, Dot):
-                self._unify([shapes[0][-1], shapes[1][-min(2, len(shapes[1]))]])
+        if isinstance(op.core_op if isinstance(op, Blockwise) else op, Dot):
+            pair = shapes[0][-1], shapes[1][-min(2, len(shapes[1]))]
+            self.analysis.products.append(pair)
+            if self.analysis.trust_products and self._always_reaches(node):
+                self._unify(pair)
         if all(len(shape) == len(leading) for shape in static):
             return [leading] * len(outputs)
         unknown = [[*leading, *[None] * (len(shape) - len(leading))] for shape in static]

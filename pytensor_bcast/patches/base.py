@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
 
+from pytensor_bcast import imports
+
 _ABSENT = object()
 
 
@@ -20,6 +22,12 @@ class Patches:
     def revert(self) -> None:
         while self._undo:
             self._undo.pop()()
+
+    def when_imported(self, module: str, apply: Callable[[], object]) -> None:
+        """Make changes as soon as `module` is loaded, unless they have been reverted by then."""
+        pending = [apply]
+        self.on_revert(pending.clear)
+        imports.when_imported(module, lambda: pending and pending.pop()())
 
     def set(self, owner: Any, name: str, value: Any) -> None:
         """Set an attribute of a class, module or instance."""

@@ -17,7 +17,7 @@ def build_explicit(scope: Scope, facts: Facts, inputs: Sequence[Variable]) -> li
     """Return the outputs of an analysed graph, rebuilt on stand-ins for its inputs."""
     if (outputs := sink_sums(scope, facts)) is not None:
         # With the same symbols, the lengths that the facts speak of keep their meaning.
-        analysis = replace(scope.analysis, constraints=[])
+        analysis = replace(scope.analysis, constraints=[], products=[])
         scope = analyse(scope.inputs, outputs, analysis)
     return Builder(scope, facts, inputs).build()
 

@@ -29,7 +29,12 @@ class Guard:
         #: Those in which an operand may stretch.
         self._stretching = [c for c in ordered if c.check in (BroadcastLengths, FitLengths)]
         relevant = self.constraints + self._stretching
-        self._needed = _closure(n for c in relevant for n in c.lengths)
+        # With one inner length statically 1, stock multiplies instead, and its error is obscure.
+        pairs = [
+            p for p in dict.fromkeys(analysis.products) if all(map(self.symbols.is_decided, p))
+        ]
+        self._products = pairs + [pair[::-1] for pair in pairs]
+        self._needed = _closure(n for each in [c.lengths for c in relevant] + pairs for n in each)
 
     def _is_checkable(self, constraint: Constraint) -> bool:
         lengths = constraint.lengths
@@ -102,6 +107,13 @@ class Guard:
                 return constraint
         return None
 
+    def spoils_product(self, values: Mapping[Length, int | None], ones: int) -> bool:
+        """Whether a variant would take a matrix product's inner length to be 1 on one side only."""
+        return any(values[other] != 1 for other in self._unit_partners(ones))
+
+    def _unit_partners(self, ones: int) -> list[Length]:
+        return [b for a, b in self._products if a.atoms and not a.atoms & ~ones and b.atoms & ~ones]
+
     def raise_if_certain(self, constraint: Constraint, values: Mapping[Length, Any]) -> None:
         """Raise a broken constraint's error, unless the graph might never reach it."""
         lengths = [values[length] for length in constraint.lengths]
@@ -147,6 +159,7 @@ class Guard:
                 passing = {root(symbols.one), *map(root, symbols.each_atom(first.atoms))}
                 if all(set(map(root, symbols.each_atom(n.atoms))) - passing for n in others):
                     found.append(("unstretched", constraint.lengths))
+        found += [("==", (other, symbols.one)) for other in self._unit_partners(ones)]
         not_one = {}
         for constraint in self._stretching:
             if not all(map(symbols.is_decided, constraint.lengths)):

@@ -2,6 +2,7 @@
 
 import copyreg
 import time
+import warnings
 from collections.abc import Mapping
 from copy import copy
 from typing import Any
@@ -27,21 +28,10 @@ def function_maker(inputs: Any, outputs: Any, mode: Any = None, **options: Any) 
         # An Op is linking its inner graph, which was made explicit along with the outer one.
         inner = state.is_explicit() or options.get("accept_inplace")
         return (ExplicitMaker if inner else FunctionMaker)(inputs, outputs, mode, **options)
-    listed = isinstance(outputs, list | tuple)
-    source = Source(
-        [
-            FunctionMaker.wrap_in(spec)
-            for spec in (inputs if isinstance(inputs, list | tuple) else [inputs])
-        ],
-        [
-            FunctionMaker.wrap_out(spec)
-            for spec in (outputs if listed else [] if outputs is None else [outputs])
-        ],
-        single=not listed,
-    )
+    source = Source.of(inputs, outputs)
     if (prepared := _prepared(source, options)) is not source:
         source, inputs = prepared, prepared.inputs
-        outputs = source.outputs if listed else source.outputs[0] if source.outputs else None
+        outputs = source.as_given(source.outputs)
     original = Original(source.variables, source.results)
     maker = _maker(source, inputs, outputs, mode, options)
     maker.original = original
@@ -133,14 +123,15 @@ class Recipe:
         specs = specs or self.specs(ones, first)
         assert specs is not None
         inputs, outputs = specs
-        if self.source.single:
-            return ExplicitMaker(inputs, outputs[0] if outputs else None, self.mode, **self.options)
-        return ExplicitMaker(inputs, outputs, self.mode, **self.options)
+        return ExplicitMaker(inputs, self.source.as_given(outputs), self.mode, **self.options)
 
     def variant(self, ones: int | None, input_storage: Any) -> Variant | None:
         """Build a later variant, on the function's own input storage."""
         start = time.perf_counter()
-        with self.changed_flags():
+        with self.changed_flags(), warnings.catch_warnings():
+            # The user has had these already, when the function was compiled.
+            warnings.simplefilter("ignore", FutureWarning)
+            warnings.simplefilter("ignore", DeprecationWarning)
             if (specs := self.specs(ones, first=False)) is None:
                 return None
             function = self.maker(ones, False, specs).create(list(input_storage))

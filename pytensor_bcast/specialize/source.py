@@ -33,6 +33,19 @@ class Source:
         updates = [spec.update for spec in inputs if spec.update is not None]
         self.results = [spec.variable for spec in outputs] + updates
 
+    @classmethod
+    def of(cls, inputs: Any, outputs: Any) -> "Source":
+        """Take the inputs and outputs in any form that a function maker accepts."""
+        single = not isinstance(outputs, list | tuple)
+        inputs = inputs if isinstance(inputs, list | tuple) else [inputs]
+        outputs = [] if outputs is None else [outputs] if single else outputs
+        maker = compat.FunctionMaker
+        return cls(list(map(maker.wrap_in, inputs)), list(map(maker.wrap_out, outputs)), single)
+
+    def as_given(self, outputs: list[Any]) -> Any:
+        """Return outputs as the user gave them: in a list, alone, or as None."""
+        return next(iter(outputs), None) if self.single else outputs
+
     def __getstate__(self) -> tuple[Any, ...]:
         # With the nodes first, in order, pickle never has to recurse through the graph.
         return list(toposort(self.results, self.variables)), self.inputs, self.outputs, self.single

@@ -102,6 +102,8 @@ class GuardedVM:
             guard.raise_if_certain(broken, values)
             return self.route(None)
         ones = guard.ones(values)
+        if guard.spoils_product(values, ones):
+            return self.route(None)
         return self.route(ones if ones in self._routes or not self._is_full() else None)
 
     def _is_full(self) -> bool:

@@ -1,5 +1,7 @@
 """Elemwise, Alloc and Blockwise: graphs that stock gets wrong or refuses."""
 
+from importlib import import_module
+
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
@@ -12,6 +14,8 @@ from pytensor_bcast import compat
 from pytensor_bcast.compat import ifelse
 from tests.graphs import finite_differences
 from tests.modes import LAZY, PY, UNREWRITTEN, C, every_backend
+
+DebugMode = import_module(f"{compat.DEBUG_PACKAGE}.debugmode").DebugMode
 
 x, y = pt.vectors("x", "y")
 X, Y = np.array([2.0]), np.array([3.0, 5.0, 7.0])
@@ -39,7 +43,12 @@ CASES = {
     "second derivative": (lambda: pt.grad(pt.grad(((x * y) ** 2).sum(), x).sum(), x), [166]),
     "tangent": (lambda: pytensor.gradient.Rop(x + y, x, pt.ones_like(x)), [1, 1, 1]),
 }
-MODES = {"rewritten": PY, "unrewritten": UNREWRITTEN, "fast_compile": "FAST_COMPILE"}
+MODES = {
+    "debug": DebugMode(check_c_code=False),
+    "rewritten": PY,
+    "unrewritten": UNREWRITTEN,
+    "fast_compile": "FAST_COMPILE",
+}
 pytestmark = pytest.mark.filterwarnings("ignore:Rop is deprecated")
 
 
@@ -73,6 +82,14 @@ def test_rewrite_graph(case, include, specialize):
     result = pytensor.function([x, y], rewritten, mode=PY, on_unused_input="ignore")(X, Y)
     assert result.shape == np.shape(expected)
     np.testing.assert_allclose(result, expected)
+
+
+def test_inner_lengths_of_a_product_do_not_stretch(specialize):
+    function = pytensor.function([x, y], x @ y + (x * y).sum(), mode=PY)
+    for _ in range(2):
+        with pytest.raises(ValueError, match=r"not aligned|mismatch"):
+            function(X, Y)
+    assert function(X, X) == 8
 
 
 def test_eval():

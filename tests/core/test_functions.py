@@ -3,6 +3,7 @@
 import copy
 import itertools
 import logging
+import os
 import pickle
 import subprocess
 import sys
@@ -299,3 +300,28 @@ def test_long_graphs_need_no_recursion(specialize):
     finally:
         sys.setrecursionlimit(limit)
     assert "BroadcastTo" in op_classes(fgraph)
+
+
+def test_numba_cache_is_shared_between_processes(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import sys, pytensor, pytensor.tensor as pt\n"
+        "if sys.argv[1] == 'ours':\n"
+        "    import pytensor_bcast; pytensor_bcast.enable(specialize=False)\n"
+        "x, y = pt.vectors('x', 'y')\n"
+        "f = pytensor.function([x, y], x * y, mode='NUMBA')\n"
+        "f([1.0], [1.0])\n"
+        "print('hits', sum(f.vm.jit_fn.stats.cache_hits.values()))\n"
+        "try:\n"
+        "    print(f([2.0], [3.0, 5.0])); f([1.0] * 2, [1.0] * 3)\n"
+        "except ValueError as error:\n"
+        "    print('raised', 'has length 2' in str(error))\n"
+    )
+    environment = {**os.environ, "PYTENSOR_FLAGS": f"base_compiledir={tmp_path}"}
+    printed = [
+        subprocess.check_output([sys.executable, script, side], env=environment, text=True).split()
+        for side in ("ours", "ours", "stock")
+    ]
+    assert printed[0] == ["hits", "0", "[", "6.", "10.]", "raised", "True"]
+    assert printed[1] == ["hits", "1", *printed[0][2:]]
+    assert printed[2] == ["hits", "0", "raised", "False"]

@@ -4,9 +4,9 @@ Parameters stretch, and values never do. `ir` and `shapes` keep PyMC's own graph
 parameters stretch. The other modules refuse the broadcasts that would make a density wrong.
 """
 
+from functools import partial
 from importlib import import_module
 
-from pytensor_bcast.imports import when_imported
 from pytensor_bcast.patches.base import Patches
 
 _MODULES = {
@@ -17,12 +17,9 @@ _MODULES = {
 
 
 def apply(patches: Patches) -> None:
-    pending = dict(_MODULES)
-    patches.on_revert(pending.clear)
-
     def patch(package: str) -> None:
-        for name in pending.pop(package, ()):
+        for name in _MODULES[package]:
             import_module(f"{__name__}.{name}").apply(patches)
 
     for package in _MODULES:
-        when_imported(package, lambda package=package: patch(package))  # type: ignore[misc]
+        patches.when_imported(package, partial(patch, package))
