@@ -94,7 +94,8 @@ def _op_from_graph_shape(stock: Callable, op: OpFromGraph, *args: Any) -> Any:
 
 
 def _unless_open(transform: Callable, fgraph: Any, node: Apply, *args: Any, **kwargs: Any) -> Any:
-    if not state.is_explicit():
+    # In PyMC's log-density graphs, what is left open is a draw, which may not stretch.
+    if not state.is_explicit() and not getattr(fgraph, "has_explicit_parameters", False):
         if any(map(open_axes, [node, *(v.owner for v in node.inputs if v.owner is not None)])):
             return None
     return transform(fgraph, node, *args, **kwargs)

@@ -144,6 +144,18 @@ def test_shapes_fold_without_their_random_variables():
     )
     assert not rvs_in_graph([length])
     assert length.eval() == 4
+    censored = pm.Censored.dist(pm.Normal.dist(pytensor.shared(X)), pytensor.shared(Y), None)
+    [shape] = constant_fold([censored.shape], raise_not_constant=False)
+    assert not rvs_in_graph([shape])
+    assert shape.eval().tolist() == [3]
+
+
+def test_shape_of_a_composed_variable_as_a_size():
+    with pm.Model() as model:
+        c = pm.Censored("c", pm.Normal.dist(pm.Data("x", X)), pm.Data("y", -Y), None)
+        pm.Normal("z", c.shape[0] + pt.zeros_like(c), shape=c.shape)
+    expected = 3 * stats.norm.logpdf([2, 3]).sum()
+    assert_allclose(model.compile_logp()({"c": np.zeros(3), "z": np.zeros(3)}), expected)
 
 
 @pytest.mark.parametrize("stale", [[0.0], [0.0, 1.0]])

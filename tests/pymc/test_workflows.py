@@ -25,7 +25,7 @@ def test_density_and_derivatives(specialize):
 
 
 @pytest.mark.core
-@pytest.mark.filterwarnings("ignore:`find_MAP` will return")
+@pytest.mark.filterwarnings("ignore:`find_MAP` will")
 def test_find_map():
     assert_allclose(pm.find_MAP(model=pooled(), progressbar=False)["theta"], [MEAN], rtol=1e-4)
 

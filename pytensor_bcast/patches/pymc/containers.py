@@ -12,11 +12,10 @@ from pytensor_bcast.ops.lengths import as_length, literal
 from pytensor_bcast.patches.pymc.lengths import (
     Checks,
     GraphLengths,
-    has_draws,
     unstretched,
     with_checks,
 )
-from pytensor_bcast.patches.pymc.shapes import without_draws
+from pytensor_bcast.patches.pymc.shapes import has_draws, without_draws
 
 _ADVICE = (
     "Nothing is stretched along its own dim, since that would hide stale data. Update everything "

@@ -23,11 +23,11 @@ from pytensor_bcast.patches.base import Patches
 from pytensor_bcast.patches.pymc.lengths import (
     UNNAMED,
     GraphLengths,
-    has_draws,
     unstretched,
     with_checks,
 )
 from pytensor_bcast.patches.pymc.paths import random_paths
+from pytensor_bcast.patches.pymc.shapes import has_draws
 
 
 def _is_derived(node: Apply) -> bool:

@@ -16,7 +16,8 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor_bcast.dims.regions import find_regions
 from pytensor_bcast.ops.lengths import BroadcastError, FitLengths, UnstretchedLengths, literal
 from pytensor_bcast.patches.base import Patches
-from pytensor_bcast.patches.pymc.lengths import GraphLengths, has_draws, open_axes_of, unstretched
+from pytensor_bcast.patches.pymc.lengths import GraphLengths, open_axes_of, unstretched
+from pytensor_bcast.patches.pymc.shapes import has_draws
 from pytensor_bcast.patches.pymc.values import FREE
 
 #: The attribute in which a frozen model keeps, by variable, the errors that its source raised.

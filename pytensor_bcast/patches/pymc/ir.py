@@ -16,15 +16,14 @@ from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import SequentialGraphRewriter
 from pytensor.tensor import TensorType
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
-from pytensor.tensor.shape import Shape_i
 
 from pytensor_bcast.dims.analysis import Analysis, analyse, may_broadcast
 from pytensor_bcast.dims.facts import Facts, Verdict
 from pytensor_bcast.ops.broadcast import BroadcastTo
-from pytensor_bcast.ops.lengths import AxisLength
 from pytensor_bcast.patches.base import Patches
-from pytensor_bcast.patches.pymc.lengths import GraphLengths, has_draws
+from pytensor_bcast.patches.pymc.lengths import GraphLengths
 from pytensor_bcast.patches.pymc.paths import random_paths
+from pytensor_bcast.patches.pymc.shapes import MAX_NESTING, expose_lengths, has_draws
 from pytensor_bcast.rewrites.database import ExplicitSequence
 from pytensor_bcast.rewrites.explicit import build_explicit
 
@@ -55,17 +54,27 @@ class LogDensitySequence(PlainSequence):
 
     def apply(self, fgraph: FunctionGraph) -> None:
         for rewriter in self:
+            step = SequentialGraphRewriter([rewriter], failure_callback=self.failure_callback)
             # Outside the stock sequence, which would log a failure and go on.
             if rewriter.name in _NEED_EXPLICIT:
                 make_parameters_explicit(fgraph)
-            step = SequentialGraphRewriter([rewriter], failure_callback=self.failure_callback)
+                fgraph.has_explicit_parameters = True
+                expose_lengths(fgraph, _outputs(_valued(fgraph)))
             step.apply(fgraph)
+            for _ in range(MAX_NESTING if rewriter.name == "post-canonicalize" else 0):
+                if not expose_lengths(fgraph, _outputs(_valued(fgraph))):
+                    break
+                step.apply(fgraph)
+
+
+def _valued(fgraph: FunctionGraph) -> list[Apply]:
+    return [node for node in fgraph.toposort() if isinstance(node.op, ValuedRV)]
 
 
 def make_parameters_explicit(fgraph: FunctionGraph) -> None:
     if not may_broadcast(fgraph.apply_nodes):
         return
-    valued = [node for node in fgraph.toposort() if isinstance(node.op, ValuedRV)]
+    valued = _valued(fgraph)
     paths = random_paths([node.inputs[0] for node in valued])
     _broadcast_before_indexing(fgraph, valued, paths)
 
@@ -90,10 +99,6 @@ def make_parameters_explicit(fgraph: FunctionGraph) -> None:
         if new[variable] is not variable:
             replacement = variable.type.filter_variable(new[variable])
             fgraph.change_node_input(node, position, replacement, reason=_REASON)
-    # Shape inference must be able to get a length without the draw.
-    for node in fgraph.toposort():
-        if isinstance(node.op, AxisLength) and has_draws(node.inputs[0], _outputs(valued)):
-            fgraph.replace(node.outputs[0], Shape_i(node.op.axis)(node.inputs[0]), reason=_REASON)
 
 
 def _outputs(nodes: Sequence[Apply]) -> list[Variable]:

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import cached_property
 
-from pymc.logprob.abstract import MeasurableOp
 from pytensor.graph.basic import Apply, Constant, Variable
-from pytensor.graph.traversal import ancestors, graph_inputs, toposort
+from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.tensor import TensorType
 
 from pytensor_bcast.dims import describe
@@ -23,7 +22,7 @@ from pytensor_bcast.ops.lengths import (
     broadcast_lengths,
     literal,
 )
-from pytensor_bcast.patches.pymc.shapes import without_draws
+from pytensor_bcast.patches.pymc.shapes import has_draws, without_draws
 from pytensor_bcast.rewrites.static import inherit
 
 #: What a message calls a variable until `named` puts the model's name for it there.
@@ -123,13 +122,6 @@ class GraphLengths:
 def _as_tensor(variable: Variable) -> Variable:
     """Drop the labels of an xtensor."""
     return variable.values if hasattr(variable.type, "dims") else variable
-
-
-def has_draws(variable: Variable, blockers: Sequence[Variable] = ()) -> bool:
-    return any(
-        v.owner is not None and isinstance(v.owner.op, MeasurableOp) and v not in blockers
-        for v in ancestors([variable], blockers)
-    )
 
 
 def open_axes_of(variable: Variable) -> Iterator[int]:

@@ -1,43 +1,60 @@
 """Shapes of random variables: right when parameters stretch, and known without a draw."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
 from pymc import pytensorf
 from pymc.distributions import distribution, mixture
-from pytensor.graph.basic import Variable
+from pymc.exceptions import NotConstantValueError
+from pymc.logprob.abstract import MeasurableOp
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.traversal import applys_between, toposort
+from pytensor.graph.traversal import ancestors, applys_between, toposort
 from pytensor.tensor import extra_ops
 from pytensor.tensor.basic import infer_shape_db
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.rewriting.shape import ShapeFeature
+from pytensor.tensor.shape import Shape
 
 from pytensor_bcast.ops.lengths import AxisLength, axis_length
 from pytensor_bcast.patches.base import Patches
 from pytensor_bcast.patches.gradients import stretched_inputs
-from pytensor_bcast.rewrites.proofs import lift_lengths
 from pytensor_bcast.rewrites.static import remake
 
+#: Shape inference through an inner graph brings out its lengths, which may read further draws.
+#: This bounds how deeply distributions may be nested for all of those to be resolved.
+MAX_NESTING = 8
 
-def _lifted(shapes: Sequence[Variable]) -> list[Variable]:
-    """Return a copy in which shape inference can see through every length."""
-    if not any(isinstance(node.op, AxisLength) for node in applys_between([], shapes)):
-        return list(shapes)
-    fgraph = FunctionGraph(outputs=list(shapes), clone=True, copy_inputs=False)
-    lift_lengths(fgraph)
-    return fgraph.outputs
+
+def has_draws(variable: Variable, blockers: Sequence[Variable] = ()) -> bool:
+    return any(
+        v.owner is not None and isinstance(v.owner.op, MeasurableOp) and v not in blockers
+        for v in ancestors([variable], blockers)
+    )
+
+
+def _reads_of_draws(nodes: Iterable[Apply], blockers: Sequence[Variable] = ()) -> list[Apply]:
+    return [n for n in nodes if isinstance(n.op, AxisLength) and has_draws(n.inputs[0], blockers)]
+
+
+def expose_lengths(fgraph: FunctionGraph, blockers: Sequence[Variable] = ()) -> bool:
+    """``AxisLength(draw)`` becomes ``draw.shape[axis]``, which needs no draw. Say if any did."""
+    reads = _reads_of_draws(fgraph.toposort(), blockers)
+    for node in reads:
+        length = Shape()(node.inputs[0])[node.op.axis]
+        fgraph.replace(node.outputs[0], length, reason="bcast_expose_lengths")
+    return bool(reads)
 
 
 def without_draws(length: Variable, blockers: Sequence[Variable] = ()) -> Variable:
     """Express a length by the sizes and parameters of the random variables behind it."""
     stand_ins = [variable.type() for variable in blockers]
     copy = _on_inputs(length, blockers, stand_ins)
-    fgraph = FunctionGraph(outputs=[copy], clone=False)
-    lift_lengths(fgraph)
-    fgraph.attach_feature(ShapeFeature())
-    infer_shape_db.default_query.rewrite(fgraph)
+    fgraph = FunctionGraph(outputs=[copy], clone=False, features=[ShapeFeature()])
+    for round_ in range(MAX_NESTING):
+        if expose_lengths(fgraph) or not round_:
+            infer_shape_db.default_query.rewrite(fgraph)
     return _on_inputs(fgraph.outputs[0], stand_ins, blockers)
 
 
@@ -49,8 +66,25 @@ def _on_inputs(output: Variable, old: Sequence[Variable], new: Sequence[Variable
     return copies.get(output, output)
 
 
-def _resolve_shapes(stock: Callable, shapes: Sequence[Variable]) -> tuple[Variable, ...]:
-    return stock(_lifted(list(shapes)))
+def _simplify_shapes(stock: Callable, shapes: Any) -> tuple[Any, ...]:
+    """Run `constant_fold` or `resolve_shapes` until no length is read from a draw."""
+    results = list(stock(shapes))
+    for _ in range(MAX_NESTING):
+        unfolded = {i: x for i, x in enumerate(results) if isinstance(x, Variable)}
+        if not _reads_of_draws(applys_between([], unfolded.values())):
+            break
+        fgraph = FunctionGraph(outputs=list(unfolded.values()), clone=True, copy_inputs=False)
+        expose_lengths(fgraph)
+        for i, result in zip(unfolded, stock(fgraph.outputs), strict=True):
+            results[i] = result
+    return tuple(results)
+
+
+def _constant_fold(stock: Callable, xs: Any, raise_not_constant: bool = True) -> tuple[Any, ...]:
+    results = _simplify_shapes(partial(stock, raise_not_constant=False), xs)
+    if raise_not_constant and any(isinstance(x, Variable) for x in results):
+        raise NotConstantValueError
+    return results
 
 
 def _mixture_rv(stock: Callable, weights: Variable, *components: Variable, size: Any = None) -> Any:
@@ -78,4 +112,5 @@ def apply(patches: Patches) -> None:
     for cls in (mixture.Mixture, mixture._Hurdle):
         patches.set(cls, "rv_op", staticmethod(partial(_mixture_rv, cls.rv_op)))
     if hasattr(pytensorf, "resolve_shapes"):
-        patches.function(pytensorf.resolve_shapes, _resolve_shapes)
+        patches.function(pytensorf.resolve_shapes, _simplify_shapes)
+    patches.function(pytensorf.constant_fold, _constant_fold)

@@ -15,8 +15,8 @@ from pytensor_bcast.dims import describe
 from pytensor_bcast.ops.checked import checked
 from pytensor_bcast.ops.lengths import as_length, axis_length, literal
 from pytensor_bcast.patches.base import Patches
-from pytensor_bcast.patches.pymc.lengths import UNNAMED, has_draws, unstretched
-from pytensor_bcast.patches.pymc.shapes import without_draws
+from pytensor_bcast.patches.pymc.lengths import UNNAMED, unstretched
+from pytensor_bcast.patches.pymc.shapes import has_draws, without_draws
 
 
 def _one_each(weights: Variable, count: Variable, noun: str, parts: str) -> list[Variable]:
