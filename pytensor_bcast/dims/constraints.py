@@ -51,6 +51,16 @@ class Constraint:
         return False
 
     @property
+    def in_branch(self) -> bool:
+        """Whether it lies in a branch of `ifelse`, at whatever depth."""
+        scope, node = self.scope, self.node
+        while (region := scope.regions.get(node)) is None or region.branch_of is None:
+            if scope.parent is None or scope.graph is None:
+                return False
+            scope, node = scope.parent, scope.graph.node
+        return True
+
+    @property
     def line(self) -> describe.SourceLine | None:
         """The user's line. Inside a frozen inner graph, that of the node which holds the graph."""
         line = describe.source_line(self.node.outputs[0])

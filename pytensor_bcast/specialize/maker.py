@@ -9,6 +9,7 @@ from typing import Any
 
 from pytensor import config
 from pytensor.compile import SharedVariable
+from pytensor.compile.mode import get_mode
 from pytensor.graph.traversal import applys_between
 
 from pytensor_bcast import assume, compat, state
@@ -123,7 +124,11 @@ class Recipe:
         specs = specs or self.specs(ones, first)
         assert specs is not None
         inputs, outputs = specs
-        return ExplicitMaker(inputs, self.source.as_given(outputs), self.mode, **self.options)
+        mode = get_mode(self.mode)
+        if self.source.checks_in_branch(ones) and hasattr(mode._optimizer, "excluding"):
+            # An in-place Op waits for all readers of its input, even those in an untaken branch.
+            mode = mode.excluding("inplace")
+        return ExplicitMaker(inputs, self.source.as_given(outputs), mode, **self.options)
 
     def variant(self, ones: int | None, input_storage: Any) -> Variant | None:
         """Build a later variant, on the function's own input storage."""

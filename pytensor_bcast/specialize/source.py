@@ -102,6 +102,11 @@ class Source:
                 spec.update, spec.mutable = None, False
         return Source(inputs, outputs, self.single)
 
+    def checks_in_branch(self, ones: int | None) -> bool:
+        """Whether a variant, or the general graph, checks lengths in a branch of `ifelse`."""
+        facts = Facts(self.scope.analysis, ones)
+        return any(c.in_branch and facts.needs_check(c) for c in self.scope.analysis.constraints)
+
     def general(self, protect_inputs: bool, first: bool) -> Specs:
         """Return the graph that is right for any lengths.
 

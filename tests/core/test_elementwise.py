@@ -176,6 +176,13 @@ def test_untaken_branch_does_not_raise(mode, specialize):
     assert function(Y, Y) == 83
 
 
+def test_in_place_work_does_not_force_an_untaken_branch(specialize):
+    flag = pt.scalar("flag", dtype="bool")
+    out = pt.exp(ifelse(flag, (x * y)[0] * 0 + x.sum(), x.prod()))
+    function = pytensor.function([flag, x, y], out, mode=LAZY)
+    np.testing.assert_allclose(function(False, [1.0, 2.0], Y), np.exp(2))
+
+
 def test_taken_branch_raises_though_rewritten_away(specialize):
     flag = pt.scalar("flag", dtype="bool")
     function = pytensor.function([flag, x, y], ifelse(flag, (x * y).sum() * 0, x.sum()), mode=LAZY)

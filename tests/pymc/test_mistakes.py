@@ -204,8 +204,7 @@ def test_a_container_may_be_stale_for_an_untaken_branch(specialize):
     with pm.Model(coords={"four": range(4)}) as model:
         x, w = pm.Data("x", [2.0], dims="four"), pm.Data("w", FOUR)
         pm.Potential("p", ifelse(pm.Normal("b") > 0, (x * w).sum(), x.sum()))
-    # Work in place on the result of `ifelse` would wait for both branches.
-    logp = model.compile_logp(mode=LAZY.excluding("inplace"))
+    logp = model.compile_logp(mode=LAZY)
     assert_allclose(logp({"b": -1.0}), 2 + stats.norm.logpdf(1))
     with refused("`x`", "`four`"):
         logp({"b": 1.0})
