@@ -97,8 +97,9 @@ def open_operands(node: Apply, alignment: Alignment) -> Iterator[tuple[int, int]
 def needs_analysis(node: Apply, alignment: Alignment) -> bool:
     """Whether the static types leave an operand to be stretched or checked."""
     static = {node.inputs[i].type.shape[j] for i, j in rival_operands(node, alignment)}
-    has_rival = len(static) > 1 or alignment.target is not None
-    return (1 in static and has_rival) or any(open_operands(node, alignment))
+    if alignment.target is not None:
+        return bool(static)
+    return (1 in static and len(static) > 1) or any(open_operands(node, alignment))
 
 
 def open_axes(node: Apply) -> dict[int, list[int]]:

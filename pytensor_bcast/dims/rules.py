@@ -18,7 +18,7 @@ from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor, I
 from pytensor_bcast import compat
 from pytensor_bcast.dims.registry import Alignment, align_leading, alignments
 from pytensor_bcast.imports import when_imported
-from pytensor_bcast.ops.lengths import as_length, axis_length
+from pytensor_bcast.ops.lengths import as_length, axis_length, static_length
 
 
 @alignments.register(Elemwise)
@@ -63,14 +63,19 @@ def _blockwise(op: Blockwise, node: Apply) -> Sequence[Alignment]:
 
 
 def _stretch_to(node: Apply, position: int, ndim: int, length: Any) -> list[Alignment]:
-    """Align an input's unknown axes with the last of `ndim` lengths, given by `length(axis)`."""
+    """Align an input's axes with the last of `ndim` lengths, given by `length(axis)`.
+
+    A static length other than 1 cannot stretch, but an unknown target must be checked against it.
+    """
     shape = node.inputs[position].type.shape
     extra = ndim - len(shape)
-    return [
-        Alignment(axis + extra, ((position, axis),), target=length(axis + extra))
-        for axis, static in enumerate(shape)
-        if static is None and axis + extra >= 0
-    ]
+    found = []
+    for axis, static in enumerate(shape):
+        if static != 1 and axis + extra >= 0:
+            target = length(axis + extra)
+            if static is None or static_length(target) is None:
+                found.append(Alignment(axis + extra, ((position, axis),), target=target))
+    return found
 
 
 @alignments.register(Alloc)
@@ -79,7 +84,7 @@ def _alloc(op: Op, node: Apply) -> Sequence[Alignment]:
 
 
 def _written_value(op: Op, node: Apply) -> list[Alignment]:
-    if None not in node.inputs[1].type.shape:
+    if all(node.inputs[1].type.broadcastable):
         return []
     region = compat.written_region(node)
     return _stretch_to(node, 1, region.type.ndim, lambda axis: axis_length(region, axis))

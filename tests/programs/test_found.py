@@ -31,3 +31,22 @@ def test_the_gradient_through_a_single_index(specialize):
     x, i = pt.vector("x"), pt.lvector("i")
     f = pytensor.function([x, i], pytensor.grad((x[i] ** 2).sum(), x), mode=PY)
     np.testing.assert_array_equal(f([3.0, 5.0, 7.0], [1]), [0.0, 10.0, 0.0])
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        lambda x, y: pt.broadcast_to(x, y.shape),
+        lambda x, y: pt.broadcast_to(x, y.shape).sum(),
+        lambda x, y: y[:].set(x),
+        lambda x, y: pt.zeros_like(y)[:].inc(x),
+        lambda x, y: y[::-1].set(x)[::-1],
+    ],
+)
+def test_a_static_length_is_checked_against_an_unknown_target(graph, specialize):
+    x, y = pt.tensor("x", shape=(2,)), pt.vector("y")
+    f = pytensor.function([x, y], graph(x, y), mode=PY)
+    assert f([3.0, 5.0], np.zeros(2)).sum() == 8
+    for length in (1, 3):
+        with pytest.raises(ValueError, match="`x` has length 2"):
+            f([3.0, 5.0], np.zeros(length))
