@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import contextmanager
+from itertools import product
 from warnings import catch_warnings, filterwarnings
 
 import numpy as np
@@ -91,7 +92,7 @@ def _evaluated(outputs):
         found.add(variable)
         if (node := variable.owner) is not None:
             reads_shape = isinstance(node.op, Shape | Shape_i | AxisLength)
-            if not reads_shape or not any(n is not None for n in node.inputs[0].type.shape):
+            if not reads_shape or set(node.inputs[0].type.shape) == {None}:
                 stack += node.inputs
     return found
 
@@ -180,12 +181,15 @@ def _is_stock_error(error, program, call=None):
 
     if isinstance(error, WrongResult) or "broadcast" in summary(error)[1].lower():
         return False
-    program = program if call is None else program.twin(call)
+    programs = [program if call is None else program.twin(call)]
+    if "size 0" in str(error):  # Stock reshapes to -1, which fails on an empty array.
+        programs.append(program)
     # Stock may fail on several outputs, and in another order.
-    for outputs in dict.fromkeys([program.outputs, *((n,) for n in program.outputs)]):
+    choices = dict.fromkeys([program.outputs, *((n,) for n in program.outputs)])
+    for each, outputs in product(programs, choices):
         with stock():
             try:
-                _, inputs, results = _build(program._replace(outputs=outputs))
+                _, inputs, results = _build(each._replace(outputs=outputs))
                 function = pytensor.function(inputs, results, on_unused_input="ignore")
                 if call is not None:
                     function(*call.floats(), *call.floats(stream=1), *call.indices())
