@@ -4,6 +4,5 @@ One law holds throughout: a batched function gives exactly the stack of its resu
 example, gradients included.
 """
 
-# Imported for the rules and the rewrite that they register.
+# Imported for the rules that they register.
 from pytensor_bcast.batching import index_rules, inner_rules  # noqa: F401
-from pytensor_bcast.rewrites import trace_time  # noqa: F401

@@ -93,6 +93,17 @@ class _KeepLengths(GraphRewriter):
         fgraph.keeps_axis_lengths = True
 
 
+class _ConcreteLengths(GraphRewriter):
+    def apply(self, fgraph: FunctionGraph) -> None:
+        modules = (type(node.op).__module__ for node in fgraph.apply_nodes)
+        if (
+            state.switches.enabled
+            or state.is_explicit()
+            or any(module.startswith("pytensor_bcast.") for module in modules)
+        ):
+            _call("trace_time.make_lengths_concrete", fgraph)
+
+
 def register() -> None:
     """Add our rewrites to the database. Those on our own Ops stay after `disable()`."""
     if "bcast_make_explicit" in optdb:
@@ -113,6 +124,8 @@ def register() -> None:
     # From fusion on, no rewrite drops a node.
     release = OnOurOps("proofs.release_checks", Checked)
     optdb.register("bcast_release_checks", release, *fast, position=47)
+    # After stock's rewrites for JAX, at 100, have turned what shapes they can into tuples.
+    optdb.register("bcast_concrete_lengths", _ConcreteLengths(), "jax", position=100.5)
     # Last, because it makes every later sort of the graph slower.
     order = OnOurOps("ordering.assumptions_first", (EqualLengths, UnequalLengths))
     optdb.register("bcast_assumptions_first", order, *fast, "minimum_compile", position=101)

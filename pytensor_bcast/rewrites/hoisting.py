@@ -1,5 +1,6 @@
 """After stabilisation, compute costly functions of a small operand before it is broadcast."""
 
+import pytensor.scalar.basic as ps
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import copy_stack_trace
@@ -9,12 +10,12 @@ from pytensor_bcast.dims.analysis import analyse
 from pytensor_bcast.dims.symbols import Length
 from pytensor_bcast.ops.broadcast import BroadcastTo
 
-# Scalar Ops, by class name, that cost less than the copy that broadcasting their result would.
-# They stay behind the broadcast, where they fuse with their clients.
-_CHEAP = frozenset(
-    "Add Sub Mul Neg Abs Sqr Sign Cast Identity Second Switch Clip Maximum Minimum ScalarMaximum "
-    "ScalarMinimum EQ NEQ LT LE GT GE AND OR XOR Invert IsNan IsInf".split()
-)
+# Scalar Ops that cost less than the copy that broadcasting their result would. They stay behind
+# the broadcast, where they fuse with their clients.
+_ARITHMETIC = ps.Add | ps.Sub | ps.Mul | ps.Neg | ps.Abs | ps.Sqr | ps.Sign | ps.Cast
+_SELECTION = ps.Identity | ps.Second | ps.Switch | ps.Clip | ps.LogicalComparison
+_LOGIC = ps.FixedLogicalComparison | ps.UnaryBitOp | ps.BinaryBitOp
+_CHEAP = _ARITHMETIC | _SELECTION | _LOGIC
 
 #: A value before its broadcast and, by axis, its own length and the scalar that it stretches to.
 Small = tuple[Variable, dict[int, tuple[Length, Variable]]]
@@ -52,7 +53,7 @@ def hoist_costly(fgraph: FunctionGraph) -> None:
         elif isinstance(node.op, Elemwise | DimShuffle):
             if (form := _small_form(node, small)) is not None:
                 small[out] = form
-                if isinstance(node.op, Elemwise) and type(node.op.scalar_op).__name__ not in _CHEAP:
+                if isinstance(node.op, Elemwise) and not isinstance(node.op.scalar_op, _CHEAP):
                     costly.append(out)
     for out in reversed(costly):  # The outermost first: it takes those within it along.
         if out.owner in fgraph.apply_nodes:

@@ -1,7 +1,7 @@
 """Keep computed lengths concrete on JAX.
 
 JAX takes a shape only as Python ints, and PyTensor turns most arithmetic on lengths into tracers.
-Batching adds such arithmetic to graphs that had none, through reshapes, ranges and the buffers of
+Gradients and batching add such arithmetic through reshapes, ranges and the buffers of
 Scan. Where a length that JAX would refuse depends on shapes alone, NumPy computes it instead::
 
     Alloc(0, maximum(Shape_i(x), 1))    becomes    Alloc(0, TraceTime(Shape_i(x)))
@@ -14,10 +14,8 @@ from itertools import accumulate, pairwise
 
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.compile import optdb
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.rewriting.basic import GraphRewriter
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
 from pytensor.tensor import basic
@@ -116,50 +114,42 @@ def _entries(vector: Variable) -> list[Variable] | None:
     return None if any(entry is None for entry in entries) else entries
 
 
-class ConcreteLengths(GraphRewriter):
+def make_lengths_concrete(fgraph: FunctionGraph) -> None:
     """Apply the rewrite to a whole graph."""
+    from pytensor.link.jax.dispatch.shape import JAXShapeTuple
 
-    def apply(self, fgraph: FunctionGraph) -> None:
-        from pytensor.link.jax.dispatch.shape import JAXShapeTuple
+    def change(node: Apply, index: int, new: Variable | None) -> None:
+        if new is not None:
+            fgraph.change_node_input(node, index, new, reason="concrete_lengths", check=False)
 
-        def change(node: Apply, index: int, new: Variable | None) -> None:
-            if new is not None:
-                fgraph.change_node_input(node, index, new, reason="concrete_lengths", check=False)
-
-        for node in fgraph.toposort():
-            op = node.op
-            if node not in fgraph.apply_nodes:
-                continue
-            for index in _length_inputs(node, JAXShapeTuple):
-                if not _is_concrete(node.inputs[index]):
-                    change(node, index, _at_trace_time(node.inputs[index]))
-            if isinstance(op, Reshape | RandomVariable):
-                source = node.inputs[1].owner
-                accepted = source is None or isinstance(source.op, Shape | JAXShapeTuple)
-                if not accepted and (entries := _entries(node.inputs[1])):
-                    change(node, 1, JAXShapeTuple()(*entries))
-            elif isinstance(op, basic.ARange):
-                accepted = all(
-                    v.owner is None or isinstance(v.owner.op, Shape_i) for v in node.inputs
-                )
-                if not accepted and (new := _at_trace_time(node.outputs[0])) is not None:
-                    fgraph.replace(node.outputs[0], new, reason="concrete_lengths")
-            elif isinstance(op, basic.Split) and not isinstance(node.inputs[-1], Constant):
-                self.split(fgraph, node)
-
-    @staticmethod
-    def split(fgraph: FunctionGraph, node: Apply) -> None:
-        """Turn a `Split`, which is the gradient of a concatenation, into slices."""
-        x, *axis, sizes = node.inputs
-        if not all(isinstance(variable, Constant) for variable in axis):
-            return
-        before = [slice(None)] * (int(axis[0].data if axis else node.op.axis) % x.type.ndim)
-        ends = accumulate(sizes[index] for index in range(len(node.outputs)))
-        bounds = [_at_trace_time(pt.scalar_from_tensor(end)) for end in ends]
-        if all(bound is not None for bound in bounds):
-            for old, (start, stop) in zip(node.outputs, pairwise([None, *bounds]), strict=True):
-                fgraph.replace(old, x[(*before, slice(start, stop))], reason="concrete_lengths")
+    for node in fgraph.toposort():
+        op = node.op
+        if node not in fgraph.apply_nodes:
+            continue
+        for index in _length_inputs(node, JAXShapeTuple):
+            if not _is_concrete(node.inputs[index]):
+                change(node, index, _at_trace_time(node.inputs[index]))
+        if isinstance(op, Reshape | RandomVariable):
+            source = node.inputs[1].owner
+            accepted = source is None or isinstance(source.op, Shape | JAXShapeTuple)
+            if not accepted and (entries := _entries(node.inputs[1])):
+                change(node, 1, JAXShapeTuple()(*entries))
+        elif isinstance(op, basic.ARange):
+            accepted = all(v.owner is None or isinstance(v.owner.op, Shape_i) for v in node.inputs)
+            if not accepted and (new := _at_trace_time(node.outputs[0])) is not None:
+                fgraph.replace(node.outputs[0], new, reason="concrete_lengths")
+        elif isinstance(op, basic.Split) and not isinstance(node.inputs[-1], Constant):
+            _split(fgraph, node)
 
 
-# After stock's rewrites for JAX, at 100, have turned what shapes they can into tuples.
-optdb.register("bcast_concrete_lengths", ConcreteLengths(), "jax", position=101)
+def _split(fgraph: FunctionGraph, node: Apply) -> None:
+    """Turn a `Split`, which is the gradient of a concatenation, into slices."""
+    x, *axis, sizes = node.inputs
+    if not all(isinstance(variable, Constant) for variable in axis):
+        return
+    before = [slice(None)] * (int(axis[0].data if axis else node.op.axis) % x.type.ndim)
+    ends = accumulate(sizes[index] for index in range(len(node.outputs)))
+    bounds = [_at_trace_time(pt.scalar_from_tensor(end)) for end in ends]
+    if all(bound is not None for bound in bounds):
+        for old, (start, stop) in zip(node.outputs, pairwise([None, *bounds]), strict=True):
+            fgraph.replace(old, x[(*before, slice(start, stop))], reason="concrete_lengths")

@@ -1,0 +1,178 @@
+"""The symbolic shapes and integer values of one node's outputs, from those of its inputs."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from pytensor.graph.basic import Apply, Variable
+from pytensor.tensor import TensorType, lscalar
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.math import Dot
+from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.subtensor import Subtensor, get_idx_list
+
+from pytensor_bcast.compat import IfElse
+from pytensor_bcast.dims import integers
+from pytensor_bcast.dims.integers import Items
+from pytensor_bcast.dims.registry import (
+    infers_lengths,
+    output_lengths,
+)
+from pytensor_bcast.dims.symbols import Length
+from pytensor_bcast.ops.broadcast import Resize
+from pytensor_bcast.ops.lengths import (
+    AxisLength,
+    FitLengths,
+    LengthCheck,
+    as_length,
+)
+
+if TYPE_CHECKING:
+    from pytensor_bcast.dims.analysis import Scope
+
+
+def output_shapes(
+    scope: "Scope", node: Apply, shapes: list[list[Length]], leading: list[Length]
+) -> Sequence[Sequence[Length | None]]:
+    op, outputs = node.op, node.outputs
+    static = [getattr(out.type, "shape", ()) for out in outputs]
+    if isinstance(op, Resize):
+        return [_resize(scope, node, shapes[0])]
+    if isinstance(op.core_op if isinstance(op, Blockwise) else op, Dot):
+        pair = shapes[0][-1], shapes[1][-min(2, len(shapes[1]))]
+        scope.analysis.products.append(pair)
+        if scope.analysis.trust_products and scope.always_reaches(node):
+            scope.unify(pair)
+    if all(len(shape) == len(leading) for shape in static):
+        return [leading] * len(outputs)
+    unknown = [[*leading, *[None] * (len(shape) - len(leading))] for shape in static]
+    if not any(None in shape for shape in static):
+        return [[None] * len(shape) for shape in static]
+    if isinstance(op, DimShuffle):
+        return [[None if i == "x" else shapes[0][i] for i in op.new_order]]
+    if isinstance(op, Subtensor):
+        return [_slice(scope, node, shapes[0])]
+    if isinstance(op, IfElse):
+        sides = zip(shapes[1 : len(outputs) + 1], shapes[len(outputs) + 1 :], strict=True)
+        return [[a if a is b else None for a, b in zip(*pair, strict=True)] for pair in sides]
+    if isinstance(op, Blockwise):
+        return [[*leading, *core] for core in _core_shapes(scope, node, shapes, len(leading))]
+    inferred = _infer(scope, node, shapes) or unknown
+    return [[*leading, *shape[len(leading) :]] for shape in inferred]
+
+
+def _core_shapes(
+    scope: "Scope", node: Apply, shapes: list[list[Length]], batch_ndim: int
+) -> list[list[Length | None]]:
+    """Return the core lengths of a Blockwise: from its signature, else from its core Op."""
+    op = node.op
+    named: dict[str, Length] = {}
+    for names, shape in zip(op.inputs_sig, shapes, strict=True):
+        named = dict(zip(names, shape[batch_ndim:], strict=True)) | named
+    found = [[named.get(name) for name in names] for names in op.outputs_sig]
+    if not any(None in lengths for lengths in found):
+        return found
+    inputs = [TensorType(v.type.dtype, v.type.shape[batch_ndim:])() for v in node.inputs]
+    for core, outer, shape in zip(inputs, node.inputs, shapes, strict=True):
+        scope.numbers[core] = (scope.number(outer), "core", batch_ndim)
+        scope.set_shape(core, shape[batch_ndim:])
+        if items := core_items(scope, outer, core):
+            scope.values[core] = items
+    was_inferring, scope.inferring = scope.inferring, True
+    outputs = op.core_op.make_node(*inputs).outputs
+    scope.visit_new(outputs[0], None)
+    scope.inferring = was_inferring
+    return [
+        [known or inferred for known, inferred in zip(lengths, scope.shape(out), strict=True)]
+        for lengths, out in zip(found, outputs, strict=True)
+    ]
+
+
+def core_items(scope: "Scope", outer: Variable, core: Variable) -> Items | None:
+    """Return the elements that every example of a batched input has."""
+    items = scope.uniform.get(outer) or scope.items(outer)
+    return integers.spread(items, integers.item_count(core))
+
+
+def _resize(scope: "Scope", node: Apply, shape: list[Length]) -> list[Length]:
+    result = list(shape)
+    for axis, variable in zip(node.op.axes, node.inputs[1:], strict=True):
+        own = scope.shape(variable)
+        result[axis] = own[axis - len(shape)] if own else scope.scalar(variable)
+        large, small = (result, shape) if node.op.grows else (shape, result)
+        if large[axis] is not small[axis]:
+            scope.constrain(FitLengths, (large[axis], small[axis]), node, axis)
+    return result
+
+
+def _slice(scope: "Scope", node: Apply, shape: list[Length]) -> list[Length]:
+    def bound(value: Variable | int | None) -> Length | None:
+        if isinstance(value, Variable):
+            return scope.scalar(value)
+        return None if value is None else scope.symbols.constant(value)
+
+    indices = get_idx_list(node.inputs, node.op.idx_list)
+    return [
+        integers.sliced(scope.symbols, n, *map(bound, (index.start, index.stop, index.step)))
+        for n, index in zip(shape, indices, strict=False)
+        if isinstance(index, slice)
+    ] + shape[len(indices) :]
+
+
+def _infer(
+    scope: "Scope", node: Apply, shapes: list[list[Length]]
+) -> list[list[Length | None]] | None:
+    """Run the Op's own `infer_shape` on placeholders, and read what it builds."""
+    if not infers_lengths(node.op):
+        return None
+    given = [
+        tuple(_placeholder(scope, n) for n in shape) if hasattr(v.type, "shape") else None
+        for v, shape in zip(node.inputs, shapes, strict=True)
+    ]
+    was_inferring, scope.inferring = scope.inferring, True
+    try:
+        inferred = [
+            [None if n is None else as_length(n) for n in shape] if shape is not None else None
+            for shape in output_lengths(node.op, node, given)
+        ]
+    except Exception:  # Stock, too, takes any failure to mean that the shape is unknown.
+        inferred = []
+    results = []
+    for out, lengths in zip(node.outputs, inferred, strict=False):
+        ndim = len(getattr(out.type, "shape", ()))
+        lengths = lengths if lengths is not None and len(lengths) == ndim else [None] * ndim
+        for n in filter(lambda n: n is not None, lengths):
+            scope.visit_new(n, None)
+        results.append([None if n is None else scope.scalar(n) for n in lengths])
+    scope.inferring = was_inferring
+    return results if len(results) == len(node.outputs) else None
+
+
+def _placeholder(scope: "Scope", length: Length) -> Variable:
+    if length not in scope.placeholders:
+        is_static = length.kind == "constant" and length.nonnegative
+        variable = as_length(int(length.source)) if is_static else lscalar()
+        scope.placeholders[length] = variable
+        scope.numbers[variable] = length
+        scope.values[variable] = (length,)
+    return scope.placeholders[length]
+
+
+def output_items(scope: "Scope", node: Apply, shapes: list[list[Length]]) -> Items | None:
+    op = node.op
+    if isinstance(op, Shape):
+        return tuple(shapes[0]) if hasattr(node.inputs[0].type, "shape") else None
+    if isinstance(op, AxisLength | Shape_i):
+        axis = op.axis if isinstance(op, AxisLength) else op.i
+        return (shapes[0][axis],) if shapes[0] else None
+    if isinstance(op, LengthCheck):
+        lengths = [scope.scalar(v) for v in node.inputs]
+        return (scope.constrain(type(op), lengths, node, 0).result,)
+    out_type = node.outputs[0].type
+    if getattr(out_type, "ndim", 2) > 1 and integers.item_count(node.outputs[0]) != 1:
+        return None
+    if not hasattr(out_type, "dtype") or out_type.dtype in ("float32", "float16"):
+        return None
+    if out_type.dtype[0] in "fc" and not any(v in scope.values for v in node.inputs):
+        return None
+    return integers.node_items(scope.symbols, node, [scope.items(v) for v in node.inputs])
