@@ -32,12 +32,16 @@ def _axes(node: Apply, first: int = 0, without: Iterable[str] = ()) -> Axes:
     return {dim: axes for dim, axes in found.items() if dim not in set(without)}
 
 
-def _equal(dim: str, axes: Sequence[tuple[int, int]], target: Variable | None = None) -> Alignment:
-    refusal = (
+def one_length(dim: str) -> str:
+    """Say why two lengths are refused, and what to do."""
+    return (
         f"The dim {dim!r} must have one length, as in xarray. To stretch an operand of length 1, "
         "squeeze that dim out of it."
     )
-    return Alignment(axes[0][1], tuple(axes), target, refusal=refusal)
+
+
+def _equal(dim: str, axes: Sequence[tuple[int, int]], target: Variable | None = None) -> Alignment:
+    return Alignment(axes[0][1], tuple(axes), target, refusal=one_length(dim))
 
 
 def _shared_axes(node: Apply) -> Axes:

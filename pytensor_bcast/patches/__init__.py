@@ -1,5 +1,7 @@
 """Every change that we make to PyTensor and PyMC. Each one can be reverted."""
 
+from importlib import import_module
+
 from pytensor_bcast.patches import (
     compilation,
     empty_batch,
@@ -31,6 +33,8 @@ def apply() -> None:
     ):
         module.apply(_applied)
     pymc.apply(_applied)
+    named = f"{__name__}.named_densities"
+    _applied.when_imported("pymc.dims", lambda: import_module(named).apply(_applied))
 
 
 def revert() -> None:

@@ -154,6 +154,9 @@ class Builder:
             for scalar in node.inputs[0 if isinstance(op, LengthCheck) else 1 :]:
                 if not scalar.ndim:
                     self._scalar(scalar, scope.scalar(scalar))
+        if isinstance(op, LengthCheck):  # By now the lengths may be known under other names.
+            for scalar, length in zip(node.inputs, constraints[0].lengths, strict=True):
+                self._scalar(scalar, length)
         for constraint in constraints:
             self._check(constraint, scope.regions.get(node))
 
