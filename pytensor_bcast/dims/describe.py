@@ -122,8 +122,9 @@ def _expression(variable: Variable, names: Mapping[Variable, str], depth: int) -
         node = variable.owner
         if node is None:
             if isinstance(variable, Constant):
-                scalar = getattr(variable, "ndim", 1) == 0
-                return str(variable.data).removesuffix(".0") if scalar else "<constant>", False
+                if getattr(variable.data, "size", 0) != 1 or not hasattr(variable.data, "flat"):
+                    return "<constant>", False
+                return str(variable.data.flat[0]).removesuffix(".0"), False
             return "<unnamed>", False
         passes = isinstance(node.op, SpecifyShape | Checked | ScalarFromTensor | BroadcastTo)
         if not passes and not is_padding(node):
