@@ -25,7 +25,8 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import IncSubtensor
 
-from pytensor_bcast.compat import INDEX_READS, INDEX_WRITES, indices_of
+from pytensor_bcast.compat import INDEX_READS, INDEX_WRITES, indices_of, inner_variables
+from pytensor_bcast.dims.inner import scan_with
 from pytensor_bcast.ops.broadcast import Resize
 from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.examplewise import RowLoop
@@ -33,6 +34,7 @@ from pytensor_bcast.ops.lengths import AxisLength, LengthCheck
 from pytensor_bcast.ops.reshape_length import ReshapeLength
 from pytensor_bcast.ops.subgraph import Subgraph, substitute
 from pytensor_bcast.ops.trace_time import TraceTime
+from pytensor_bcast.rewrites.database import holds
 
 #: Ops that give JAX a Python int whatever their inputs are.
 _CONCRETE = (Shape_i, AxisLength, LengthCheck, ReshapeLength, TraceTime)
@@ -140,6 +142,25 @@ def make_lengths_concrete(fgraph: FunctionGraph) -> None:
                 fgraph.replace(node.outputs[0], new, reason="concrete_lengths")
         elif isinstance(op, basic.Split) and not isinstance(node.inputs[-1], Constant):
             _split(fgraph, node)
+        elif isinstance(op, Scan) and holds([node], (Resize, LengthCheck)):
+            _carry_as_shapes(fgraph, node)
+
+
+def _carry_as_shapes(fgraph: FunctionGraph, node: Apply) -> None:
+    """Pass a length into a Scan as the shape of an empty array: JAX traces every value passed."""
+    op, outer = node.op, list(node.inputs)
+    inputs, outputs = inner_variables(op)
+    replace = {}
+    for i in range(-op.info.n_non_seqs, 0):
+        if outer[i].type == pt.lscalar:
+            length = outer[i] if _is_concrete(outer[i]) else _at_trace_time(outer[i])
+            if length is not None:
+                outer[i] = basic.AllocEmpty("int8")(length, 0)
+                carrier = outer[i].type()
+                replace[inputs[i]], inputs[i] = Shape_i(0)(carrier), carrier
+    if replace:
+        new = scan_with(op, inputs, substitute(outputs, replace)).make_node(*outer)
+        fgraph.replace_all(zip(node.outputs, new.outputs, strict=True), reason="concrete_lengths")
 
 
 def _split(fgraph: FunctionGraph, node: Apply) -> None:

@@ -217,3 +217,10 @@ def test_names_stay_text(mode, specialize):
     with pytest.raises(ValueError) as error:
         pytensor.function([odd, y], odd * y, mode=mode)(np.ones(2), Y)
     assert f"`{name}` has length 2" in str(error.value)
+
+
+def test_lengths_pushed_out_of_a_scan_stay_concrete_on_jax(specialize):
+    rows = pt.matrix("rows")
+    states = pytensor.scan(lambda row, s, x: s + row * x, [rows], [y], [x], return_updates=False)
+    function = pytensor.function([rows, x, y], pt.grad(states.sum(), x), mode="JAX")
+    np.testing.assert_allclose(function(np.ones((4, 3)), X, Y), [3 * (1 + 2 + 3 + 4)])
