@@ -47,7 +47,8 @@ class Constraint:
                 return True
             if scope.graph is not None and not scope.graph.checked_outside:
                 return True
-            scope, node = scope.parent, scope.graph and scope.graph.node
+            node = None if scope.graph is None else scope.graph.node
+            scope = scope.parent
         return False
 
     @property

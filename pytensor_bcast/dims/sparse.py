@@ -26,5 +26,5 @@ def _same_shape(op: Op, node: Apply) -> Sequence[Alignment]:
     return [each._replace(refusal=_REFUSAL) for each in found]
 
 
-for _op_class in (*map(type, _OPS), *(type(op).__base__ for op in _COMPARISONS)):
+for _op_class in (*map(type, _OPS), *(type(op).__bases__[0] for op in _COMPARISONS)):
     alignments.register(_op_class, _same_shape)

@@ -186,7 +186,7 @@ def _independent(variables: Sequence[Variable]) -> list[Variable]:
     return [v.copy() if v in used and isinstance(v.type, DenseTensorType) else v for v in variables]
 
 
-def _subclasses(cls: type) -> list[type]:
+def _subclasses(cls: Any) -> list[type]:
     return [found for direct in cls.__subclasses__() for found in (direct, *_subclasses(direct))]
 
 

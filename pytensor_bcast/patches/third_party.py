@@ -138,7 +138,7 @@ _WRAPPERS: dict[str, Callable] = {
 def _cover_family(patches: Patches, op_class: Any) -> None:
     """Wrap the methods of a class, and those that its present and future subclasses override."""
 
-    def cover(cls: type) -> None:
+    def cover(cls: Any) -> None:
         for name, wrapper in _WRAPPERS.items():
             if name in vars(cls) or (cls is op_class and hasattr(cls, name)):
                 patches.method(cls, name, wrapper)

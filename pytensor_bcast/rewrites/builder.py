@@ -155,7 +155,7 @@ class Builder:
                 if not scalar.ndim:
                     self._scalar(scalar, scope.scalar(scalar))
         if isinstance(op, LengthCheck):  # By now the lengths may be known under other names.
-            for scalar, length in zip(node.inputs, constraints[0].lengths, strict=True):
+            for scalar, length in zip(node.inputs, scope.constraints[node][0].lengths, strict=True):
                 self._scalar(scalar, length)
         for constraint in constraints:
             self._check(constraint, scope.regions.get(node))

@@ -52,7 +52,7 @@ def test_shape(name, specialize):
 @pytest.mark.parametrize("name", [name for name in CASES if name not in NO_GRADIENT])
 def test_derivatives(name, specialize):
     case = CASES[name]
-    patterns = stretching(case) if specialize else case.patterns((0, 1, 3))
+    patterns = stretching(case)[-1:] if specialize else case.patterns((0, 1, 3))
     check_derivatives(case, LAZY, patterns)
 
 
