@@ -71,7 +71,6 @@ def pymc_nuts(model: pm.Model) -> Run:
             callback=count,
             progressbar=False,
             compute_convergence_checks=False,
-            return_inferencedata=False,
         )
         return (clock[-1] - clock[0]) / steps
 
