@@ -1,6 +1,6 @@
 """Time `vmap` and `cond` on Numba beside jitted JAX, on one core, in float64.
 
-Run `python benchmarks/batching.py`. Results are compared before anything is timed. A time is the
+Run `python -m benchmarks batching`. Results are compared before anything is timed. A time is the
 least CPU time of interleaved calls.
 """
 

@@ -1,6 +1,6 @@
 """Time the static-size operations on Numba beside jitted JAX, on one core, in float64.
 
-Run `python benchmarks/static_size.py`. Each workload is written in JAX in several ways, and the
+Run `python -m benchmarks static_size`. Each workload is written in JAX in several ways, and the
 fastest is the baseline. Results are compared before anything is timed. A time is the least CPU
 time of interleaved calls.
 """
@@ -131,7 +131,7 @@ def measure(values, ours, forms):
     return best
 
 
-def main():
+def main() -> None:
     print(f"PyTensor {pytensor.__version__}, JAX {jax.__version__}\n")
     print("| Work | Numba, ms | Best JAX form | JAX, ms | Ratio | Target |")
     print("|---|---|---|---|---|---|")

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytensor
@@ -86,3 +87,8 @@ def test_import_loads_no_backend():
 
 def test_every_public_name_exists():
     assert all(getattr(pytensor_bcast, name) for name in pytensor_bcast.__all__)
+
+
+def test_the_manual_lists_every_public_name():
+    page = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
+    assert [name for name in pytensor_bcast.__all__ if f"`{name}" not in page] == []
