@@ -58,7 +58,8 @@ class Constraint:
         while (region := scope.regions.get(node)) is None or region.branch_of is None:
             if scope.parent is None or scope.graph is None:
                 return False
-            scope, node = scope.parent, scope.graph.node
+            node = scope.graph.node
+            scope = scope.parent
         return True
 
     @property
