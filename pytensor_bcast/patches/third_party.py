@@ -127,7 +127,7 @@ def _make_node(stock: Callable, op: Op, *args: Any, **kwargs: Any) -> Apply:
     return node if inputs == node.inputs else stock(node.op, *inputs, **kwargs)
 
 
-_WRAPPERS: dict[str, Callable] = {
+_WRAPPERS: dict[str, Any] = {
     "make_node": _make_node,
     "infer_shape": stretched_infer_shape,
     compat.PULLBACK: stretched_pullback,
