@@ -53,6 +53,8 @@ def test_shape(name, specialize):
 def test_derivatives(name, specialize):
     case = CASES[name]
     patterns = stretching(case)[-1:] if specialize else case.patterns((0, 1, 3))
+    if name == "ifelse":  # The gradient runs through both branches, so both must broadcast.
+        patterns = accepted(CASES["multiply"], patterns)
     check_derivatives(case, LAZY, patterns)
 
 
