@@ -130,8 +130,9 @@ class WrongResult(AssertionError):
 def _check_call(program, function, call, expected):
     args = [*call.floats(), *call.floats(stream=1), *call.indices()]
     given = [np.array(arg) for arg in args]
-    # Where lengths do not broadcast, an index may be out of range as well, and be reached first.
-    errors = (ValueError, IndexError) if "[" in "".join(program.lines) else (ValueError,)
+    # Where lengths do not broadcast, an index or a product may be wrong too, and be reached first.
+    others = {"[": IndexError, "@": AssertionError}
+    errors = (ValueError, *(others[sign] for sign in others if sign in "".join(program.lines)))
     try:
         actual = function(*given)
     except errors:
