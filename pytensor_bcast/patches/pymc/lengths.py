@@ -78,7 +78,7 @@ class GraphLengths:
         """Return the outermost node that holds a constraint, and its branch if it is in one."""
         scope, node = constraint.scope, constraint.node
         while scope.parent is not None and scope.graph is not None:
-            scope, node = scope.parent, scope.graph.node
+            node, scope = scope.graph.node, scope.parent
         region = scope.regions.get(node)
         return node, region if region is not None and region.branch_of is not None else None
 
