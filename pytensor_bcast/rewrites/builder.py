@@ -11,7 +11,7 @@ from pytensor.tensor import TensorType
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.type import DenseTensorType
 
-from pytensor_bcast.compat import IfElse
+from pytensor_bcast.compat import IfElse, ifelse
 from pytensor_bcast.dims.analysis import Scope
 from pytensor_bcast.dims.constraints import Constraint
 from pytensor_bcast.dims.facts import Facts, Verdict
@@ -150,11 +150,14 @@ class Builder:
         for constraint in constraints:
             if constraint.alignment is not None and constraint.alignment.target is not None:
                 self._scalar(constraint.alignment.target, constraint.lengths[0])
-        if isinstance(op, BroadcastTo | SumToShape | LengthCheck):
-            for scalar in node.inputs[0 if isinstance(op, LengthCheck) else 1 :]:
+        if isinstance(op, BroadcastTo | SumToShape):
+            for axis, scalar in zip(op.axes, node.inputs[1:], strict=True):
                 if not scalar.ndim:
-                    self._scalar(scalar, scope.scalar(scalar))
-        if isinstance(op, LengthCheck):  # By now the lengths may be known under other names.
+                    self._scalar(scalar, scope.shapes[node.outputs[0]][axis])
+                    for constraint in constraints:
+                        if constraint.axis == axis:
+                            self._scalar(scalar, constraint.lengths[0 if op.grows else 1])
+        if isinstance(op, LengthCheck):
             for scalar, length in zip(node.inputs, scope.constraints[node][0].lengths, strict=True):
                 self._scalar(scalar, length)
         for constraint in constraints:
@@ -225,8 +228,19 @@ class Builder:
         for position, lengths in dense.items():
             inputs[position] = stretch(inputs[position], lengths)
         if isinstance(node.op, IfElse):
-            inputs = [self._anchored(v, Region(node, i)) for i, v in enumerate(inputs)]
+            self._check_branches(node, inputs[0])
         return inputs
+
+    def _check_branches(self, node: Apply, condition: Variable) -> None:
+        """Move each branch's checks into an `ifelse` of their own, which no rewrite can drop."""
+        count, sides = len(node.outputs), []
+        for first in (1, 1 + count):
+            regions = (Region(node, position) for position in range(first, first + count))
+            checks = [check for region in regions for check in self.anchors.get(region, ())]
+            sides.append(checked(as_length(0), checks))
+        if any(side.owner is not None for side in sides):
+            check = ifelse(condition, *sides)
+            self.anchors.setdefault(self.scope.regions.get(node), []).append(check)
 
     def _verdicts(self, constraint: Constraint) -> list[tuple[int, int, Verdict]]:
         alignment = constraint.alignment

@@ -224,3 +224,12 @@ def test_lengths_pushed_out_of_a_scan_stay_concrete_on_jax(specialize):
     states = pytensor.scan(lambda row, s, x: s + row * x, [rows], [y], [x], return_updates=False)
     function = pytensor.function([rows, x, y], pt.grad(states.sum(), x), mode="JAX")
     np.testing.assert_allclose(function(np.ones((4, 3)), X, Y), [3 * (1 + 2 + 3 + 4)])
+
+
+def test_taken_branch_raises_though_the_ifelse_is_dropped(specialize):
+    flag = pt.scalar("flag", dtype="bool")
+    out = x * pt.ones_like(ifelse(flag, (x * y).sum(), x.sum()))
+    function = pytensor.function([flag, x, y], out, mode=LAZY)
+    np.testing.assert_array_equal(function(False, [1.0, 2.0], Y), [1, 2])
+    with pytest.raises(ValueError, match="do not broadcast"):
+        function(True, [1.0, 2.0], Y)
