@@ -10,7 +10,7 @@ from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import GraphRewriter, SequentialGraphRewriter
 
 from pytensor_bcast import state
-from pytensor_bcast.ops.broadcast import BroadcastTo, Resize
+from pytensor_bcast.ops.broadcast import BroadcastTo, Resize, SumToShape
 from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.lengths import AxisLength, EqualLengths, LengthCheck, UnequalLengths
 
@@ -121,9 +121,14 @@ def register() -> None:
     # After the stabilisations of specialize and uncanonicalize, and before fusion.
     hoist = OnOurOps("hoisting.hoist_costly", BroadcastTo)
     optdb.register("bcast_hoist_costly", hoist, "fast_run", "bcast", position=46)
+    fold = OnOurOps("fusion.fold_filled_sums", SumToShape)
+    optdb.register("bcast_fold_sums", fold, "fast_run", "bcast", position=46.5)
     # From fusion on, no rewrite drops a node.
     release = OnOurOps("proofs.release_checks", Checked)
     optdb.register("bcast_release_checks", release, *fast, position=47)
+    # After stock's elementwise fusion, and before anything works in place.
+    fuse = OnOurOps("fusion.fuse_stretched", Resize)
+    optdb.register("bcast_fuse_stretched", fuse, "numba", position=49.2)
     # After stock's rewrites for JAX, at 100, have turned what shapes they can into tuples.
     optdb.register("bcast_concrete_lengths", _ConcreteLengths(), "jax", position=100.5)
     # Last, because it makes every later sort of the graph slower.

@@ -1,0 +1,106 @@
+"""Keep the general graph from building arrays that only a broadcast or a sum needs."""
+
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.tensor.basic import Alloc
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.math import Sum
+
+from pytensor_bcast.ops.broadcast import BroadcastTo, SumToShape
+from pytensor_bcast.ops.stretched_elemwise import StretchedElemwise
+
+
+def fold_filled_sums(fgraph: FunctionGraph) -> None:
+    """``SumToShape(Alloc(c, n), m)`` becomes ``Alloc(c * (n if m == 1 else 1), m)``."""
+    for node in fgraph.toposort():
+        filled = node.inputs[0].owner if isinstance(node.op, SumToShape) else None
+        if filled is None or not isinstance(filled.op, Alloc):
+            continue
+        value, *shape = filled.inputs
+        if all(value.type.broadcastable) and value.type.dtype == "float64":
+            for axis, length in node.op.lengths(node.inputs).items():
+                value = value * pt.switch(pt.eq(length, 1), shape[axis], 1)
+                shape[axis] = length
+            fgraph.replace(node.outputs[0], pt.alloc(value, *shape), reason="bcast_fold_sums")
+
+
+def _layout(x: Variable, open_axes: tuple[int, ...] = ()) -> str:
+    shape = enumerate(x.type.shape)
+    return "".join("1" if n == 1 else "?" if axis in open_axes else ":" for axis, n in shape)
+
+
+def _only_sum(fgraph: FunctionGraph, out: Variable) -> Apply | None:
+    """Return the node that sums a float, if nothing else needs it."""
+    [(client, position), *others] = fgraph.clients[out] or [(None, 0)]
+    if client is None or others or position or out.type.dtype not in ("float32", "float64"):
+        return None
+    if type(client.op) is Sum:
+        is_plain = client.outputs[0].dtype == out.dtype and client.op.acc_dtype in (None, "float64")
+        return client if is_plain else None
+    is_lowered = isinstance(client.op, SumToShape) and not any(n.ndim for n in client.inputs[1:])
+    return client if is_lowered else None
+
+
+def _depends(variables: list[Variable], node: Apply, position: dict[Apply, int]) -> bool:
+    """Whether any of the variables might be computed from the node."""
+    stack, seen = [v.owner for v in variables], set()
+    while stack:
+        current = stack.pop()
+        if current is node:
+            return True
+        if current is not None and current not in seen:
+            seen.add(current)
+            if position.get(current, len(position)) > position[node]:
+                stack += [v.owner for v in current.inputs]
+    return False
+
+
+def fuse_stretched(fgraph: FunctionGraph) -> None:
+    """``SumToShape(f(B(x), y))`` becomes one `StretchedElemwise` on `x` and `y`."""
+    position = {node: i for i, node in enumerate(fgraph.toposort())}
+    for node in position:
+        if type(node.op) is not Elemwise or node.op.destroy_map or node not in fgraph.apply_nodes:
+            continue
+        operands, layouts = [], []
+        lengths: dict[int, Variable] = {}
+        for x in node.inputs:
+            axes = ()
+            if x.owner is not None and isinstance(x.owner.op, BroadcastTo):
+                axes = x.owner.op.axes
+                lengths = x.owner.op.lengths(x.owner.inputs) | lengths
+                x = x.owner.inputs[0]
+            operands.append(x)
+            layouts.append(_layout(x, axes))
+
+        replaced, results, targets, output_layouts = [], [], [], []
+        for out in node.outputs:
+            total = _only_sum(fgraph, out)
+            if total is not None and _depends(total.inputs[1:], node, position):
+                total = None
+            replaced.append(out if total is None else total.outputs[0])
+            if total is None:
+                results.append(out.type())
+                output_layouts.append(_layout(out))
+            elif isinstance(total.op, SumToShape):
+                results.append(total.outputs[0].type())
+                output_layouts.append(layout := _layout(results[-1], total.op.axes))
+                given = sorted(total.op.lengths(total.inputs).items(), key=lambda pair: pair[0])
+                targets += [n for axis, n in given if layout[axis] == "?"]
+            else:
+                summed = range(out.ndim) if total.op.axis is None else total.op.axis
+                shape = tuple(1 if i in summed else n for i, n in enumerate(out.type.shape))
+                results.append(out.type.clone(shape=shape)())
+                output_layouts.append(_layout(results[-1]))
+        if not lengths and not targets:
+            continue
+
+        axes = tuple(sorted(lengths))
+        op = StretchedElemwise(node.op.scalar_op, tuple(layouts), tuple(output_layouts), axes)
+        Apply(op, [*operands, *map(lengths.get, axes), *targets], results)
+        for i, old in enumerate(replaced):
+            if old.ndim < results[i].ndim:
+                summed = old.owner.op.axis
+                kept = [a for a in range(results[i].ndim) if summed is not None and a not in summed]
+                results[i] = results[i].dimshuffle(kept)
+        fgraph.replace_all(zip(replaced, results, strict=True), reason="bcast_fuse_stretched")
