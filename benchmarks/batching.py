@@ -103,9 +103,13 @@ def compare(title, values, build, baselines):
         print(f"  pytensor_bcast on {backend}: {best[backend] * 1e3:.2f} ms, {ratios}")
 
 
-if __name__ == "__main__":
+def main() -> None:
     generator = np.random.default_rng(0)
     compare(
         "Per-example gradients, 64-128-10 network, batch 256", *per_example_gradients(generator)
     )
     compare("cond on 4096 x 64, 5% of rows through 8 layers", *rare_costly_branch(generator))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,6 +1,6 @@
 """Time per gradient evaluation of whole samplers, over the twin on stock PyMC.
 
-Run it as `python benchmarks/samplers.py`. The twin declares only the axes that stretch.
+Run it as `python -m benchmarks samplers`. The twin declares only the axes that stretch.
 """
 
 import logging

@@ -12,7 +12,7 @@ from pytensor_bcast.dims import inference, integers, provenance, rules  # noqa: 
 from pytensor_bcast.dims.constraints import Constraint
 from pytensor_bcast.dims.inner import InnerGraph, has_inner_graph, inner_graph
 from pytensor_bcast.dims.integers import Items
-from pytensor_bcast.dims.regions import Region, find_regions
+from pytensor_bcast.dims.regions import Region, computed_variables, find_regions
 from pytensor_bcast.dims.registry import (
     Alignment,
     alignments,
@@ -108,6 +108,8 @@ class Scope:
         #: Whether this graph, or one inside it, has a constraint or one of our Ops.
         self.active = False
         self.conditional = False
+        #: The variables that are needed for more than their shapes.
+        self.computed: set[Variable] = set()
         #: The nodes at which nothing may stretch, whatever their Op allows.
         self.rigid: set[Apply] = set()
         self.aliases: dict[Length, Length] = {}
@@ -186,6 +188,7 @@ class Scope:
 
     def run(self) -> None:
         nodes = list(toposort(self.outputs, blockers=self.inputs))
+        self.computed = computed_variables(self.outputs, nodes)
         inherited = self.parent and self.graph and self.graph.node in self.parent.rigid
         self.rigid = set(nodes) if inherited else provenance.behind_stock_gradients(nodes)
         # A forbidden broadcast is reported before the mismatches that follow from it.

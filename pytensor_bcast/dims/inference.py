@@ -41,7 +41,8 @@ def output_shapes(
     if isinstance(op.core_op if isinstance(op, Blockwise) else op, Dot):
         pair = shapes[0][-1], shapes[1][-min(2, len(shapes[1]))]
         scope.analysis.products.append(pair)
-        if scope.analysis.trust_products and scope.always_reaches(node):
+        is_evaluated = scope.always_reaches(node) and outputs[0] in scope.computed
+        if scope.analysis.trust_products and is_evaluated:
             scope.unify(pair)
     if all(len(shape) == len(leading) for shape in static):
         return [leading] * len(outputs)

@@ -51,6 +51,16 @@ def find_regions(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> dic
     return regions
 
 
+def computed_variables(outputs: Sequence[Variable], order: Sequence[Apply]) -> set[Variable]:
+    """Return the variables that are needed for more than their shapes, given nodes in order."""
+    computed = set(outputs)
+    for node in reversed(order):
+        reads_shape = isinstance(node.op, AxisLength | Shape | Shape_i)
+        if not reads_shape and not computed.isdisjoint(node.outputs):
+            computed.update(node.inputs)
+    return computed
+
+
 def _fixed_shape_read(node: Apply) -> list[Variable] | None:
     """If a node reads lengths that a type or a `size` fixes, return all that it needs.
 

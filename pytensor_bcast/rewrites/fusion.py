@@ -65,7 +65,7 @@ def fuse_stretched(fgraph: FunctionGraph) -> None:
         operands, layouts = [], []
         lengths: dict[int, Variable] = {}
         for x in node.inputs:
-            axes = ()
+            axes: tuple[int, ...] = ()
             if x.owner is not None and isinstance(x.owner.op, BroadcastTo):
                 axes = x.owner.op.axes
                 lengths = x.owner.op.lengths(x.owner.inputs) | lengths

@@ -4,11 +4,11 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import copy_stack_trace
 from pytensor.graph.traversal import graph_inputs
-from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.shape import Shape_i
 
 from pytensor_bcast.dims.analysis import analyse
 from pytensor_bcast.dims.facts import Facts, Verdict
-from pytensor_bcast.dims.regions import find_regions
+from pytensor_bcast.dims.regions import computed_variables, find_regions
 from pytensor_bcast.ops.broadcast import Resize
 from pytensor_bcast.ops.checked import Checked, checked
 from pytensor_bcast.ops.lengths import AxisLength
@@ -53,12 +53,9 @@ def lift_lengths(fgraph: FunctionGraph) -> None:
 
     It stays where `x` is computed in any case: inference would count a mask a second time.
     """
-    computed = set(fgraph.outputs)
-    for node in reversed(fgraph.toposort()):
-        reads_shape = isinstance(node.op, AxisLength | Shape | Shape_i)
-        if not reads_shape and not computed.isdisjoint(node.outputs):
-            computed.update(node.inputs)
-    for node in fgraph.toposort():
+    order = fgraph.toposort()
+    computed = computed_variables(fgraph.outputs, order)
+    for node in order:
         if isinstance(node.op, AxisLength) and node in fgraph.apply_nodes:
             [x] = node.inputs
             if x.owner is None or x not in computed:

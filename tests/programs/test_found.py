@@ -50,3 +50,10 @@ def test_a_static_length_is_checked_against_an_unknown_target(graph, specialize)
     for length in (1, 3):
         with pytest.raises(ValueError, match="`x` has length 2"):
             f([3.0, 5.0], np.zeros(length))
+
+
+def test_a_product_that_is_not_computed_hides_no_mismatch(specialize):
+    m, v = pt.matrix("m"), pt.vector("v")
+    function = pytensor.function([m, v], (m[1:].set(v) + m @ v).shape, mode=PY)
+    with pytest.raises(ValueError, match="do not broadcast"):
+        function(np.ones((1, 1)), np.ones(2))
