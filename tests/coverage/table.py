@@ -248,7 +248,7 @@ CASES = {
     # Lengths that appear inside the graph
     "slices": Case("a b", lambda m, x, y: x[1:] * y[::2]),
     "mask": Masked("a b", lambda m, x, y: x[x > 0.7] * y),
-    "nonzero": Masked("a b", lambda m, x, y: m.nonzero(x > 0.7)[0] * y),
+    "nonzero": Masked("a b", lambda m, x, y: x[m.nonzero(x > 0.7)[0]] * y),
     "unique": Masked("#a b", lambda m, i, y: m.unique(i) * y),
     "reshape": Case("ab c", lambda m, x, y: x.reshape((-1,)) * y),
     "integer input": Case("#1 a", lambda m, n, y: m.arange(n[0]) * y),
