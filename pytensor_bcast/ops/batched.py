@@ -158,6 +158,10 @@ class BatchedOp(PortableOp, COp):
         # A fused multiply-add would round differently from the other back ends.
         return ["-ffp-contract=off"]
 
+    def c_no_compile_args(self, **kwargs: Any) -> list[str]:
+        # Importing PyMC adds these, and the kernels report errors with exceptions.
+        return ["-fno-exceptions", "-fno-unwind-tables", "-fno-asynchronous-unwind-tables"]
+
     def c_support_code(self, **kwargs: Any) -> list[str]:
         return [support_source(name) for name in ("batched", *self.c_files)]
 
