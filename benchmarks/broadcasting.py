@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
 
+import pytensor_bcast
 from benchmarks.sides import Side, warm_up
 from benchmarks.workloads import LARGE, WORKLOADS, Workload
 
@@ -51,7 +53,9 @@ def _print(name: str, row: dict[str, float]) -> None:
 def main(backends: Sequence[str], only: str, general: bool, output: Path | None) -> None:
     workloads = [w for w in WORKLOADS if only in w.name]
     if find_spec("pymc"):
-        import pymc  # noqa: F401 (once, before the sides fork)
+        # Once, before the sides fork. PyMC keeps some rewriters, and the twin's must be stock's.
+        pytensor_bcast.disable()
+        import_module("pymc")
     else:
         workloads = [w for w in workloads if w.model is None]
     table: dict[str, dict[str, dict[str, float]]] = {}
