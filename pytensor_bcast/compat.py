@@ -49,6 +49,8 @@ IfElse, ifelse = _conditional.IfElse, _conditional.ifelse
 
 #: The package that holds the modules `debugmode` and `profiling`.
 DEBUG_PACKAGE = "pytensor.compile.debug" if HAS_PULLBACK else "pytensor.compile"
+#: Up to 3.0, JAX cannot run what this rewrite makes of a batched solve with a stretched operand.
+BROKEN_ON_JAX = ("reuse_decomposition_multiple_solves_jax",)
 #: The attribute of a maker that holds the class of the functions that it makes.
 FUNCTION_CLASS = "function_class" if HAS_PULLBACK else "function_builder"
 

@@ -125,9 +125,12 @@ class Recipe:
         assert specs is not None
         inputs, outputs = specs
         mode = get_mode(self.mode)
-        if self.source.checks_in_branch(ones) and hasattr(mode._optimizer, "excluding"):
-            # An in-place Op waits for all readers of its input, even those in an untaken branch.
-            mode = mode.excluding("inplace")
+        if hasattr(mode._optimizer, "excluding"):
+            if self.source.checks_in_branch(ones):
+                # An in-place Op waits for all readers of its input, even in an untaken branch.
+                mode = mode.excluding("inplace")
+            if ones and type(mode.linker).__name__ == "JAXLinker":
+                mode = mode.excluding(*compat.BROKEN_ON_JAX)
         return ExplicitMaker(inputs, self.source.as_given(outputs), mode, **self.options)
 
     def variant(self, ones: int | None, input_storage: Any) -> Variant | None:

@@ -107,7 +107,7 @@ def test_one_against_zero(specialize):
 def test_batched_matmul_and_solve(mode, specialize):
     a, b, rhs = pt.tensor3("a"), pt.tensor3("b"), pt.matrix("rhs")
     cost = (pt.linalg.solve(b, rhs, b_ndim=1) ** 2).sum()
-    # Older releases cannot run their own rewrite of a stretched solve on JAX.
+    # Numba takes a minute to compile the factorisation that this rewrite would introduce.
     mode = mode.excluding("reuse_decomposition_multiple_solves")
     function = pytensor.function([a, b, rhs], [a @ b, pt.grad(cost, rhs)], mode=mode)
     rng = np.random.default_rng(0)
