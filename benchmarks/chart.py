@@ -9,16 +9,17 @@ import matplotlib.pyplot as plt
 
 def main(source: str, target: str) -> None:
     table = json.loads(Path(source).read_text())
-    names = list(next(iter(table.values())))
+    names = list(dict.fromkeys(name for rows in table.values() for name in rows))
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "0", "font.size": 9})
     figure, panels = plt.subplots(1, len(table), sharey=True, figsize=(9, 4.8), squeeze=False)
     for panel, (backend, rows) in zip(panels[0], table.items(), strict=True):
         panel.axvline(1, color="0.6", linewidth=1, zorder=0)
         for key, label, marker in [("general", "general graph", "x"), ("run", "default", "o")]:
             points = [(row[key], names.index(name)) for name, row in rows.items() if key in row]
-            panel.scatter(*zip(*points, strict=True), label=label, marker=marker, s=22)
+            xs, ys = [x for x, _ in points], [y for _, y in points]
+            panel.scatter(xs, ys, label=label, marker=marker, s=22)
         panel.set_xscale("log")
-        panel.set_xticks([0.5, 1, 2, 5, 10, 30], ["0.5", "1", "2", "5", "10", "30"])
+        panel.set_xticks([0.5, 1, 2, 5, 10], ["0.5", "1", "2", "5", "10"])
         panel.minorticks_off()
         panel.set(title=backend, xlabel="run time over the twin")
         panel.grid(axis="y", color="0.92")
