@@ -1,6 +1,6 @@
 """What broadcasts where: one rule per Op, read by the gradients, the pass and the guard."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import singledispatch
 from typing import Any, NamedTuple
 
@@ -26,9 +26,6 @@ class Alignment(NamedTuple):
     dense: bool = False
     #: If set, nothing may stretch, not even a static 1. It says why, and what to do.
     refusal: str | None = None
-
-
-Rule = Callable[[Op, Apply], Sequence[Alignment]]
 
 
 @singledispatch
