@@ -19,8 +19,9 @@ from pytensor.tensor.basic import as_tensor_variable
 from pytensor.tensor.type import discrete_dtypes, tensor
 
 from pytensor_bcast.compat import PortableOp, is_disconnected
-from pytensor_bcast.ops.batched_c import loop_source, support_source
+from pytensor_bcast.ops.batched_c import loop_source
 from pytensor_bcast.ops.broadcast import sum_to_shape
+from pytensor_bcast.ops.c_code import support_source
 from pytensor_bcast.ops.expression import Expression
 from pytensor_bcast.ops.lengths import as_length, axis_length, broadcast_lengths
 from pytensor_bcast.ops.shared_value import shared_value

@@ -2,8 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from functools import cache
-from importlib.resources import files
 from math import prod
 
 from pytensor.graph.basic import Apply, Variable
@@ -11,12 +9,6 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor_bcast.ops.expression import Expression, render
 
 _C_TYPES = {"complex64": "std::complex<float>", "complex128": "std::complex<double>"}
-
-
-@cache
-def support_source(name: str) -> str:
-    """Return the text of a file in `c_code/`."""
-    return files(__package__).joinpath("c_code", f"{name}.hpp").read_text()
 
 
 def _c_type(variable: Variable) -> str:

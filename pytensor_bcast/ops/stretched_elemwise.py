@@ -1,21 +1,31 @@
 """`StretchedElemwise`: one loop in place of broadcasts, an Elemwise, and sums of its outputs."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from pytensor.graph.basic import Apply
-from pytensor.graph.op import Op
-from pytensor.scalar import ScalarOp
+from pytensor.link.c.op import COp
+from pytensor.scalar import ScalarOp, get_scalar_type
+from pytensor.tensor import TensorType
+from pytensor.tensor.elemwise import Elemwise
+
+from pytensor_bcast.ops.c_code import support_source
+from pytensor_bcast.ops.lengths import BroadcastError
 
 #: For each axis: ":" for the loop's length, "1" for length 1, and "?" for either.
 Layout = str
 
+#: A template that receives an axis, an array's length on it, and the loop's.
+MISMATCH = "Lengths do not broadcast on axis {}: an operand has length {} and the result {}."
 
-class StretchedElemwise(Op):
+
+class StretchedElemwise(COp):
     """Apply a scalar Op without building stretched inputs, or outputs that are then summed.
 
-    Only the last rewrites for Numba make it, and only Numba runs it. The node's inputs are the
-    operands, then the loop's length on each of `given_axes`, then one length for each "?" in
-    `outputs`. An output is summed over the axes on which it has length 1.
+    Only the last rewrites for Numba and C make it. The node's inputs are the operands, then the
+    loop's length on each of `given_axes`, then one length for each "?" in `outputs`. An output is
+    summed over the axes on which it has length 1.
     """
 
     __props__ = ("scalar_op", "inputs", "outputs", "given_axes")
@@ -36,5 +46,156 @@ class StretchedElemwise(Op):
     def do_constant_folding(self, fgraph: Any, node: Apply) -> bool:
         return False
 
+    def looped_axes(self) -> list[int]:
+        """Return the axes on which the loop's length is not statically 1."""
+        return [
+            axis
+            for axis, kinds in enumerate(zip(*self.inputs, strict=True))
+            if axis in self.given_axes or set(kinds) != {"1"}
+        ]
+
+    def summed(self, node: Apply) -> list[bool]:
+        """Return, for each output, whether several values may go into one of its elements."""
+        looped = self.looped_axes()
+        return [
+            out.type.dtype in ("float32", "float64") and any(layout[i] != ":" for i in looped)
+            for layout, out in zip(self.outputs, node.outputs, strict=True)
+        ]
+
+    def shapes(
+        self, operands: Sequence[Sequence[Any]], scalars: Sequence[Any]
+    ) -> tuple[list[Any], list[list[Any]], list[tuple[int, Any, list[Any]]]]:
+        """Work out the shapes from those of the operands, and the node's other inputs.
+
+        Lengths may be numbers, or their text in generated code. Returns the loop's shape, each
+        output's, and what to check: an axis, a length on it, and the values allowed for that.
+        """
+        remaining = iter(scalars)
+        given = {axis: next(remaining) for axis in self.given_axes}
+        arrays = list(zip(self.inputs, operands, strict=True))
+        loop = [
+            given.get(axis, next((s[axis] for layout, s in arrays if layout[axis] == ":"), 1))
+            for axis in range(len(self.inputs[0]))
+        ]
+        outputs = [
+            [
+                next(remaining) if kind == "?" else n if kind == ":" else 1
+                for kind, n in zip(layout, loop, strict=True)
+            ]
+            for layout in self.outputs
+        ]
+        checks = [
+            (axis, shape[axis], allowed)
+            for layout, shape in [*arrays, *zip(self.outputs, outputs, strict=True)]
+            for axis, kind in enumerate(layout)
+            if shape[axis] not in (allowed := [1] * (kind != ":") + [loop[axis]] * (kind != "1"))
+        ]
+        return loop, outputs, checks
+
+    def scalar_node(self, node: Apply) -> Apply:
+        operands = node.inputs[: len(self.inputs)]
+        return self.scalar_op.make_node(*(get_scalar_type(x.type.dtype)() for x in operands))
+
     def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
-        raise NotImplementedError(f"{self} was rewritten for Numba. Compile the original graph.")
+        operands, scalars = inputs[: len(self.inputs)], inputs[len(self.inputs) :]
+        loop, shapes, failed = self.shapes([x.shape for x in operands], list(map(int, scalars)))
+        for axis, length, _ in failed:
+            raise BroadcastError(MISMATCH, axis, length, loop[axis])
+        types = (TensorType(x.dtype.name, loop) for x in operands)
+        whole = Elemwise(self.scalar_op).make_node(*(tensor_type() for tensor_type in types))
+        whole.op.prepare_node(whole, None, None, "py")
+        whole.op.perform(whole, [np.broadcast_to(x, loop) for x in operands], outputs)
+        for cell, shape in zip(outputs, shapes, strict=True):
+            if axes := tuple(axis for axis, n in enumerate(shape) if n != loop[axis]):
+                cell[0] = cell[0].sum(axes, "float64", keepdims=True).astype(cell[0].dtype)
+
+    def prepare_node(self, node: Apply, storage_map: Any, compute_map: Any, impl: Any) -> None:
+        if impl == "c":
+            self.scalar_op.prepare_node(self.scalar_node(node), None, None, impl)
+
+    def c_headers(self, **kwargs: Any) -> list[str]:
+        return ["<vector>", "<algorithm>"]  # Scalar Ops count on Elemwise's.
+
+    def c_header_dirs(self, **kwargs: Any) -> list[str]:
+        return self.scalar_op.c_header_dirs(**kwargs)
+
+    def c_support_code(self, **kwargs: Any) -> str:
+        return self.scalar_op.c_support_code(**kwargs) + support_source("stretched_elemwise")
+
+    def c_support_code_apply(self, node: Apply, name: str) -> str:
+        return self.scalar_op.c_support_code_apply(self.scalar_node(node), f"{name}_scalar_")
+
+    def c_code_cache_version_apply(self, node: Apply) -> tuple[Any, ...]:
+        version = self.scalar_op.c_code_cache_version_apply(self.scalar_node(node))
+        return (1, version) if version else ()
+
+    def c_code(self, node: Apply, name: str, inputs: Any, outputs: Any, sub: Any) -> str:
+        operands, fail, ndim = inputs[: len(self.inputs)], sub["fail"], len(self.inputs[0])
+        loop, shapes, checks = self.shapes(
+            [[f"PyArray_DIM({x}, {axis})" for axis in range(ndim)] for x in operands],
+            [f"*(npy_int64*)PyArray_DATA({n})" for n in inputs[len(operands) :]],
+        )
+        setup = [f"const npy_intp bcast_n[] = {{{', '.join(map(str, loop))}}};"]
+        for axis, length, allowed in checks:
+            setup.append(f"""
+            if ({" && ".join(f"{length} != {n}" for n in allowed)}) {{
+                PyErr_Format(PyExc_ValueError, "{MISMATCH.format(axis, "%lld", "%lld")}",
+                             (long long){length}, (long long)bcast_n[{axis}]);
+                {fail}
+            }}""")
+        finish = []
+        for y, out, shape, summed in zip(
+            outputs, node.outputs, shapes, self.summed(node), strict=True
+        ):
+            own = out.type.dtype_specs()[2]
+            setup.append(f"""{{
+                npy_intp dims[] = {{{", ".join(map(str, shape))}}};
+                if (!bcast::allocate({y}, {ndim}, dims, {"NPY_FLOAT64" if summed else own},
+                                     {int(summed)})) {fail}
+            }}""")
+            if summed and out.type.dtype != "float64":
+                finish.append(f"Py_SETREF({y}, (PyArrayObject*)PyArray_Cast({y}, {own}));")
+                finish.append(f"if (!{y}) {fail}")
+        is_empty = " || ".join(f"bcast_n[{axis}] == 0" for axis in range(ndim))
+        body = self._c_loop(node, name, operands, outputs, sub)
+        return "\n".join(["{", *setup, f"if (!({is_empty})) {{{body}}}", *finish, "}"])
+
+    def _c_loop(self, node: Apply, name: str, operands: Any, outputs: Any, sub: Any) -> str:
+        ndim, inner = len(self.inputs[0]), max(self.looped_axes(), default=0)
+        xs = [f"bcast_x{i}" for i in range(len(operands))]
+        ys = [f"bcast_y{i}" for i in range(len(outputs))]
+        lanes, pieces, loads, stores, flushes = [], [], [], [], []
+        for lane, array in zip(xs + ys, [*operands, *outputs], strict=True):
+            lanes.append(f"bcast::Lane<dtype_{array}, {ndim}> {lane}({array}, {inner});")
+        for x, array in zip(xs, operands, strict=True):
+            pieces.append(f"const dtype_{array}* {x}_p = {x}.read(bcast_at, bcast_count);")
+            loads.append(f"dtype_{array} {x}_i = {x}_p[bcast_j];")
+        for y, array, summed in zip(ys, outputs, self.summed(node), strict=True):
+            place = f"{y}.buffer" if summed else f"{y}.place(bcast_at)"
+            pieces.append(f"dtype_{array}* {y}_p = {place};")
+            loads.append(f"dtype_{array} {y}_i;")
+            stores.append(f"{y}_p[bcast_j] = {y}_i;")
+            flushes.append(f"{y}.{'add' if summed else 'write'}(bcast_at, bcast_count);")
+        scalars = [f"{x}_i" for x in xs], [f"{y}_i" for y in ys]
+        scalar_code = self.scalar_op.c_code(
+            self.scalar_node(node), f"{name}_scalar_", *scalars, sub
+        )
+        return f"""
+        {" ".join(lanes)}
+        npy_intp bcast_at[{ndim}] = {{0}}, &bcast_start = bcast_at[{inner}];
+        do {{
+            for (bcast_start = 0; bcast_start < bcast_n[{inner}]; bcast_start += bcast::PIECE) {{
+                const npy_intp bcast_count = std::min(bcast::PIECE, bcast_n[{inner}] - bcast_start);
+                {" ".join(pieces)}
+                #pragma GCC ivdep
+                for (npy_intp bcast_j = 0; bcast_j < bcast_count; ++bcast_j) {{
+                    {" ".join(loads)}
+                    {{
+                        {scalar_code}
+                    }}
+                    {" ".join(stores)}
+                }}
+                {" ".join(flushes)}
+            }}
+        }} while (bcast::next_row(bcast_at, bcast_n, {ndim}, {inner}));
+        """

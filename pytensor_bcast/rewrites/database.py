@@ -129,6 +129,9 @@ def register() -> None:
     # After stock's elementwise fusion, and before anything works in place.
     fuse = OnOurOps("fusion.fuse_stretched", Resize)
     optdb.register("bcast_fuse_stretched", fuse, "numba", position=49.2)
+    fuse = OnOurOps("fusion.fuse_stretched_for_c", Resize)
+    tags = ("fast_run", "fusion", "cxx_only", "bcast")
+    optdb.register("bcast_fuse_stretched_for_c", fuse, *tags, position=49.2)
     # After stock's rewrites for JAX, at 100, have turned what shapes they can into tuples.
     optdb.register("bcast_concrete_lengths", _ConcreteLengths(), "jax", position=100.5)
     # Last, because it makes every later sort of the graph slower.

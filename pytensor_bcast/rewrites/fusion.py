@@ -1,6 +1,9 @@
 """Keep the general graph from building arrays that only a broadcast or a sum needs."""
 
+from collections.abc import Callable
+
 import pytensor.tensor as pt
+from pytensor import config
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.tensor.basic import Alloc
@@ -9,6 +12,9 @@ from pytensor.tensor.math import Sum
 
 from pytensor_bcast.ops.broadcast import BroadcastTo, SumToShape
 from pytensor_bcast.ops.stretched_elemwise import StretchedElemwise
+
+#: The C loop keeps a buffer on the stack for each input and output.
+MAX_C_OPERANDS = 32
 
 
 def fold_filled_sums(fgraph: FunctionGraph) -> None:
@@ -56,7 +62,23 @@ def _depends(variables: list[Variable], node: Apply, position: dict[Apply, int])
     return False
 
 
-def fuse_stretched(fgraph: FunctionGraph) -> None:
+def _suits_c(node: Apply) -> bool:
+    variables = [*node.inputs, *node.outputs]
+    return (
+        len(variables) <= MAX_C_OPERANDS
+        and not node.op.openmp
+        and not any(v.type.dtype.startswith(("float16", "complex")) for v in variables)
+        and not getattr(node.op.scalar_op, "inner_float16", False)
+        and node.op.scalar_op.supports_c_code(node.inputs, node.outputs)
+    )
+
+
+def fuse_stretched_for_c(fgraph: FunctionGraph) -> None:
+    if config.cxx:
+        fuse_stretched(fgraph, _suits_c)
+
+
+def fuse_stretched(fgraph: FunctionGraph, suits: Callable[[Apply], bool] | None = None) -> None:
     """``SumToShape(f(B(x), y))`` becomes one `StretchedElemwise` on `x` and `y`."""
     position = {node: i for i, node in enumerate(fgraph.toposort())}
     for node in position:
@@ -92,7 +114,7 @@ def fuse_stretched(fgraph: FunctionGraph) -> None:
                 shape = tuple(1 if i in summed else n for i, n in enumerate(out.type.shape))
                 results.append(out.type.clone(shape=shape)())
                 output_layouts.append(_layout(results[-1]))
-        if not lengths and not targets:
+        if not (lengths or targets) or (suits is not None and not suits(node)):
             continue
 
         axes = tuple(sorted(lengths))

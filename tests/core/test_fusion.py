@@ -1,4 +1,4 @@
-"""On Numba, the general graph runs broadcasts, elementwise work and sums in one loop."""
+"""On Numba and C, the general graph runs broadcasts, elementwise work and sums in one loop."""
 
 import itertools
 
@@ -10,26 +10,27 @@ import pytest
 import pytensor_bcast
 from pytensor_bcast import sum_to_shape
 from tests.graphs import op_classes
-from tests.modes import NUMBA
+from tests.modes import NUMBA, C
 
 
 def summed(array, like):
     return array.sum(tuple(i for i, n in enumerate(like.shape) if n == 1), keepdims=True)
 
 
+@pytest.mark.parametrize("mode", [NUMBA, C], ids=["numba", "c"])
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
-def test_every_pattern(dtype):
+def test_every_pattern(dtype, mode):
     pytensor_bcast.enable(specialize=False)
     a, b, row = pt.matrix(dtype=dtype), pt.matrix(dtype=dtype), pt.row(dtype=dtype)
     t = a * b + row
     outputs = [t > 1, (t / b).sum(), (t * t).sum(0), (t - 1).sum(1), sum_to_shape(t * a, b.shape)]
     outputs += [pt.grad((a + b).sum(), a)]
-    function = pytensor.function([a, b, row], outputs, mode=NUMBA)
+    function = pytensor.function([a, b, row], outputs, mode=mode)
     assert "StretchedElemwise" in op_classes(function.maker.fgraph)
     assert "BroadcastTo" not in op_classes(function.maker.fgraph)
 
     rng = np.random.default_rng(0)
-    for n, m in [(2, 19), (0, 3), (2, 0)]:
+    for n, m in [(2, 19), (3, 601), (0, 3), (2, 0)]:
         shapes = list(itertools.product((1, n), (1, m)))
         for sa, sb, width in itertools.product(shapes, shapes, (1, m)):
             x, y, r = (rng.uniform(0.5, 1.5, s).astype(dtype) for s in (sa, sb, (1, width)))
