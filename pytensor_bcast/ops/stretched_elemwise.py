@@ -123,11 +123,12 @@ class StretchedElemwise(COp):
         return self.scalar_op.c_support_code(**kwargs) + support_source("stretched_elemwise")
 
     def c_support_code_apply(self, node: Apply, name: str) -> str:
-        return self.scalar_op.c_support_code_apply(self.scalar_node(node), f"{name}_scalar_")
+        scalar = self.scalar_op.c_support_code_apply(self.scalar_node(node), f"{name}_scalar_")
+        return scalar + self._c_loop(node, name)
 
     def c_code_cache_version_apply(self, node: Apply) -> tuple[Any, ...]:
         version = self.scalar_op.c_code_cache_version_apply(self.scalar_node(node))
-        return (1, version) if version else ()
+        return (2, version) if version else ()
 
     def c_code(self, node: Apply, name: str, inputs: Any, outputs: Any, sub: Any) -> str:
         operands, fail, ndim = inputs[: len(self.inputs)], sub["fail"], len(self.inputs[0])
@@ -135,12 +136,12 @@ class StretchedElemwise(COp):
             [[f"PyArray_DIM({x}, {axis})" for axis in range(ndim)] for x in operands],
             [f"*(npy_int64*)PyArray_DATA({n})" for n in inputs[len(operands) :]],
         )
-        setup = [f"const npy_intp bcast_n[] = {{{', '.join(map(str, loop))}}};"]
+        setup = [f"const npy_intp n[] = {{{', '.join(map(str, loop))}}};"]
         for axis, length, allowed in checks:
             setup.append(f"""
             if ({" && ".join(f"{length} != {n}" for n in allowed)}) {{
                 PyErr_Format(PyExc_ValueError, "{MISMATCH.format(axis, "%lld", "%lld")}",
-                             (long long){length}, (long long)bcast_n[{axis}]);
+                             (long long){length}, (long long)n[{axis}]);
                 {fail}
             }}""")
         finish = []
@@ -156,46 +157,49 @@ class StretchedElemwise(COp):
             if summed and out.type.dtype != "float64":
                 finish.append(f"Py_SETREF({y}, (PyArrayObject*)PyArray_Cast({y}, {own}));")
                 finish.append(f"if (!{y}) {fail}")
-        is_empty = " || ".join(f"bcast_n[{axis}] == 0" for axis in range(ndim))
-        body = self._c_loop(node, name, operands, outputs, sub)
-        return "\n".join(["{", *setup, f"if (!({is_empty})) {{{body}}}", *finish, "}"])
+        run = f"if (!{name}_loop(n, {', '.join([*operands, *outputs])})) {fail}"
+        return "\n".join(["{", *setup, run, *finish, "}"])
 
-    def _c_loop(self, node: Apply, name: str, operands: Any, outputs: Any, sub: Any) -> str:
+    def _c_loop(self, node: Apply, name: str) -> str:
+        """Return the loop as a function. Inlined among error checks, GCC does not vectorise it."""
         ndim, inner = len(self.inputs[0]), max(self.looped_axes(), default=0)
-        xs = [f"bcast_x{i}" for i in range(len(operands))]
-        ys = [f"bcast_y{i}" for i in range(len(outputs))]
-        lanes, pieces, loads, stores, flushes = [], [], [], [], []
-        for lane, array in zip(xs + ys, [*operands, *outputs], strict=True):
-            lanes.append(f"bcast::Lane<dtype_{array}, {ndim}> {lane}({array}, {inner});")
-        for x, array in zip(xs, operands, strict=True):
-            pieces.append(f"const dtype_{array}* {x}_p = {x}.read(bcast_at, bcast_count);")
-            loads.append(f"dtype_{array} {x}_i = {x}_p[bcast_j];")
-        for y, array, summed in zip(ys, outputs, self.summed(node), strict=True):
-            place = f"{y}.buffer" if summed else f"{y}.place(bcast_at)"
-            pieces.append(f"dtype_{array}* {y}_p = {place};")
-            loads.append(f"dtype_{array} {y}_i;")
-            stores.append(f"{y}_p[bcast_j] = {y}_i;")
-            flushes.append(f"{y}.{'add' if summed else 'write'}(bcast_at, bcast_count);")
+        xs = {f"in{i}": v for i, v in enumerate(node.inputs[: len(self.inputs)])}
+        ys = {f"out{i}": v for i, v in enumerate(node.outputs)}
+        types = {array: v.type.dtype_specs()[1] for array, v in (xs | ys).items()}
+        lanes = [f"bcast::Lane<{t}, {ndim}> {a}({a}_array, {inner});" for a, t in types.items()]
+        pieces = [f"const auto {x}_piece = {x}.read(at, count);" for x in xs]
+        loads = [f"{types[x]} {x}_i = {x}_piece[j];" for x in xs]
+        stores, flushes = [], []
+        for y, summed in zip(ys, self.summed(node), strict=True):
+            pieces.append(f"const auto {y}_piece = {y}.{'buffer' if summed else 'place(at)'};")
+            loads.append(f"{types[y]} {y}_i;")
+            stores.append(f"{y}_piece[j] = {y}_i;")
+            flushes.append(f"{y}.{'add' if summed else 'write'}(at, count);")
         scalars = [f"{x}_i" for x in xs], [f"{y}_i" for y in ys]
         scalar_code = self.scalar_op.c_code(
-            self.scalar_node(node), f"{name}_scalar_", *scalars, sub
+            self.scalar_node(node), f"{name}_scalar_", *scalars, {"fail": "{ return false; }"}
         )
+        arrays = ", ".join(f"PyArrayObject* {array}_array" for array in types)
         return f"""
-        {" ".join(lanes)}
-        npy_intp bcast_at[{ndim}] = {{0}}, &bcast_start = bcast_at[{inner}];
-        do {{
-            for (bcast_start = 0; bcast_start < bcast_n[{inner}]; bcast_start += bcast::PIECE) {{
-                const npy_intp bcast_count = std::min(bcast::PIECE, bcast_n[{inner}] - bcast_start);
-                {" ".join(pieces)}
-                #pragma GCC ivdep
-                for (npy_intp bcast_j = 0; bcast_j < bcast_count; ++bcast_j) {{
-                    {" ".join(loads)}
-                    {{
-                        {scalar_code}
+        __attribute__((noinline)) static bool {name}_loop(const npy_intp* n, {arrays}) {{
+            if (std::count(n, n + {ndim}, 0)) return true;
+            {" ".join(lanes)}
+            npy_intp at[{ndim}] = {{0}};
+            do {{
+                for (at[{inner}] = 0; at[{inner}] < n[{inner}]; at[{inner}] += bcast::PIECE) {{
+                    const npy_intp count = std::min(bcast::PIECE, n[{inner}] - at[{inner}]);
+                    {" ".join(pieces)}
+                    #pragma GCC ivdep
+                    for (npy_intp j = 0; j < count; ++j) {{
+                        {" ".join(loads)}
+                        {{
+                            {scalar_code}
+                        }}
+                        {" ".join(stores)}
                     }}
-                    {" ".join(stores)}
+                    {" ".join(flushes)}
                 }}
-                {" ".join(flushes)}
-            }}
-        }} while (bcast::next_row(bcast_at, bcast_n, {ndim}, {inner}));
+            }} while (bcast::next_row(at, n, {ndim}, {inner}));
+            return true;
+        }}
         """
