@@ -8,7 +8,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
 from pytensor.graph.replace import vectorize_graph
-from pytensor.scan.op import Scan
+from pytensor.scan.op import Scan, ScanInfo
 from pytensor.tensor import TensorType
 from pytensor.tensor.blockwise import Blockwise
 
@@ -118,10 +118,13 @@ class _ScanBody(InnerGraph):
         return scan_with(self.node.op, inputs, outputs).make_node(*outer).outputs
 
 
-def scan_with(op: Scan, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Scan:
+def scan_with(
+    op: Scan, inputs: Sequence[Variable], outputs: Sequence[Variable], info: ScanInfo | None = None
+) -> Scan:
     """Return a Scan like `op` with another inner graph."""
-    options = ("mode", "truncate_gradient", "name", "profile", "allow_gc", "strict")
-    return Scan(list(inputs), list(outputs), op.info, **{key: getattr(op, key) for key in options})
+    names = ("mode", "truncate_gradient", "name", "profile", "allow_gc", "strict")
+    options = {name: getattr(op, name) for name in names}
+    return Scan(list(inputs), list(outputs), info or op.info, **options)
 
 
 inner_graph.register(Scan, _ScanBody)

@@ -1,6 +1,6 @@
 """Ops on lengths: read one from a tensor, and combine several under a rule that may fail."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from typing import Any, ClassVar
 
@@ -99,20 +99,20 @@ class LengthCheck(_LengthOp):
     __props__ = ("message",)
     params_type = Generic()
 
-    #: When the result so far, `out`, conflicts with the next length `n`. Valid Python and C++.
+    #: When the result so far, `out`, conflicts with the next length `n`. Every back end runs it.
     conflict: ClassVar[str]
+    conflicts: ClassVar[Callable[..., Any]]
     #: Whether a result of 1 gives way to the next length.
     stretches: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        cls.conflicts = staticmethod(eval(f"lambda out, n: {cls.conflict}"))
 
     def __init__(self, message: str) -> None:
         self.message = message
 
     def __str__(self) -> str:
         return type(self).__name__
-
-    @staticmethod
-    def conflicts(out: int, n: int) -> bool:
-        raise NotImplementedError
 
     @staticmethod
     def tolerated(n_lengths: int) -> int:
@@ -185,22 +185,14 @@ class LengthCheck(_LengthOp):
 class BroadcastLengths(LengthCheck):
     """The broadcast of lengths. It is not their maximum: 1 against 0 gives 0."""
 
-    conflict = "n != out and n != 1 and out != 1"
+    conflict = "(n != out) & (n != 1) & (out != 1)"
     stretches = True
-
-    @staticmethod
-    def conflicts(out: int, n: int) -> bool:
-        return n != out and n != 1 and out != 1
 
 
 class FitLengths(LengthCheck):
     """The first length, once each of the others is found to equal it or to be 1."""
 
-    conflict = "n != out and n != 1"
-
-    @staticmethod
-    def conflicts(out: int, n: int) -> bool:
-        return n != out and n != 1
+    conflict = "(n != out) & (n != 1)"
 
 
 class EqualLengths(LengthCheck):
@@ -208,19 +200,11 @@ class EqualLengths(LengthCheck):
 
     conflict = "n != out"
 
-    @staticmethod
-    def conflicts(out: int, n: int) -> bool:
-        return n != out
-
 
 class UnequalLengths(LengthCheck):
     """The first length, once the others are found to differ from it."""
 
     conflict = "n == out"
-
-    @staticmethod
-    def conflicts(out: int, n: int) -> bool:
-        return n == out
 
 
 class UnstretchedLengths(LengthCheck):
@@ -229,11 +213,7 @@ class UnstretchedLengths(LengthCheck):
     It forbids one broadcast that NumPy would allow. Its error comes before those of other checks.
     """
 
-    conflict = "out == 1 and n != 1"
-
-    @staticmethod
-    def conflicts(out: int, n: int) -> bool:
-        return out == 1 and n != 1
+    conflict = "(out == 1) & (n != 1)"
 
     @staticmethod
     def tolerated(n_lengths: int) -> int:

@@ -8,6 +8,7 @@ from pytensor.compile.mode import optdb
 from pytensor.graph.basic import Apply
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import GraphRewriter, SequentialGraphRewriter
+from pytensor.scan.op import Scan
 
 from pytensor_bcast import state
 from pytensor_bcast.ops.broadcast import BroadcastTo, Resize, SumToShape
@@ -68,7 +69,7 @@ class ExplicitSequence(SequentialGraphRewriter):
     def _run(self, fgraph: FunctionGraph, add_requirements: bool) -> Any:
         outermost = not state.is_explicit()
         MakeExplicit().apply(fgraph)
-        if not any(isinstance(rewriter, _KeepLengths) for rewriter in self):
+        if not any(isinstance(rewriter, _MarkTraced) for rewriter in self):
             _LiftLengths().apply(fgraph)
         with state.explicit_graph():
             if add_requirements:  # Only now, so that shapes are inferred for the explicit graph.
@@ -84,13 +85,20 @@ class _LiftLengths(OnOurOps):
         super().__init__("proofs.lift_lengths", AxisLength)
 
     def apply(self, fgraph: FunctionGraph) -> None:
-        if not getattr(fgraph, "keeps_axis_lengths", False):
+        if not getattr(fgraph, "is_traced", False):
             super().apply(fgraph)
 
 
-class _KeepLengths(GraphRewriter):
+class _InScans(OnOurOps):
     def apply(self, fgraph: FunctionGraph) -> None:
-        fgraph.keeps_axis_lengths = True
+        scans = (node for node in fgraph.apply_nodes if isinstance(node.op, Scan))
+        if not getattr(fgraph, "is_traced", False) and holds(scans, self.op_classes):
+            _call(self.function, fgraph)
+
+
+class _MarkTraced(GraphRewriter):
+    def apply(self, fgraph: FunctionGraph) -> None:
+        fgraph.is_traced = True
 
 
 class _ConcreteLengths(GraphRewriter):
@@ -112,12 +120,15 @@ def register() -> None:
     # Stock's first passes are at -1. Every linker requires the tag "minimum_compile".
     optdb.register("bcast_make_explicit", MakeExplicit(), *fast, "minimum_compile", position=-2)
     # JAX and MLX read a traced array's length for free, but cannot use one that was computed.
-    optdb.register("bcast_keep_lengths", _KeepLengths(), "jax", "mlx", position=-1.9)
+    optdb.register("bcast_mark_traced", _MarkTraced(), "jax", "mlx", position=-1.9)
     # Between stabilize and specialize: shapes are simplified, and there is time to clean up.
     proofs = OnOurOps("proofs.remove_proved", Resize)
     optdb.register("bcast_remove_proved", proofs, *fast, position=1.55)
     # Inlined inner graphs have brought more lengths by now.
     optdb.register("bcast_lift_lengths", _LiftLengths(), *fast, position=1.9)
+    # After stock's rewrites of Scan, and before its body is rewritten.
+    lengths = _InScans("scan_lengths.hoist_scan_lengths", LengthCheck)
+    optdb.register("bcast_hoist_scan_lengths", lengths, "fast_run", "bcast", position=45.5)
     # After the stabilisations of specialize and uncanonicalize, and before fusion.
     hoist = OnOurOps("hoisting.hoist_costly", BroadcastTo)
     optdb.register("bcast_hoist_costly", hoist, "fast_run", "bcast", position=46)

@@ -140,23 +140,18 @@ def _confirmed(
     import jax
     import jax.numpy as jnp
 
+    from pytensor_bcast.link.jax.errors import checked, tied
+
     shapes = {
         i: jax.ShapeDtypeStruct(x.shape, bool) for i, x in enumerate(inputs) if hasattr(x, "shape")
     }
 
-    def confirm(*integers: Any) -> np.ndarray:
+    def confirm(*integers: Any) -> None:
         if not fits(shapes | dict(zip(assumed, integers, strict=True))):
             raise ValueError(_MISFIT)
-        return np.array(True)
-
-    def ask_the_host() -> Any:
-        result = jax.ShapeDtypeStruct((), bool)
-        return jax.pure_callback(confirm, result, *(inputs[i] for i in assumed))
 
     unchanged = jnp.array(fits(shapes | dict(assumed)))
     for i, value in assumed.items():
         unchanged &= jnp.all(inputs[i] == value)
-    passed = jax.lax.cond(unchanged, lambda: jnp.array(True), ask_the_host)
-    return tuple(
-        jnp.where(passed, x, jnp.zeros_like(x)) if hasattr(x, "dtype") else x for x in outputs
-    )
+    confirmation = checked(True, unchanged, confirm, *(inputs[i] for i in assumed))
+    return tuple(tied(x, confirmation) if hasattr(x, "dtype") else x for x in outputs)

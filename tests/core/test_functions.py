@@ -18,7 +18,9 @@ from pytensor.compile.mode import Mode
 from pytensor.graph.rewriting.basic import node_rewriter, out2in
 from pytensor.link.vm import VMLinker
 
-from pytensor_bcast import compat
+import pytensor_bcast
+from pytensor_bcast import BroadcastTo, compat
+from pytensor_bcast.ops.lengths import BroadcastLengths
 from pytensor_bcast.specialize.vm import MAX_VARIANTS
 from tests.graphs import OUR_OPS, op_classes
 from tests.modes import JAX, NUMBA, PY, C, every_backend
@@ -79,6 +81,19 @@ def test_lengths_from_integer_inputs():
         np.testing.assert_array_equal(function(THREE, stop), np.arange(count) + THREE[:stop])
     for variant in function.vm.variants:
         assert not op_classes(variant.maker.fgraph) & OUR_OPS
+
+
+def test_general_graph_on_jax_checks_integer_inputs_when_it_runs():
+    pytensor_bcast.enable(specialize=False)
+    n, x, y = pytensor.shared(np.array(3)), pt.vector("x"), pt.vector("y")
+    fitted = BroadcastTo([0])(x, BroadcastLengths("{} and {} differ")(n, y.shape[0]))
+    function = pytensor.function([x, y], (fitted * y).sum(), mode=JAX)
+    for length in (3, 1):
+        n.set_value(np.array(length))
+        assert function([2.0], [3.0, 5.0, 7.0]) == 30
+    n.set_value(np.array(2))
+    with pytest.raises((ValueError, RuntimeError), match="2 and 3 differ"):
+        float(function([2.0], [3.0, 5.0, 7.0]))
 
 
 def test_data_dependent_lengths_stay_local():

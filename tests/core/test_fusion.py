@@ -1,4 +1,4 @@
-"""On Numba and C, the general graph runs broadcasts, elementwise work and sums in one loop."""
+"""The general graph runs broadcasts, elementwise work and sums in one loop, and checks once."""
 
 import itertools
 
@@ -6,11 +6,13 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 import pytest
+from pytensor.compile.mode import Mode
+from pytensor.scan.op import Scan
 
 import pytensor_bcast
 from pytensor_bcast import sum_to_shape
-from tests.graphs import op_classes
-from tests.modes import NUMBA, C
+from tests.graphs import all_nodes, op_classes
+from tests.modes import NUMBA, PY, C
 
 
 def summed(array, like):
@@ -41,3 +43,39 @@ def test_every_pattern(dtype, mode):
                 np.testing.assert_allclose(result, value, rtol=1e-5, atol=1e-6, strict=True)
     with pytest.raises(ValueError, match="do not broadcast"):
         function(*(np.ones(shape, dtype) for shape in [(2, 3), (3, 3), (1, 3)]))
+
+
+@pytest.mark.parametrize("impl", ["c", "py"])
+def test_integers_strides_and_scalar_errors_on_c(impl):
+    pytensor_bcast.enable(specialize=False)
+    a, b = pt.ltensor3("a"), pt.ltensor3("b")
+    function = pytensor.function([a, b], [a // b + 1, (a / 4 * b).sum((0, 2))], mode=C)
+    if impl == "py":  # DebugMode, for one, runs the rewritten graph without its C code.
+        graph = function.maker.fgraph
+        assert "StretchedElemwise" in op_classes(graph)
+        mode = Mode("py", None)
+        function = pytensor.function(graph.inputs, graph.outputs, mode=mode, accept_inplace=True)
+    x = np.arange(2 * 3 * 600).reshape(2, 3, 600)[:, ::-1, ::2]
+    for y in (np.array([[[3], [-4], [5]]]), np.array([[[7]]]), x[:1].copy("F") + 1):
+        quotient, total = function(x, y)
+        np.testing.assert_array_equal(quotient, x // y + 1, strict=True)
+        np.testing.assert_allclose(total, (x / 4 * y).sum((0, 2)), strict=True)
+    if impl == "c":
+        with pytest.raises(ZeroDivisionError):
+            function(x, [[[0]]])
+
+
+def test_a_scan_checks_its_lengths_once():
+    pytensor_bcast.enable(specialize=False)
+    rows, start, gain = pt.matrix("rows"), pt.vector("start"), pt.vector("gain")
+    states = pytensor.scan(
+        lambda row, state: state * gain + row, [rows], [start], return_updates=False
+    )
+    function = pytensor.function([rows, start, gain], states[-1], mode=PY)
+    [scan] = [node for node in all_nodes(function.maker.fgraph) if isinstance(node.op, Scan)]
+    assert not {"BroadcastLengths", "EqualLengths"} & op_classes(scan.op.fgraph)
+
+    np.testing.assert_allclose(function([[1.0], [2.0]], [1.0, 2.0], [3.0]), [14, 23])
+    np.testing.assert_allclose(function([[1.0, 0], [2.0, 0]], [1.0, 2.0], [3.0, 1.0]), [14, 2])
+    with pytest.raises(ValueError, match="do not broadcast"):
+        function(np.ones((2, 3)), [1.0, 2.0], [3.0])

@@ -7,7 +7,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from pytensor_bcast.link.jax.batched import checked, example_of, is_traced
+from pytensor_bcast.link.jax.batched import example_of
+from pytensor_bcast.link.jax.errors import checked, is_traced
 from pytensor_bcast.ops.as_strided import AsStrided, OverlapAdd, check_bounds, positions
 from pytensor_bcast.ops.batched import Shape
 

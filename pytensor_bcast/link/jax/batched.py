@@ -5,36 +5,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from pytensor.graph.basic import Apply
 from pytensor.link.jax.dispatch import jax_funcify
 
+from pytensor_bcast.link.jax.errors import is_traced
 from pytensor_bcast.ops.batched import BatchedOp, Shape
-
-
-def is_traced(value: Any) -> bool:
-    """Whether a value is unknown while tracing."""
-    return isinstance(value, jax.core.Tracer)
-
-
-def checked(value: Any, is_valid: Any, check: Callable[..., None], *arguments: Any) -> Any:
-    """Return `value`, after `check(*arguments)` has raised on the host unless `is_valid`.
-
-    Compiled JAX code cannot raise by itself. Valid input never leaves it, and the error arrives
-    as JAX's run-time error, with our message.
-    """
-    value = jnp.asarray(value)
-
-    def on_host(value: Any, *arguments: Any) -> Any:
-        # Under `jax.vmap` both branches run, so this may see valid input too.
-        check(*map(np.asarray, arguments))
-        return value
-
-    def call_host() -> Any:
-        like = jax.ShapeDtypeStruct(value.shape, value.dtype)
-        return jax.pure_callback(on_host, like, value, *arguments, vmap_method="sequential")
-
-    return jax.lax.cond(is_valid, lambda: value, call_host)
 
 
 def _map_examples(function: Callable, operands: list[Any], batches: list[Shape]) -> Any:

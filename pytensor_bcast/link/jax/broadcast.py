@@ -1,24 +1,49 @@
-"""JAX code for the broadcasting Ops. Lengths stay Python ints, and are checked while tracing."""
+"""JAX code for the broadcasting Ops. Lengths stay Python ints, and are checked while tracing.
+
+A length that is an integer input, as that of a PyMC dim is, has no value by then. Where the lengths
+that it meets decide the result, tracing goes on with that, and the check runs with the function.
+"""
 
 from collections.abc import Callable
+from functools import reduce
+from operator import and_
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from pytensor.link.jax.dispatch import jax_funcify
 
+from pytensor_bcast.link.jax.errors import checked, concrete, is_traced, tied
 from pytensor_bcast.ops.broadcast import BroadcastTo, SumToShape
 from pytensor_bcast.ops.checked import Checked
-from pytensor_bcast.ops.lengths import AxisLength, LengthCheck, UnstretchedLengths
+from pytensor_bcast.ops.lengths import (
+    AxisLength,
+    BroadcastLengths,
+    EqualLengths,
+    FitLengths,
+    LengthCheck,
+)
 
 
-def _concrete(op: Any, lengths: tuple[Any, ...]) -> tuple[Any, ...]:
-    if any(isinstance(n, jax.core.Tracer) and not n.ndim for n in lengths):
-        raise NotImplementedError(
-            f"{op} needs its lengths while JAX traces the graph, but one is computed from array "
-            "values. Take it from a shape or a constant, or use another back end."
-        )
-    return lengths
+class _Presumed(int):
+    """A length that is right once `confirmation` has been computed."""
+
+    confirmation: Any
+
+
+def _deferred(op: LengthCheck, lengths: tuple[Any, ...]) -> tuple[Any, Any]:
+    """Return the result of a check on traced lengths, and what confirms it."""
+    out, conflicts = lengths[0], 0
+    for n in lengths[1:]:
+        conflicts += jnp.asarray(op.conflicts(out, n), int)
+        out = jnp.where(out == 1, n, out) if op.stretches else out
+    confirmation = checked(True, conflicts <= op.tolerated(len(lengths)), op.evaluate, *lengths)
+    known = [int(n) for n in lengths if not is_traced(n)]
+    if isinstance(op, BroadcastLengths | FitLengths):
+        known = [n for n in known if n != 1]
+    elif not isinstance(op, EqualLengths):
+        known = []
+    return known[0] if known and is_traced(out) else out, confirmation
 
 
 @jax_funcify.register(AxisLength)
@@ -31,37 +56,42 @@ def _axis_length(op: AxisLength, **kwargs: Any) -> Callable:
 
 @jax_funcify.register(LengthCheck)
 def _length_check(op: LengthCheck, **kwargs: Any) -> Callable:
-    def length_check(*lengths: Any) -> int:
-        return op.evaluate(*_concrete(op, lengths))
+    def length_check(*lengths: Any) -> Any:
+        pending = [n.confirmation for n in lengths if isinstance(n, _Presumed)]
+        if any(map(is_traced, lengths)):
+            out, confirmation = _deferred(op, lengths)
+            pending.append(confirmation)
+        else:
+            out = op.evaluate(*lengths)
+        if not pending:
+            return out
+        if is_traced(out):
+            return tied(out, reduce(and_, pending))
+        out = _Presumed(out)
+        out.confirmation = reduce(and_, pending)
+        return out
 
     return length_check
 
 
-@jax_funcify.register(UnstretchedLengths)
-def _unstretched_lengths(op: UnstretchedLengths, **kwargs: Any) -> Callable:
-    def unstretched_lengths(first: Any, *others: Any) -> Any:
-        # One concrete length may settle it.
-        if not isinstance(first, jax.core.Tracer) and first != 1:
-            return int(first)
-        if any(not isinstance(n, jax.core.Tracer) and n == 1 for n in others):
-            return first
-        return op.evaluate(*_concrete(op, (first, *others)))
-
-    return unstretched_lengths
-
-
 @jax_funcify.register(Checked)
 def _checked(op: Checked, **kwargs: Any) -> Callable:
-    def checked(x: Any, *checks: Any) -> Any:
+    def after_checks(x: Any, *checks: Any) -> Any:
+        for check in checks:
+            if isinstance(check, _Presumed):
+                x = tied(x, check.confirmation)
+            elif is_traced(check):
+                number = jnp.min(check.astype(int), initial=0)
+                x = tied(x, number > jnp.iinfo(number.dtype).min)  # True, but XLA cannot tell.
         return x
 
-    return checked
+    return after_checks
 
 
 @jax_funcify.register(BroadcastTo)
 def _broadcast_to(op: BroadcastTo, **kwargs: Any) -> Callable:
     def broadcast_to(x: Any, *lengths: Any) -> Any:
-        return jnp.broadcast_to(x, op.result_shape(x.shape, _concrete(op, lengths)))
+        return jnp.broadcast_to(x, op.result_shape(x.shape, concrete(op, lengths)))
 
     return broadcast_to
 
@@ -71,7 +101,7 @@ def _sum_to_shape(op: SumToShape, node: Any, **kwargs: Any) -> Callable:
     accumulator = op.accumulator(node.inputs[0].type.dtype)
 
     def sum_to_shape(x: Any, *lengths: Any) -> Any:
-        shape = op.result_shape(x.shape, _concrete(op, lengths))
+        shape = op.result_shape(x.shape, concrete(op, lengths))
         axes = tuple(axis for axis in op.axes if shape[axis] != x.shape[axis])
         if not axes:
             return x

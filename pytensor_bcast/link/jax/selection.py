@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pytensor_bcast.link.jax.batched import checked, example_of, is_traced
+from pytensor_bcast.link.jax.batched import example_of
+from pytensor_bcast.link.jax.errors import checked, is_traced
 from pytensor_bcast.ops.gather import Gather, ScatterAdd
 from pytensor_bcast.ops.nonzero import StaticNonzero
 from pytensor_bcast.ops.repeat import RepeatIndex

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from pytensor.link.jax.dispatch import jax_funcify
 
+from pytensor_bcast.link.jax.errors import concrete
 from pytensor_bcast.ops.trace_time import TraceTime
 
 
@@ -14,7 +15,7 @@ def jax_funcify_trace_time(op: TraceTime, **kwargs: Any) -> Callable[..., Any]:
     function = op.function()
 
     def trace_time(*lengths: int) -> Any:
-        [result] = function(*lengths)
+        [result] = function(*concrete(op, lengths))
         return np.array(result) if np.ndim(result) else int(result)
 
     return trace_time

@@ -1,25 +1,22 @@
 """The loop over examples around the kernel of a `BatchedOp`."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from math import prod
-from pathlib import Path
 from typing import Any
-from zlib import crc32
 
-import numpy as np
 from numba import types
 from numba.core.imputils import impl_ret_borrowed
 from numba.cpython.unsafe.tuple import tuple_setitem
 from numba.extending import intrinsic
 from pytensor.graph.basic import Apply
-from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import (
     default_hash_key_from_props,
     numba_njit,
     register_funcify_and_cache_key,
 )
 
+from pytensor_bcast.link.numba.source import Compiled, indent, jit
 from pytensor_bcast.ops.batched import BatchedOp
 from pytensor_bcast.ops.expression import Expression, render
 
@@ -74,17 +71,10 @@ def _example(typing_context: Any, array: Any, index: Any, size: Any) -> Any:
     return flat(array, types.intp, types.intp), generate
 
 
-_NAMES = {"np": np, "broadcast": _broadcast, "own_example": _own_example, "example": _example}
+_NAMES = {"broadcast": _broadcast, "own_example": _own_example, "example": _example}
 
 
-@cache
-def _source_version() -> int:
-    """Return a number that changes with the kernels, so that no stale one is ever loaded."""
-    return crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
-
-
-def _loop_source(op: BatchedOp, node: Apply) -> str:
-    names = [f"in{i}" for i in range(len(node.inputs))]
+def _loop(op: BatchedOp, node: Apply, names: list[str]) -> list[str]:
     batches, cores = op.split_shapes(
         [
             [Expression(f"{name}.shape[{axis}]") for axis in range(x.type.ndim)]
@@ -123,10 +113,8 @@ def _loop_source(op: BatchedOp, node: Apply) -> str:
         arguments.append(Expression(example_of(f"out{i}", core, "b")))
     call = f"kernel{render(tuple(arguments))}"
     loop.append(call if op.refusal is None else f"if not {call}: raise ValueError({op.refusal!r})")
-    lines.append(f"for b in range({render(prod(batch))}):")
-    lines.extend(f"    {line}" for line in loop)
-    lines.append("return " + ", ".join(f"out{i}" for i in range(len(node.outputs))))
-    return "\n    ".join([f"def {op.kernel}({', '.join(names)}):", *lines])
+    results = ", ".join(f"out{i}" for i in range(len(node.outputs)))
+    return [*lines, f"for b in range({render(prod(batch))}):", *indent(loop), f"return {results}"]
 
 
 def kernel_of(op_class: type[BatchedOp]) -> Callable[[Callable], Callable]:
@@ -140,11 +128,10 @@ def kernel_of(op_class: type[BatchedOp]) -> Callable[[Callable], Callable]:
         kernel = exact_njit(function)
 
         @register_funcify_and_cache_key(op_class)
-        def funcify(op: BatchedOp, node: Apply, **kwargs: Any) -> tuple[Callable, str]:
-            source = _loop_source(op, node)
-            loop = compile_numba_function_src(source, op.kernel, {**_NAMES, "kernel": kernel})
-            key = default_hash_key_from_props(op, source=source, version=_source_version())
-            return exact_njit(loop), key
+        def funcify(op: BatchedOp, node: Apply, **kwargs: Any) -> Compiled:
+            names = [f"in{i}" for i in range(len(node.inputs))]
+            scope, keys = {**_NAMES, "kernel": kernel}, [default_hash_key_from_props(op)]
+            return jit(op.kernel, names, _loop(op, node, names), scope, keys, exact_njit)
 
         return kernel
 

@@ -1,58 +1,50 @@
-"""Numba code for the broadcasting Ops. Messages reach the code as globals, never as source."""
+"""Numba code for the broadcasting Ops."""
 
-from collections.abc import Callable
-from hashlib import sha256
 from typing import Any
 
-import numpy as np
 from pytensor.graph.basic import Apply
-from pytensor.link.numba.cache import compile_numba_function_src
-from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
+from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 
 from pytensor_bcast.link.numba.errors import raiser
+from pytensor_bcast.link.numba.source import Compiled, jit
 from pytensor_bcast.ops.broadcast import Resize, SumToShape
 from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.lengths import AxisLength, LengthCheck
 
 
-def _jit(name: str, lines: list[str], message: str = "") -> tuple[Callable, str]:
+def _jit_raising(name: str, arguments: list[str], body: list[str], message: str) -> Compiled:
     """Compile generated lines, in which `fail(lengths)` raises `message`."""
-    source = "\n    ".join(lines)
-    key = sha256(repr(("pytensor_bcast", source, message)).encode()).hexdigest()
-    scope = {"np": np, "fail": raiser(message)}
-    return numba_njit(compile_numba_function_src(source, name, scope)), key
+    return jit(name, arguments, body, {"fail": raiser(message)}, [message])
 
 
 @register_funcify_and_cache_key(AxisLength)
-def _axis_length(op: AxisLength, node: Apply, **kwargs: Any) -> tuple[Callable, str]:
-    return _jit("axis_length", ["def axis_length(x):", f"return np.asarray(x.shape[{op.axis}])"])
+def _axis_length(op: AxisLength, node: Apply, **kwargs: Any) -> Compiled:
+    return jit("axis_length", ["x"], [f"return np.asarray(x.shape[{op.axis}])"])
 
 
 @register_funcify_and_cache_key(LengthCheck)
-def _length_check(op: LengthCheck, node: Apply, **kwargs: Any) -> tuple[Callable, str]:
+def _length_check(op: LengthCheck, node: Apply, **kwargs: Any) -> Compiled:
     names = [f"n{i}" for i in range(len(node.inputs))]
     values = ", ".join(f"{name}.item()" for name in names)
-    lines = [f"def length_check({', '.join(names)}):", "out = n0.item()"]
-    lines += [f"spare = {op.tolerated(len(names))}"]
+    lines = ["out = n0.item()", f"spare = {op.tolerated(len(names))}"]
     for name in names[1:]:
         lines += [f"n = {name}.item()", f"spare -= int({op.conflict})", "if spare < 0:"]
         lines += [f"    fail(({values},))"]
         if op.stretches:
             lines += ["out = n if out == 1 else out"]
-    return _jit("length_check", [*lines, "return np.asarray(out)"], message=op.message)
+    return _jit_raising("length_check", names, [*lines, "return np.asarray(out)"], op.message)
 
 
 @register_funcify_and_cache_key(Checked)
-def _checked(op: Checked, node: Apply, **kwargs: Any) -> tuple[Callable, str]:
-    names = ", ".join(f"x{i}" for i in range(len(node.inputs)))
-    return _jit("checked", [f"def checked({names}):", "return x0"])
+def _checked(op: Checked, node: Apply, **kwargs: Any) -> Compiled:
+    return jit("checked", [f"x{i}" for i in range(len(node.inputs))], ["return x0"])
 
 
 @register_funcify_and_cache_key(Resize)
-def _resize(op: Resize, node: Apply, **kwargs: Any) -> tuple[Callable, str]:
+def _resize(op: Resize, node: Apply, **kwargs: Any) -> Compiled:
     ndim, dtype = node.inputs[0].type.ndim, node.inputs[0].type.dtype
     small = "x.shape[{0}]" if op.grows else "n{0}"
-    lines = [f"def resize(x, {', '.join(f'length{axis}' for axis in op.axes)}):"]
+    arguments, lines = ["x", *(f"length{axis}" for axis in op.axes)], []
     for axis in range(ndim):
         if axis not in op.axes:
             lines += [f"n{axis} = x.shape[{axis}]"]
@@ -67,7 +59,7 @@ def _resize(op: Resize, node: Apply, **kwargs: Any) -> tuple[Callable, str]:
     # Both returns must have one layout, or Numba types the result as non-contiguous.
     lines += [f"if x.shape == ({shape}):", "    return np.ascontiguousarray(x)"]
     lines += _stretch_loops(op, ndim, shape) if op.grows else _sum_loops(op, ndim, shape, dtype)
-    return _jit("resize", lines, message=op.message)
+    return _jit_raising("resize", arguments, lines, op.message)
 
 
 def _outer_loops(op: Resize, ndim: int, large: str, small: str) -> tuple[list[str], str, str, str]:

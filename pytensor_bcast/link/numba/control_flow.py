@@ -1,14 +1,11 @@
 """Branches and loops. The generated code holds numbered names only; messages come in as globals."""
 
-from collections.abc import Callable, Sequence
-from hashlib import sha256
+from collections.abc import Sequence
 from string import Formatter
 from typing import Any
 
-import numpy as np
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
-from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import (
     numba_funcify_and_cache_key,
     numba_njit,
@@ -18,14 +15,10 @@ from pytensor.link.numba.dispatch.compile_ops import numba_deepcopy
 from pytensor.tensor.type import TensorType
 
 from pytensor_bcast.link.numba.errors import raiser
+from pytensor_bcast.link.numba.source import Compiled, indent, jit
 from pytensor_bcast.ops.examplewise import UNKNOWN, Cond, Examplewise, RowCond, RowLoop
 from pytensor_bcast.ops.lengths import literal
 from pytensor_bcast.ops.while_loop import While
-
-#: Raise this when `_copy_rows` changes.
-_VERSION = 1
-
-Compiled = tuple[Callable[..., Any], str | None]
 
 
 @numba_njit
@@ -39,10 +32,6 @@ def _copy_rows(target: Any, to_rows: Any, source: Any, from_rows: Any) -> None:
 
 def _tuple(items: Sequence[str]) -> str:
     return "(" + "".join(f"{item}, " for item in items) + ")"
-
-
-def _indent(lines: Sequence[str]) -> list[str]:
-    return [f"    {line}" for line in lines]
 
 
 def _shape(array: str, start: int, ndim: int) -> list[str]:
@@ -81,7 +70,7 @@ def _compile(
     node: Apply, body: Sequence[str], fgraphs: Sequence[FunctionGraph], templates: Sequence[str]
 ) -> Compiled:
     """Compile `body`, which reads `x0`... and sets `out0`..., with `graph0` and `fail0`..."""
-    scope: dict[str, Any] = {"np": np, "copy_rows": _copy_rows, "deepcopy": numba_deepcopy}
+    scope: dict[str, Any] = {"copy_rows": _copy_rows, "deepcopy": numba_deepcopy}
     scope |= {f"fail{index}": raiser(template) for index, template in enumerate(templates)}
     keys = []
     for index, fgraph in enumerate(fgraphs):
@@ -92,12 +81,8 @@ def _compile(
         *body,
         "return " + ", ".join(f"out{i}" for i in range(len(node.outputs))),
     ]
-    arguments = ", ".join(f"a{i}" for i in range(len(node.inputs)))
-    source = "\n".join([f"def control_flow({arguments}):", *_indent(lines)])
-    function = numba_njit(compile_numba_function_src(source, "control_flow", scope))
-    if None in keys:
-        return function, None
-    return function, sha256(repr((_VERSION, source, keys, templates)).encode()).hexdigest()
+    arguments = [f"a{i}" for i in range(len(node.inputs))]
+    return jit("control_flow", arguments, lines, scope, [*keys, *templates])
 
 
 def _compile_examplewise(
@@ -119,7 +104,7 @@ def numba_funcify_cond(op: Cond, node: Apply, **kwargs: Any) -> Compiled:
         results = [
             f"out{i} = {_as_declared(f'parts{graph}[{i}]', v)}" for i, v in enumerate(node.outputs)
         ]
-        return _indent([f"parts{graph} = graph{graph}({operands})", *results])
+        return indent([f"parts{graph} = graph{graph}({operands})", *results])
 
     fgraphs = [graph.rewritten("NUMBA", copies=True) for graph in op.linked_graphs(node)]
     return _compile_examplewise(op, node, ["if x0.item():", *run(0), "else:", *run(1)], fgraphs)
@@ -187,7 +172,7 @@ def numba_funcify_row_cond(op: RowCond, node: Apply, **kwargs: Any) -> Compiled:
     body = ["size = len(x0)", *_start(op, node)]
     for graph, chosen in enumerate(["x0", "~x0"]):
         body += [f"rows = np.nonzero({chosen})[0]", "if len(rows):"]
-        body += _indent(_run_on_rows(op, graph, fgraphs[graph]))
+        body += indent(_run_on_rows(op, graph, fgraphs[graph]))
     return _compile_examplewise(op, node, body, fgraphs)
 
 
@@ -202,7 +187,7 @@ def numba_funcify_row_loop(op: RowLoop, node: Apply, **kwargs: Any) -> Compiled:
         step.append(f"part{index} = {_as_declared(f'parts0[{index}]', output)}")
         step += _merge(op, index, f"part{index}")
     body = ["size = x0.item()", *_start(op, node), "for row in range(size):"]
-    return _compile_examplewise(op, node, [*body, *_indent([*step, "first = False"])], [fgraph])
+    return _compile_examplewise(op, node, [*body, *indent([*step, "first = False"])], [fgraph])
 
 
 @register_funcify_and_cache_key(While)
@@ -214,6 +199,6 @@ def numba_funcify_while(op: While, node: Apply, **kwargs: Any) -> Compiled:
         step.append(f"out{i} = {_as_declared(f'parts[{i}]', output)}")
         step += _require_equal(i, _shape(f"out{i}", 0, ndim), _shape(f"x{i}", 0, ndim))
     body = [f"out{i} = deepcopy(x{i})" for i in range(len(ndims))]
-    body += ["while out0.any():", *_indent(step)]
+    body += ["while out0.any():", *indent(step)]
     fgraph = op.linked_graph(node).rewritten("NUMBA", copies=True)
     return _compile(node, body, [fgraph], list(map(_for_lengths, op.mismatches, ndims)))

@@ -4,24 +4,19 @@ An axis that may be 1 is indexed with a stride of 0 or 1. The last axis alone is
 beforehand, and summed afterwards, so that the innermost loop can be vectorised.
 """
 
-from collections.abc import Callable
-from hashlib import sha256
 from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Apply
-from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import (
     numba_funcify_and_cache_key,
     numba_njit,
     register_funcify_and_cache_key,
 )
-from pytensor.scalar import get_scalar_type
 
 from pytensor_bcast.link.numba.errors import raiser
-from pytensor_bcast.ops.stretched_elemwise import StretchedElemwise
-
-_MISMATCH = "Lengths do not broadcast on axis {}: an operand has length {} and the result {}."
+from pytensor_bcast.link.numba.source import Compiled, indent, jit
+from pytensor_bcast.ops.stretched_elemwise import MISMATCH, StretchedElemwise
 
 
 @numba_njit
@@ -56,38 +51,27 @@ def _element(name: str, layout: str) -> str:
     return f"{name}[{', '.join(indices)}]"
 
 
-def _prepare(op: StretchedElemwise, node: Apply, summed: list[bool]) -> tuple[list[str], list[str]]:
-    """Return the arguments, and the lines that check every length and allocate the outputs."""
-    arrays = {f"x{i}": layout for i, layout in enumerate(op.inputs)}
-    arguments, lines = [*arrays, *(f"length{axis}" for axis in op.given_axes)], []
-    for axis in range(len(op.inputs[0])):
-        whole = [f"{name}.shape[{axis}]" for name, layout in arrays.items() if layout[axis] == ":"]
-        given = [f"length{axis}.item()"] if axis in op.given_axes else []
-        lines.append(f"n{axis} = {[*given, *whole, 1][0]}")
-    for i, (layout, out) in enumerate(zip(op.outputs, node.outputs, strict=True)):
-        arguments += [f"target{i}_{axis}" for axis, kind in enumerate(layout) if kind == "?"]
-        lengths = {"1": "1", ":": "n{0}", "?": f"target{i}_{{0}}.item()"}
-        wide = layout[:-1] + layout[-1].replace("?", ":")
-        shape = "".join(f"{lengths[kind].format(axis)}, " for axis, kind in enumerate(wide))
-        dtype = "float64" if summed[i] else out.dtype.replace("bool", "bool_")
-        lines.append(f"y{i} = np.{'zeros' if summed[i] else 'empty'}(({shape}), np.{dtype})")
-        arrays[f"y{i}"] = layout
-    for name, layout in arrays.items():
-        for axis, kind in enumerate(layout):
-            own = f"{name}.shape[{axis}]"
-            if name[0] == "y" and kind == "?" and axis == len(layout) - 1:
-                own = f"target{name[1:]}_{axis}.item()"
-            allowed = {"1": ["1"], ":": [f"n{axis}"], "?": ["1", f"n{axis}"]}[kind]
-            lines.append(f"if {' and '.join(f'{own} != {n}' for n in allowed)}:")
-            lines.append(f"    fail(({axis}, {own}, n{axis}))")
-            if kind == "?":
-                lines.append(f"{name}_{axis} = int({own} == n{axis})")
-        if name[0] == "x" and layout[-1] == "?":
-            last = len(layout) - 1
-            lines.append(
-                f"{name} = contiguous({name}) if {name}_{last} else widen({name}, n{last})"
-            )
-    return arguments, lines
+def _prepare(op: StretchedElemwise, node: Apply, scalars: list[str]) -> list[str]:
+    """Return the lines that check every length and allocate the outputs."""
+    axes = range(len(op.inputs[0]))
+    xs = {f"x{i}": [f"x{i}.shape[{axis}]" for axis in axes] for i in range(len(op.inputs))}
+    loop, shapes, checks = op.shapes(list(xs.values()), [f"{n}.item()" for n in scalars])
+    ys = {f"y{i}": shape for i, shape in enumerate(shapes)}
+    lines = [f"n{axis} = {loop[axis]}" for axis in axes]
+    for axis, length, allowed in checks:
+        lines.append(f"if {' and '.join(f'{length} != {n}' for n in allowed)}:")
+        lines.append(f"    fail(({axis}, {length}, n{axis}))")
+    for (name, shape), layout in zip((xs | ys).items(), op.inputs + op.outputs, strict=True):
+        lines += [f"{name}_{i} = int({shape[i]} == n{i})" for i in axes if layout[i] == "?"]
+    last = axes[-1]
+    for x, layout in zip(xs, op.inputs, strict=True):
+        if layout[-1] == "?":
+            lines.append(f"{x} = contiguous({x}) if {x}_{last} else widen({x}, n{last})")
+    for y, layout, out, summed in zip(ys, op.outputs, node.outputs, op.summed(node), strict=True):
+        wide = "".join(f"{n}, " for n in [*ys[y][:-1], 1 if layout[-1] == "1" else f"n{last}"])
+        dtype = "float64" if summed else out.dtype.replace("bool", "bool_")
+        lines.append(f"{y} = np.{'zeros' if summed else 'empty'}(({wide}), np.{dtype})")
+    return lines
 
 
 def _row(op: StretchedElemwise, summed: list[bool]) -> list[str]:
@@ -104,45 +88,27 @@ def _row(op: StretchedElemwise, summed: list[bool]) -> list[str]:
             after.append(f"{element} += total{i}")
         else:
             body.append(f"{element} {'+=' if summed[i] else '='} v{i}")
-    return [*before, f"for i{last} in range(n{last}):", *_indent(body), *after]
-
-
-def _indent(lines: list[str]) -> list[str]:
-    return [f"    {line}" for line in lines]
+    return [*before, f"for i{last} in range(n{last}):", *indent(body), *after]
 
 
 @register_funcify_and_cache_key(StretchedElemwise)
-def _stretched_elemwise(
-    op: StretchedElemwise, node: Apply, **kwargs: Any
-) -> tuple[Callable, str | None]:
-    operands = node.inputs[: len(op.inputs)]
-    scalar_node = op.scalar_op.make_node(*(get_scalar_type(x.dtype)() for x in operands))
-    scalar_function, scalar_key = numba_funcify_and_cache_key(op.scalar_op, node=scalar_node)
-
-    last = len(op.inputs[0]) - 1
-    loop = [
-        axis in op.given_axes or any(layout[axis] != "1" for layout in op.inputs)
-        for axis in range(last + 1)
-    ]
-    summed = [
-        out.dtype in ("float32", "float64")
-        and any(kind != ":" and runs for kind, runs in zip(layout, loop, strict=True))
-        for layout, out in zip(op.outputs, node.outputs, strict=True)
-    ]
-    arguments, lines = _prepare(op, node, summed)
+def _stretched_elemwise(op: StretchedElemwise, node: Apply, **kwargs: Any) -> Compiled:
+    scalar_function, scalar_key = numba_funcify_and_cache_key(
+        op.scalar_op, node=op.scalar_node(node)
+    )
+    operands = [f"x{i}" for i in range(len(op.inputs))]
+    scalars = [f"length{i}" for i in range(len(node.inputs) - len(operands))]
+    last, summed = len(op.inputs[0]) - 1, op.summed(node)
     body = _row(op, summed)
     for axis in reversed(range(last)):
-        body = [f"for i{axis} in range(n{axis}):", *_indent(body)]
+        body = [f"for i{axis} in range(n{axis}):", *indent(body)]
     for i, layout in enumerate(op.outputs):
         body += [f"y{i} = y{i} if y{i}_{last} else narrow(y{i})"] if layout[-1] == "?" else []
     results = ", ".join(
         f"y{i}.astype(np.float32)" if summed[i] and out.dtype == "float32" else f"y{i}"
         for i, out in enumerate(node.outputs)
     )
-    head = f"def stretched_elemwise({', '.join(arguments)}):"
-    source = "\n".join([head, *_indent([*lines, *body, f"return {results}"])])
-    scope = {"np": np, "fail": raiser(_MISMATCH), "scalar_function": scalar_function}
+    scope = {"fail": raiser(MISMATCH), "scalar_function": scalar_function}
     scope |= {"contiguous": np.ascontiguousarray, "widen": _widen, "narrow": _narrow}
-    function = numba_njit(compile_numba_function_src(source, "stretched_elemwise", scope))
-    key = sha256(repr(("pytensor_bcast", source, scalar_key)).encode()).hexdigest()
-    return function, None if scalar_key is None else key
+    lines = [*_prepare(op, node, scalars), *body, f"return {results}"]
+    return jit("stretched_elemwise", operands + scalars, lines, scope, [scalar_key])

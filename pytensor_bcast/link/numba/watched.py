@@ -3,18 +3,15 @@
 The code knows an alarm by its position in this process's table, and so can be cached.
 """
 
-from collections.abc import Callable
-from hashlib import sha256
 from typing import Any
 
-import numpy as np
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 from pytensor.graph.basic import Apply
-from pytensor.link.numba.cache import compile_numba_function_src
-from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
+from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 
+from pytensor_bcast.link.numba.source import Compiled, jit
 from pytensor_bcast.ops.lengths import BroadcastLengths
 from pytensor_bcast.ops.watched import Alarm, ReportStretch
 
@@ -48,15 +45,13 @@ def _sound(typing_context: Any, position: Any, length: Any) -> Any:
 
 
 @register_funcify_and_cache_key(ReportStretch)
-def _report_stretch(op: ReportStretch, node: Apply, **kwargs: Any) -> tuple[Callable, str]:
+def _report_stretch(op: ReportStretch, node: Apply, **kwargs: Any) -> Compiled:
     if op.alarm not in _ALARMS:
         _ALARMS.append(op.alarm)
     names = [f"n{i}" for i in range(len(node.inputs))]
-    lines = [f"def report_stretch({', '.join(names)}):", "out, fits = 1, n0.item() == 1"]
+    lines = ["out, fits = 1, n0.item() == 1"]
     for name in names[1:]:
         lines += [f"n = {name}.item()", f"fits = fits and not ({BroadcastLengths.conflict})"]
         lines += ["out = n if out == 1 else out"]
     lines += ["if fits and out != 1:", f"    sound({_ALARMS.index(op.alarm)}, out)"]
-    source = "\n    ".join([*lines, "return np.asarray(0)"])
-    function = compile_numba_function_src(source, "report_stretch", {"np": np, "sound": _sound})
-    return numba_njit(function), sha256(f"{__name__} {source}".encode()).hexdigest()
+    return jit("report_stretch", names, [*lines, "return np.asarray(0)"], {"sound": _sound})

@@ -1,0 +1,48 @@
+"""Errors about values that are unknown while JAX traces."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def is_traced(value: Any) -> bool:
+    """Whether a value is unknown while tracing."""
+    return isinstance(value, jax.core.Tracer)
+
+
+def concrete(op: Any, lengths: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Return lengths, and arrays that give theirs, unless one is unknown while tracing."""
+    if any(is_traced(n) and not n.ndim for n in lengths):
+        raise NotImplementedError(
+            f"{op} needs its lengths while JAX traces the graph, but one is computed from array "
+            "values. Take it from a shape or a constant, or use another back end."
+        )
+    return lengths
+
+
+def checked(value: Any, is_valid: Any, check: Callable[..., object], *arguments: Any) -> Any:
+    """Return `value`, after `check(*arguments)` has raised on the host unless `is_valid`.
+
+    Compiled JAX code cannot raise by itself. Valid input never leaves it, and the error arrives
+    as JAX's run-time error, with our message.
+    """
+    value = jnp.asarray(value)
+
+    def on_host(value: Any, *arguments: Any) -> Any:
+        # Under `jax.vmap` both branches run, so this may see valid input too.
+        check(*map(np.asarray, arguments))
+        return value
+
+    def call_host() -> Any:
+        like = jax.ShapeDtypeStruct(value.shape, value.dtype)
+        return jax.pure_callback(on_host, like, value, *arguments, vmap_method="sequential")
+
+    return jax.lax.cond(is_valid, lambda: value, call_host)
+
+
+def tied(x: Any, confirmation: Any) -> Any:
+    """Return `x`, computed after a `checked(True, ...)` that JAX would otherwise drop."""
+    return jnp.where(confirmation, x, jnp.zeros_like(x))

@@ -1,0 +1,44 @@
+"""Compile generated source. Text of the user's reaches it as globals, never as source."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+from pytensor.link.numba.cache import compile_numba_function_src
+from pytensor.link.numba.dispatch.basic import numba_njit
+
+#: A jitted function and its key in PyTensor's cache, or None if it may not be cached.
+Compiled = tuple[Callable[..., Any], str | None]
+
+
+@cache
+def _version() -> int:
+    """Return a number that changes with this package's code, so that nothing stale is loaded."""
+    return crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+
+
+def indent(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
+
+
+def jit(
+    name: str,
+    arguments: Iterable[str],
+    body: Iterable[str],
+    scope: Mapping[str, Any] | None = None,
+    keys: Sequence[object] = (),
+    njit: Callable[[Callable], Callable] = numba_njit,
+) -> Compiled:
+    """Compile a function that can use `np` and the names in `scope`.
+
+    `keys` must tell apart all that `scope` may hold for the same source. One that is None turns
+    caching off.
+    """
+    source = "\n".join([f"def {name}({', '.join(arguments)}):", *indent(body)])
+    function = njit(compile_numba_function_src(source, name, {"np": np, **(scope or {})}))
+    key = sha256(repr((__name__, _version(), source, keys)).encode()).hexdigest()
+    return function, None if None in keys else key
