@@ -59,7 +59,7 @@ def growth() -> None:
     _phases(12, 3)
     for depth, width in [(200, 10), (200, 100), (2000, 10), (2000, 100)]:
         ours, theirs = [], []
-        for _ in range(3 if depth < 1000 else 1):
+        for _ in range(5 if depth < 1000 else 1):
             with stock():
                 theirs.append(_phases(depth, width)[0])
             ours.append(_phases(depth, width)[0])

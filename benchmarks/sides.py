@@ -5,6 +5,7 @@ import os
 import shutil
 import time
 import tracemalloc
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -89,6 +90,22 @@ def _peak_bytes(function: Callable, args: list, backend: str) -> int:
     return 0
 
 
+def _compiled(workload: Workload, backend: str, side: str) -> tuple[float, Callable, list]:
+    """Return when the compilation began, the function and its arguments.
+
+    Now and then stock leaves a `Blockwise` to Numba's object mode, which makes the `MvNormal` twin
+    ten times slower. That would flatter us, so it gets another try.
+    """
+    for _ in range(20):
+        start = cpu_seconds()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            function, args = workload.compile(MODES[backend], twin=side == "twin")
+        if side != "twin" or not any("object mode" in str(w.message) for w in caught):
+            return start, function, args
+    raise RuntimeError(f"The twin of {workload.name} runs in Numba's object mode.")
+
+
 def _serve(pipe: Any, workload: Workload, backend: str, side: str) -> None:
     if side == "twin":
         pytensor_bcast.disable()
@@ -101,8 +118,7 @@ def _serve(pipe: Any, workload: Workload, backend: str, side: str) -> None:
     else:
         if backend == "jax":  # JAX does not survive a fork once it has started.
             warm_up(backend)
-        start = cpu_seconds()
-        function, args = workload.compile(MODES[backend], twin=side == "twin")
+        start, function, args = _compiled(workload, backend, side)
         results = [np.asarray(result) for result in function(*args)]
         pipe.send((cpu_seconds() - start, results))
         function = finished(function, backend)

@@ -21,7 +21,7 @@ def _function_maker(inputs: Any, outputs: Any, mode: Any = None, **options: Any)
 def _clone_with_inner_graph(stock: Callable, op: OpFromGraph, fgraph: Any) -> OpFromGraph:
     """Stock's copy keeps the shapes inferred for the old graph, which may be less simple.
 
-    We ask for shapes earlier than stock, and Numba would then run a Blockwise in object mode.
+    Numba then runs a Blockwise in object mode. That is rare on stock, which asks for shapes later.
     """
     return compat.forget_shapes(stock(op, fgraph))
 
