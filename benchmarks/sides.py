@@ -1,5 +1,6 @@
 """One side of a comparison: a process that compiles a workload cold, then times it on request."""
 
+import gc
 import multiprocessing
 import os
 import shutil
@@ -118,6 +119,7 @@ def _serve(pipe: Any, workload: Workload, backend: str, side: str) -> None:
     else:
         if backend == "jax":  # JAX does not survive a fork once it has started.
             warm_up(backend)
+        gc.freeze()  # Or one side pays by chance for a collection of all that the imports made.
         start, function, args = _compiled(workload, backend, side)
         results = [np.asarray(result) for result in function(*args)]
         pipe.send((cpu_seconds() - start, results))

@@ -10,6 +10,7 @@ import pytensor
 import pytensor.tensor as pt
 
 Shapes = Sequence[tuple[int, ...]]
+Type = tuple[int | None, ...]
 
 
 @dataclass(frozen=True)
@@ -37,21 +38,27 @@ class Workload:
     def compile(self, mode: str, twin: bool) -> tuple[Callable, list[np.ndarray]]:
         """Return a function and its arguments. The twin declares the stretched axes."""
         values = self.arguments()
+
+        def declare(shape: Sequence[int], for_jax: Sequence[int] = ()) -> Type:
+            """Both sides declare the axes without which stock cannot run the work on JAX."""
+            needed = for_jax if mode == "JAX" else ()
+            return tuple(
+                n if (twin and n == 1) or i in needed else None for i, n in enumerate(shape)
+            )
+
         if self.model is not None:
-            model = self.model(*values[: self.first_parameter], twin=twin)
+            model = self.model(*values[: self.first_parameter], declare)
             function = model.logp_dlogp_function(ravel_inputs=True, mode=mode)._pytensor_function
             size = sum(value.size for value in model.initial_point().values())
             return function, [np.full(size, 0.1)]
-        inputs = [pt.tensor(shape=declared(shape, twin)) for shape in self.shapes]
+        inputs = [pt.tensor(shape=declare(shape)) for shape in self.shapes]
+        if self.cost is recurrent:
+            inputs[0] = pt.tensor(shape=declare(self.shapes[0], for_jax=[0]))
         out = self.cost(pt, *inputs)
         for _ in range(self.order - 1):
             out = pt.grad(out, inputs[self.first_parameter]).sum()
         outputs = [out, *pt.grad(out, inputs[self.first_parameter :])]
         return pytensor.function(inputs, outputs, mode=mode, trust_input=True), values
-
-
-def declared(shape: Sequence[int], twin: bool) -> tuple[int | None, ...]:
-    return tuple(1 if twin and n == 1 else None for n in shape)
 
 
 def gaussian(xp, data, mu, sigma):
@@ -90,10 +97,10 @@ def masked(xp, data, mu, sigma):
     return gaussian(xp, data[data > 0], mu, sigma)
 
 
-def _data(name, value, twin, dims=None):
+def _data(name, value, declare, dims=None, for_jax=()):
     import pymc as pm
 
-    return pm.Data(name, value, dims=dims, shape=declared(value.shape, twin))
+    return pm.Data(name, value, dims=dims, shape=declare(value.shape, for_jax))
 
 
 def _groups(rows: int) -> np.ndarray:
@@ -106,17 +113,19 @@ def hierarchical(xp, x, y, scale, mu, log_tau, a, b):
     return gaussian(xp, y, mean, scale) + (prior + log_tau - xp.exp(2 * log_tau) / 2).sum()
 
 
-def hierarchical_model(x, y, scale, twin):
+def hierarchical_model(x, y, scale, declare):
     import pymc as pm
 
     coords = {"row": range(len(y)), "group": range(20), "predictor": range(x.shape[1])}
     with pm.Model(coords=coords) as model:
-        x = _data("x", x, twin, ("row", "predictor"))
-        group = _data("group_of", _groups(len(y)), twin, "row")
+        x = _data("x", x, declare, ("row", "predictor"))
+        group = _data("group_of", _groups(len(y)), declare, "row")
         a = pm.Normal("a", pm.Normal("mu"), pm.HalfNormal("tau"), dims="group")
         b = pm.Normal("b", dims="predictor")
         mean = a[group] + (x * b).sum(-1)
-        pm.Normal("y", mean, _data("scale", scale, twin), observed=_data("seen", y, twin, "row"))
+        pm.Normal(
+            "y", mean, _data("scale", scale, declare), observed=_data("seen", y, declare, "row")
+        )
     return model
 
 
@@ -125,14 +134,14 @@ def binomial(xp, x, trials, b):
     return (3 * logit - xp.ceil(10 * trials) * xp.log1p(xp.exp(logit))).sum() - (b**2).sum() / 2
 
 
-def binomial_model(x, trials, twin):
+def binomial_model(x, trials, declare):
     import pymc as pm
 
     with pm.Model(coords={"row": range(len(x)), "predictor": range(x.shape[1])}) as model:
         b = pm.Normal("b", dims="predictor")
-        logit = (_data("x", x, twin, ("row", "predictor")) * b).sum(-1)
-        trials = _data("trials", np.ceil(10 * trials).astype(int), twin)
-        seen = _data("seen", np.full(len(x), 3), twin, "row")
+        logit = (_data("x", x, declare, ("row", "predictor")) * b).sum(-1)
+        trials = _data("trials", np.ceil(10 * trials).astype(int), declare)
+        seen = _data("seen", np.full(len(x), 3), declare, "row")
         pm.Binomial("y", trials, logit_p=logit, observed=seen)
     return model
 
@@ -150,13 +159,13 @@ def mvnormal(xp, y, spread, mu, log_scale):
     )
 
 
-def mvnormal_model(y, spread, twin):
+def mvnormal_model(y, spread, declare):
     import pymc as pm
 
     with pm.Model(coords={"row": range(len(y)), "outcome": range(y.shape[1])}) as model:
-        base = _data("base", _covariances(spread, np.eye(y.shape[1])), twin)
+        base = _data("base", _covariances(spread, np.eye(y.shape[1])), declare, for_jax=[1, 2])
         cov = pt.exp(pm.Normal("log_scale")) * base
-        seen = _data("seen", y, twin, ("row", "outcome"))
+        seen = _data("seen", y, declare, ("row", "outcome"))
         pm.MvNormal("y", pm.Normal("mu", dims="outcome"), cov, observed=seen)
     return model
 
