@@ -4,7 +4,6 @@ from importlib import import_module
 from typing import Any
 
 from pytensor_bcast import link
-from pytensor_bcast.imports import when_imported
 from pytensor_bcast.ops.broadcast import BroadcastTo, SumToShape, broadcast_to, sum_to_shape
 from pytensor_bcast.rewrites import database
 from pytensor_bcast.switch import disable, enable, is_enabled
@@ -65,13 +64,3 @@ def __dir__() -> list[str]:
 link.register()
 database.register()
 enable()
-# Tied to the Ops' module, so that the rewrite is there for an unpickled graph too.
-when_imported(
-    f"{__name__}.ops.sliding_window", lambda: import_module(f"{__name__}.rewrites.windows")
-)
-when_imported(
-    f"{__name__}.ops.examplewise", lambda: import_module(f"{__name__}.rewrites.examplewise")
-)
-when_imported(
-    f"{__name__}.ops.while_loop", lambda: import_module(f"{__name__}.rewrites.trip_count")
-)

@@ -9,6 +9,7 @@ from typing import Any
 
 from pytensor import config
 from pytensor.compile.builders import OpFromGraph, construct_nominal_fgraph
+from pytensor.compile.io import In, Out
 from pytensor.gradient import DisconnectedType, disconnected_type
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
@@ -28,10 +29,19 @@ PULLBACK, PUSHFORWARD = ("pullback", "pushforward") if HAS_PULLBACK else ("L_op"
 SYMBOLIC_ELEMWISE = tuple(
     getattr(special, name) for name in ("LogAddExp", "XLogY", "XLog1PY") if hasattr(special, name)
 )
-#: Gone from 3.4, where `AdvancedIncSubtensor` does its work.
-ADVANCED_INC_SUBTENSOR_1 = tuple(filter(None, [vars(subtensor).get("AdvancedIncSubtensor1")]))
+
+
+def _indexing_ops(*names: str) -> tuple[type, ...]:
+    return tuple(vars(subtensor)[name] for name in names if name in vars(subtensor))
+
+
+#: The Ops that read or write at an index. Those that end in 1 are gone from 3.4.
+INDEX_READS = _indexing_ops("Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1")
+INDEX_WRITES = _indexing_ops("IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1")
+ADVANCED_INC_SUBTENSOR_1 = _indexing_ops("AdvancedIncSubtensor1")
 
 if HAS_PULLBACK:
+    from pytensor.compile.aliasing import add_supervisor_to_fgraph, insert_deepcopy
     from pytensor.compile.executor import Function as Function
     from pytensor.compile.executor import _pickle_Function as pickle_function
     from pytensor.compile.maker import FunctionMaker as FunctionMaker
@@ -40,6 +50,10 @@ else:
 
     Function, FunctionMaker = _types.Function, _types.FunctionMaker
     pickle_function = _types._pickle_Function
+    add_supervisor_to_fgraph, insert_deepcopy = (
+        _types.add_supervisor_to_fgraph,
+        _types.insert_deepcopy,
+    )
 
 # 3.4 moved `IfElse`, and warns when it is imported from its old place.
 _conditional = import_module(
@@ -176,14 +190,6 @@ def rewritten_graph(
     inputs: Sequence[Variable], outputs: Sequence[Variable], mode: Any, copies: bool
 ) -> Any:
     """Return a rewritten copy of a graph. With `copies`, no output shares memory with an input."""
-    from pytensor import In, Out, config
-    from pytensor.graph.fg import FunctionGraph
-
-    if HAS_PULLBACK:
-        from pytensor.compile.aliasing import add_supervisor_to_fgraph, insert_deepcopy
-    else:
-        from pytensor.compile.function.types import add_supervisor_to_fgraph, insert_deepcopy
-
     # Before inner graphs were frozen, linking rewrote them in place.
     options = {"clone_inner_graphs": True} if INFER_SHAPE_TAKES_FGRAPH else {}
     fgraph = FunctionGraph(list(inputs), list(outputs), clone=True, **options)
@@ -202,24 +208,18 @@ def with_pullback(pullback: Any) -> dict[str, Any]:
     return {"pullback" if HAS_PULLBACK else "lop_overrides": pullback}
 
 
-def has_own_pullback(op: Any) -> bool:
-    """Whether an `OpFromGraph` is differentiated by other rules than those of its inner graph."""
-    from pytensor.compile.builders import OpFromGraph
+def has_pullback_override(op: OpFromGraph) -> bool:
+    """Whether an `OpFromGraph` was given a hand-written pullback."""
+    names = ("pullback_overrides", "lop_overrides", "grad_overrides")
+    return any(vars(op).get(name) not in (None, "default") for name in names)
 
-    overrides = ("pullback_overrides",) if HAS_PULLBACK else ("lop_overrides", "grad_overrides")
-    return any(getattr(op, name) not in (None, "default") for name in overrides) or any(
+
+def has_own_pullback(op: OpFromGraph) -> bool:
+    """Whether an `OpFromGraph` is differentiated by other rules than those of its inner graph."""
+    return has_pullback_override(op) or any(
         getattr(type(op), name, None) is not getattr(OpFromGraph, name, None)
         for name in ("pullback", "L_op", "grad")
     )
-
-
-def _indexing_ops(*names: str) -> tuple[type, ...]:
-    return tuple(getattr(subtensor, name) for name in names if name in vars(subtensor))
-
-
-#: The Ops that read or write at an index. Those that end in 1 are gone from recent releases.
-INDEX_READS = _indexing_ops("Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1")
-INDEX_WRITES = _indexing_ops("IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1")
 
 
 def indices_of(op: Op, variables: Sequence[Variable]) -> tuple[Any, ...]:

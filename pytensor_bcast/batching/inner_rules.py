@@ -26,9 +26,10 @@ from pytensor_bcast.batching.rules import (
 from pytensor_bcast.batching.tracing import is_rng
 from pytensor_bcast.batching.vmap import vmap
 from pytensor_bcast.compat import has_own_pullback, inner_variables, with_pullback
-from pytensor_bcast.ops.examplewise import Cond, Examplewise, RowCond, RowLoop
+from pytensor_bcast.dims.inner import scan_with
+from pytensor_bcast.ops.batching.examplewise import Cond, Examplewise, RowCond, RowLoop
+from pytensor_bcast.ops.batching.while_loop import While
 from pytensor_bcast.ops.subgraph import Subgraph, is_value, pull_back
-from pytensor_bcast.ops.while_loop import While
 
 
 class _Inner:
@@ -199,15 +200,8 @@ def _scan(op: Scan, node: Apply, size: Variable, *inputs: Variable) -> Variables
             argument = inner.batched_type(old).filter_variable(for_each(inputs[index], old, size))
             has_steps = old.type.ndim > own_inputs[reader].type.ndim
             arguments[index] = _swap(argument) if has_steps else argument
-    batched = Scan(
-        inner.inputs,
-        outputs,
-        replace(op.info, n_non_seqs=op.info.n_non_seqs + len(inner.extra)),
-        mode=op.mode,
-        truncate_gradient=op.truncate_gradient,
-        name=op.name,
-        allow_gc=op.allow_gc,
-    )
+    info = replace(op.info, n_non_seqs=op.info.n_non_seqs + len(inner.extra))
+    batched = scan_with(op, inner.inputs, outputs, info)
     results = batched.make_node(*arguments, *inner.extra).outputs
     return [
         _swap(new)

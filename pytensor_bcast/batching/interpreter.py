@@ -20,7 +20,8 @@ from pytensor_bcast.batching.lengths import Lengths, expected_shapes
 from pytensor_bcast.batching.rules import batch_node, has_rule, is_batched
 from pytensor_bcast.batching.tracing import is_rng, states_of
 from pytensor_bcast.compat import IfElse
-from pytensor_bcast.ops.examplewise import Examplewise, Result, RowLoop
+from pytensor_bcast.ops.batching.examplewise import Examplewise, RowLoop
+from pytensor_bcast.ops.batching.results import Result
 from pytensor_bcast.ops.lengths import literal, static_length
 from pytensor_bcast.ops.subgraph import Subgraph, is_dense, substitute
 from pytensor_bcast.static_size.table import static_size_alternative

@@ -14,8 +14,9 @@ from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import Subtensor, indices_from_subtensor
 
 from pytensor_bcast.compat import infer_shape
+from pytensor_bcast.ops.batching.reshape_length import ReshapeLength
+from pytensor_bcast.ops.batching.results import UNKNOWN
 from pytensor_bcast.ops.checked import Checked
-from pytensor_bcast.ops.examplewise import UNKNOWN
 from pytensor_bcast.ops.lengths import (
     AxisLength,
     BroadcastLengths,
@@ -23,7 +24,6 @@ from pytensor_bcast.ops.lengths import (
     FitLengths,
     LengthCheck,
 )
-from pytensor_bcast.ops.reshape_length import ReshapeLength
 from pytensor_bcast.ops.subgraph import Subgraph
 
 _ARITHMETIC = (

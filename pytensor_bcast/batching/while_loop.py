@@ -20,8 +20,8 @@ from pytensor_bcast.batching.cond import (
 )
 from pytensor_bcast.batching.tracing import Trace, as_variable, inputs_of, is_rng, states_of
 from pytensor_bcast.compat import move_default_update
+from pytensor_bcast.ops.batching.while_loop import While
 from pytensor_bcast.ops.subgraph import Subgraph
-from pytensor_bcast.ops.while_loop import While
 
 
 def _as_bound(max_steps: Any) -> Variable:

@@ -13,12 +13,7 @@ from pytensor_bcast.dims.constraints import Constraint
 from pytensor_bcast.dims.inner import InnerGraph, has_inner_graph, inner_graph
 from pytensor_bcast.dims.integers import Items
 from pytensor_bcast.dims.regions import Region, computed_variables, find_regions
-from pytensor_bcast.dims.registry import (
-    Alignment,
-    alignments,
-    needs_analysis,
-    rival_operands,
-)
+from pytensor_bcast.dims.registry import Alignment, alignments, needs_analysis, rival_operands
 from pytensor_bcast.dims.symbols import Length, Symbols
 from pytensor_bcast.ops.broadcast import Resize
 from pytensor_bcast.ops.checked import Checked

@@ -14,18 +14,10 @@ from pytensor.tensor.subtensor import Subtensor, get_idx_list
 from pytensor_bcast.compat import IfElse
 from pytensor_bcast.dims import integers
 from pytensor_bcast.dims.integers import Items
-from pytensor_bcast.dims.registry import (
-    infers_lengths,
-    output_lengths,
-)
+from pytensor_bcast.dims.registry import infers_lengths, output_lengths
 from pytensor_bcast.dims.symbols import Length
 from pytensor_bcast.ops.broadcast import Resize
-from pytensor_bcast.ops.lengths import (
-    AxisLength,
-    FitLengths,
-    LengthCheck,
-    as_length,
-)
+from pytensor_bcast.ops.lengths import AxisLength, FitLengths, LengthCheck, as_length
 
 if TYPE_CHECKING:
     from pytensor_bcast.dims.analysis import Scope

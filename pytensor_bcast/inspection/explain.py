@@ -120,12 +120,14 @@ def _of_function(function: Function, values: Mapping[Any, Any]) -> Report:
 def _variants(function: Function) -> list[VariantRow]:
     maker = function.maker
     if (recipe := getattr(maker, "recipe", None)) is not None:
-        built = [(recipe.source.describe(v.ones), v.maker, v.seconds) for v in function.vm.variants]
+        built = [(recipe.source.describe(v.ones), v.maker) for v in function.vm.variants]
     else:
-        timed = hasattr(maker, "link_seconds")
-        seconds = maker.rewrite_seconds + maker.link_seconds if timed else None
-        built = [("one graph for all inputs", maker, seconds)]
+        built = [("one graph for all inputs", maker)]
     return [
-        VariantRow(description=text, nodes=len(its.fgraph.apply_nodes), seconds=seconds)
-        for text, its, seconds in built
+        VariantRow(
+            description=text,
+            nodes=len(its.fgraph.apply_nodes),
+            seconds=getattr(its, "seconds", None),
+        )
+        for text, its in built
     ]

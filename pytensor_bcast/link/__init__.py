@@ -10,10 +10,10 @@ from importlib import import_module
 from pytensor_bcast.imports import when_imported
 
 
-def _load(backend: str) -> None:
-    package = import_module(f"{__name__}.{backend}")
+def _load(name: str) -> None:
+    package = import_module(f"{__name__}.{name}")
     for module in pkgutil.iter_modules(getattr(package, "__path__", ())):
-        import_module(f"{package.__name__}.{module.name}")
+        _load(f"{name}.{module.name}")
 
 
 def register() -> None:

@@ -1,7 +1,5 @@
 """Every change that we make to PyTensor and PyMC. Each one can be reverted."""
 
-from importlib import import_module
-
 from pytensor_bcast.patches import (
     compilation,
     empty_batch,
@@ -30,11 +28,9 @@ def apply() -> None:
         shapes,
         third_party,
         writes,
+        pymc,
     ):
         module.apply(_applied)
-    pymc.apply(_applied)
-    named = f"{__name__}.named_densities"
-    _applied.when_imported("pymc.dims", lambda: import_module(named).apply(_applied))
 
 
 def revert() -> None:

@@ -49,6 +49,22 @@ class Patches:
 
         self.set(cls, name, patched)
 
+    def each_subclass(self, base: Any, change: Callable[[type], object]) -> None:
+        """Call `change` once on every present and future subclass of `base`."""
+        own_hook = vars(base).get("__init_subclass__")
+
+        def init_subclass(cls: Any, /, **kwargs: Any) -> None:
+            hook = own_hook.__get__(None, cls) if own_hook else super(base, cls).__init_subclass__
+            hook(**kwargs)
+            change(cls)
+
+        found = list(base.__subclasses__())
+        for cls in found:
+            found += cls.__subclasses__()
+        for cls in dict.fromkeys(found):
+            change(cls)
+        self.set(base, "__init_subclass__", classmethod(init_subclass))
+
     def function(self, stock: Callable, wrapper: Callable) -> None:
         """Route a function through `wrapper(stock, ...)`, in every module that has imported it."""
 

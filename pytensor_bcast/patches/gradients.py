@@ -17,7 +17,6 @@ from pytensor.tensor.basic import Alloc
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.einsum import Einsum
 from pytensor.tensor.elemwise import Elemwise
-from pytensor.tensor.subtensor import AdvancedIncSubtensor, IncSubtensor
 from pytensor.tensor.type import DenseTensorType
 
 from pytensor_bcast import compat
@@ -144,8 +143,7 @@ def _fresh_derivative(stock: Callable, op: OpFromGraph, *args: Any) -> Any:
 
 
 def _op_from_graph_pullback(stock: Callable, op: OpFromGraph, *args: Any) -> Any:
-    names = ("pullback_overrides", "lop_overrides", "grad_overrides")
-    if any(vars(op).get(name) is not None for name in names):
+    if compat.has_pullback_override(op):
         return _fresh_derivative(lambda *a: _own_pullback(stock, *a), op, *args)
     return _fresh_derivative(stock, op, *args)
 
@@ -186,15 +184,9 @@ def _independent(variables: Sequence[Variable]) -> list[Variable]:
     return [v.copy() if v in used and isinstance(v.type, DenseTensorType) else v for v in variables]
 
 
-def _subclasses(cls: Any) -> list[type]:
-    return [found for direct in cls.__subclasses__() for found in (direct, *_subclasses(direct))]
-
-
 def apply(patches: Patches) -> None:
     pullback = compat.PULLBACK
-    for cls in (Elemwise, Blockwise, Alloc, IncSubtensor, AdvancedIncSubtensor):
-        patches.method(cls, pullback, summed_pullback)
-    for cls in compat.ADVANCED_INC_SUBTENSOR_1:
+    for cls in (Elemwise, Blockwise, Alloc, *compat.INDEX_WRITES):
         patches.method(cls, pullback, summed_pullback)
     patches.method(Elemwise, compat.PUSHFORWARD, _elemwise_pushforward)
     patches.method(OpFromGraph, pullback, _op_from_graph_pullback)
@@ -209,10 +201,4 @@ def apply(patches: Patches) -> None:
             if any(name in vars(cls) for name in ("pullback", "L_op", "grad")):
                 patches.method(cls, pullback, _own_pullback)
 
-    def init_subclass(cls: Any, /, **kwargs: Any) -> None:
-        super(OpFromGraph, cls).__init_subclass__(**kwargs)
-        cover(cls)
-
-    for cls in set(_subclasses(OpFromGraph)):
-        cover(cls)
-    patches.set(OpFromGraph, "__init_subclass__", classmethod(init_subclass))
+    patches.each_subclass(OpFromGraph, cover)

@@ -15,7 +15,7 @@ from pytensor.graph.op import Op
 from pytensor.tensor import as_tensor_variable, eq, extra_ops, switch
 from pytensor.tensor.basic import infer_shape_db
 
-from pytensor_bcast import state
+from pytensor_bcast import compat, state
 from pytensor_bcast.dims.registry import alignments, open_axes
 from pytensor_bcast.ops.lengths import axis_length, broadcast_lengths
 from pytensor_bcast.patches.base import Patches
@@ -88,8 +88,7 @@ def _repeat_shape(stock: Callable, op: extra_ops.Repeat, *args: Any) -> Any:
 def _op_from_graph_shape(stock: Callable, op: OpFromGraph, *args: Any) -> Any:
     """Keep the template that the Op caches for explicit graphs, for which stock's is right."""
     if not state.is_explicit():
-        op = copy(op)
-        vars(op).pop("_inner_shape_template", None)
+        op = compat.forget_shapes(copy(op))
     return stock(op, *args)
 
 

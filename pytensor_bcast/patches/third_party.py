@@ -142,18 +142,9 @@ def _cover_family(patches: Patches, op_class: Any) -> None:
         for name, wrapper in _WRAPPERS.items():
             if name in vars(cls) or (cls is op_class and hasattr(cls, name)):
                 patches.method(cls, name, wrapper)
-        for subclass in cls.__subclasses__():
-            cover(subclass)
-
-    own_hook = vars(op_class).get("__init_subclass__")
-
-    def init_subclass(cls: Any, /, **kwargs: Any) -> None:
-        hook = own_hook.__get__(None, cls) if own_hook else super(op_class, cls).__init_subclass__
-        hook(**kwargs)
-        cover(cls)
 
     cover(op_class)
-    patches.set(op_class, "__init_subclass__", classmethod(init_subclass))
+    patches.each_subclass(op_class, cover)
 
 
 def apply(patches: Patches) -> None:

@@ -11,22 +11,17 @@ from pytensor.tensor import TensorType
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.type import DenseTensorType
 
-from pytensor_bcast.compat import IfElse, ifelse
+from pytensor_bcast.compat import IfElse
 from pytensor_bcast.dims.analysis import Scope
 from pytensor_bcast.dims.constraints import Constraint
 from pytensor_bcast.dims.facts import Facts, Verdict
 from pytensor_bcast.dims.regions import Region
 from pytensor_bcast.dims.symbols import Length
 from pytensor_bcast.ops.broadcast import BroadcastTo, SumToShape
-from pytensor_bcast.ops.checked import Checked, carries_checks, checked
-from pytensor_bcast.ops.lengths import (
-    AxisLength,
-    LengthCheck,
-    UnstretchedLengths,
-    as_length,
-    axis_length,
-)
+from pytensor_bcast.ops.checked import Checked
+from pytensor_bcast.ops.lengths import AxisLength, LengthCheck
 from pytensor_bcast.rewrites import placement
+from pytensor_bcast.rewrites.lengths import Lengths
 from pytensor_bcast.rewrites.placement import Demand
 from pytensor_bcast.rewrites.static import collapse, declare_ones, inherit, remake, stretch
 
@@ -51,14 +46,11 @@ class Builder:
         # A proved broadcast stays pending through elementwise work: the new variable is
         # statically 1 on these axes, and is stretched only for a client that needs it whole.
         self.thin: dict[Variable, set[int]] = {}
-        #: Where each length can be read: a scalar, or a variable and an axis.
-        self.sources: dict[Length, Variable | tuple[Variable, int]] = {}
-        self.checks: dict[tuple[type, tuple[Length, ...]], Variable] = {}
-        self.anchors: dict[Region | None, list[Variable]] = {}
+        self.lengths = Lengths(scope, facts)
         self.stretched: dict[tuple, tuple[Variable, set[int]]] = {}
         self.plan = placement.plan(scope, facts) if self._has_open_axis() else None
         for old, new in self.new.items():
-            self._record_lengths(old, new)
+            self.lengths.record(old, new)
 
     def _has_open_axis(self) -> bool:
         return any(
@@ -75,61 +67,10 @@ class Builder:
         outputs = [self.whole(out) for out in self.scope.outputs]
         for position, constraints in self.scope.state_constraints.items():
             for constraint in constraints:
-                self._check(constraint, Region(None, position))
+                self.lengths.check(constraint, Region(None, position))
             ones = [c.axis for c in constraints if self.facts.is_one(c.result)]
             outputs[position] = declare_ones(outputs[position], ones)
-        return [self._anchored(out, Region(None, i)) for i, out in enumerate(outputs)]
-
-    # Lengths and checks
-
-    def _record_lengths(self, old: Variable, new: Variable) -> None:
-        for axis, length in enumerate(self.scope.shapes.get(old, ())):
-            self.sources.setdefault(length, (new, axis))
-
-    def length(self, length: Length) -> Variable:
-        """Return a scalar for a length, read as near to the inputs as possible."""
-        if self.facts.is_one(length):
-            return as_length(1)
-        if length.kind == "constant":
-            return as_length(int(length.source))
-        source = self.sources[length]
-        if isinstance(source, tuple):
-            source = self.sources[length] = axis_length(*source)
-        return source
-
-    def _scalar(self, variable: Variable, length: Length) -> Variable:
-        """Return the new form of a scalar whose value is `length`, and remember it as a source."""
-        self.sources.setdefault(length, self.whole(variable))
-        return self.length(length)
-
-    def _check(self, constraint: Constraint, region: Region | None) -> None:
-        """Check a constraint in the graph if nothing else does, and record its result."""
-        lengths, result = constraint.lengths, constraint.result
-        if self.facts.needs_check(constraint):
-            key = (constraint.check, lengths)
-            if key not in self.checks:
-                op = constraint.check(constraint.message)
-                self.checks[key] = op.make_node(*map(self.length, lengths)).outputs[0]
-            self.anchors.setdefault(region, []).append(self.checks[key])
-            self.sources.setdefault(result, self.checks[key])
-            if constraint.check is UnstretchedLengths and region and region.branch_of is None:
-                self.sources[result] = self.checks[key]  # So later checks run after this one.
-        elif result not in self.sources and result.kind != "constant":
-            verdicts = ((n, self.facts.verdict(self.scope, n, result)) for n in lengths)
-            other = next(n for n, verdict in verdicts if verdict is Verdict.KEEPS)
-            self.sources[result] = self.length(other)
-
-    def _target(self, constraint: Constraint) -> Variable:
-        """Return the length that a constraint's operands stretch to, by way of its check."""
-        check = self.checks.get((constraint.check, constraint.lengths))
-        return self.length(constraint.result) if check is None else check
-
-    def _anchored(self, value: Variable, region: Region) -> Variable:
-        checks = self.anchors.get(region, ())
-        if not checks or not carries_checks(value):
-            return value
-        implied = {operand for check in checks for operand in check.owner.inputs}
-        return checked(value, (check for check in checks if check not in implied))
+        return [self.lengths.anchored(out, Region(None, i)) for i, out in enumerate(outputs)]
 
     # Values
 
@@ -139,10 +80,14 @@ class Builder:
         if axes := self.thin.get(variable):
             if (variable, None) not in self.stretched:
                 shape = self.scope.shapes[variable]
-                full = stretch(new, {axis: self.length(shape[axis]) for axis in axes})
+                full = stretch(new, {axis: self.lengths.scalar(shape[axis]) for axis in axes})
                 self.stretched[variable, None] = full, set()
             return self.stretched[variable, None][0]
         return new
+
+    def _scalar(self, variable: Variable, length: Length) -> None:
+        """Note that the new form of a scalar has the value `length`."""
+        self.lengths.sources.setdefault(length, self.whole(variable))
 
     def _visit(self, node: Apply) -> None:
         op, scope = node.op, self.scope
@@ -161,7 +106,7 @@ class Builder:
             for scalar, length in zip(node.inputs, scope.constraints[node][0].lengths, strict=True):
                 self._scalar(scalar, length)
         for constraint in constraints:
-            self._check(constraint, scope.regions.get(node))
+            self.lengths.check(constraint, scope.regions.get(node))
 
         if placement.is_link(node):
             if isinstance(op, Checked):
@@ -174,9 +119,11 @@ class Builder:
                     self.thin[out] = thin
             return
         if isinstance(op, AxisLength):
-            outputs: Sequence[Variable] = [self.length(scope.shapes[node.inputs[0]][op.axis])]
+            outputs: Sequence[Variable] = [
+                self.lengths.scalar(scope.shapes[node.inputs[0]][op.axis])
+            ]
         elif isinstance(op, LengthCheck):
-            outputs = [self._target(scope.constraints[node][0])]
+            outputs = [self.lengths.target(scope.constraints[node][0])]
         elif isinstance(op, SumToShape):
             outputs = [self._sum_to_shape(node)]
         elif node in scope.inner:
@@ -184,13 +131,13 @@ class Builder:
         else:
             outputs = remake(node, self._operands(node), self._is_stale(node))
         for old, new in zip(node.outputs, outputs, strict=True):
-            self._record_lengths(old, self.new.setdefault(old, new))
+            self.lengths.record(old, self.new.setdefault(old, new))
 
     def _keep_foreign_checks(self, node: Apply) -> None:
         """Move on the checks of a `Checked` that are not plain `LengthCheck` nodes."""
         for check in node.inputs[1:]:
             if check.owner is not None and not isinstance(check.owner.op, LengthCheck):
-                self.anchors.setdefault(self.scope.regions.get(node), []).append(self.whole(check))
+                self.lengths.anchor(self.whole(check), self.scope.regions.get(node))
 
     def _is_stale(self, node: Apply) -> bool:
         """Whether an output is known to be 1 where its type does not say so."""
@@ -209,7 +156,7 @@ class Builder:
             self._meet_all(demands)
             met = [self._met(operand, demand) for operand, demand in demands]
             wholes = [
-                stretch(x, {axis: self.length(scope.shapes[v][axis]) for axis in thin})
+                stretch(x, {axis: self.lengths.scalar(scope.shapes[v][axis]) for axis in thin})
                 for (v, _), (x, thin) in zip(demands, met, strict=True)
             ]
             return self._declared(node, wholes)
@@ -220,27 +167,16 @@ class Builder:
             alignment = constraint.alignment
             for position, axis, verdict in self._verdicts(constraint):
                 if verdict is Verdict.OPEN:
-                    opened.setdefault(position, {})[axis] = self._target(constraint)
+                    opened.setdefault(position, {})[axis] = self.lengths.target(constraint)
                 elif verdict is Verdict.STRETCHES and alignment is not None and alignment.dense:
-                    dense.setdefault(position, {})[axis] = self._target(constraint)
+                    dense.setdefault(position, {})[axis] = self.lengths.target(constraint)
         for position, lengths in opened.items():
             inputs[position] = self._broadcast(inputs[position], lengths)
         for position, lengths in dense.items():
             inputs[position] = stretch(inputs[position], lengths)
         if isinstance(node.op, IfElse):
-            self._check_branches(node, inputs[0])
+            self.lengths.check_branches(node, inputs[0])
         return inputs
-
-    def _check_branches(self, node: Apply, condition: Variable) -> None:
-        """Move each branch's checks into an `ifelse` of their own, which no rewrite can drop."""
-        count, sides = len(node.outputs), []
-        for first in (1, 1 + count):
-            regions = (Region(node, position) for position in range(first, first + count))
-            checks = [check for region in regions for check in self.anchors.get(region, ())]
-            sides.append(checked(as_length(0), checks))
-        if any(side.owner is not None for side in sides):
-            check = ifelse(condition, *sides)
-            self.anchors.setdefault(self.scope.regions.get(node), []).append(check)
 
     def _verdicts(self, constraint: Constraint) -> list[tuple[int, int, Verdict]]:
         alignment = constraint.alignment
@@ -272,7 +208,7 @@ class Builder:
     # Chains of elementwise links
 
     def _key(self, variable: Variable, demand: Demand) -> tuple:
-        return variable, *((axis, self._target(c)) for axis, c in sorted(demand.items()))
+        return variable, *((axis, self.lengths.target(c)) for axis, c in sorted(demand.items()))
 
     def _met(self, variable: Variable, demand: Demand) -> tuple[Variable, set[int]]:
         """Return a variable as `demand` needs it, and the axes on which it is still thin."""
@@ -296,7 +232,7 @@ class Builder:
                     self.stretched[key] = self._link(variable.owner, demand)
             else:
                 x, thin = self._met(variable, {})
-                lengths = {a: self._target(c) for a, c in demand.items() if a not in thin}
+                lengths = {a: self.lengths.target(c) for a, c in demand.items() if a not in thin}
                 self.stretched[key] = self._broadcast(x, lengths), thin
 
     def _link(self, node: Apply, demand: Demand) -> tuple[Variable, set[int]]:
@@ -317,7 +253,7 @@ class Builder:
                     x = declare_ones(x, [axis])
                     thin.add(axis)
                 elif verdict is Verdict.OPEN and not demand and axis not in thin:
-                    lengths[axis] = self._target(constraint)
+                    lengths[axis] = self.lengths.target(constraint)
             return self._broadcast(x, lengths), thin
         inputs = [value for value, _ in met]
         if isinstance(op, DimShuffle):
@@ -339,36 +275,18 @@ class Builder:
             if verdict is Verdict.STRETCHES:
                 summed.append(constraint.axis)
             elif verdict is Verdict.OPEN:
-                lengths[constraint.axis] = self.length(small)
+                lengths[constraint.axis] = self.lengths.scalar(small)
         x = collapse(x, summed)
         if lengths:
             x = SumToShape(lengths).make_node(x, *lengths.values()).outputs[0]
             inherit(node, [x])
         return x
 
-    def _repeat_checks(self, inner: Scope, region: Region | None) -> None:
-        """Check an inner graph's lengths outside too, since a rewrite may drop its node."""
-        if inner.graph is None or not inner.graph.checked_outside:
-            return
-        constraints: list[Constraint | Scope | None] = []
-        for node in inner.order:
-            if node in inner.regions and inner.regions[node].branch_of is None:
-                constraints += [*inner.constraints.get(node, ()), inner.inner.get(node)]
-        constraints += [c for own in inner.state_constraints.values() for c in own]
-        for each in constraints:
-            if isinstance(each, Scope):
-                self._repeat_checks(each, region)
-            elif each is not None and all(map(self._is_readable, each.lengths)):
-                self._check(each, region)
-
-    def _is_readable(self, length: Length) -> bool:
-        return length in self.sources or length.kind == "constant" or self.facts.is_one(length)
-
     def _with_inner_graph(self, node: Apply, outer: list[Variable]) -> Sequence[Variable]:
         inner = self.scope.inner[node]
         graph = inner.graph
         assert graph is not None
-        self._repeat_checks(inner, self.scope.regions.get(node))
+        self.lengths.repeat_checks(inner, self.scope.regions.get(node))
         changed = any(old.type != new.type for old, new in zip(node.inputs, outer, strict=True))
         if not inner.active and not (graph.exact_types and changed):
             return remake(node, outer)

@@ -1,6 +1,7 @@
 """Our rewrites in PyTensor's database. The code behind them loads when a graph needs it."""
 
 from collections.abc import Iterable
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -11,9 +12,17 @@ from pytensor.graph.rewriting.basic import GraphRewriter, SequentialGraphRewrite
 from pytensor.scan.op import Scan
 
 from pytensor_bcast import state
+from pytensor_bcast.imports import when_imported
 from pytensor_bcast.ops.broadcast import BroadcastTo, Resize, SumToShape
 from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.lengths import AxisLength, EqualLengths, LengthCheck, UnequalLengths
+
+# The rewrites of the tools load with their Ops, and so are there for an unpickled graph too.
+_LOADED_WITH = {
+    "batching.examplewise": "batching.examplewise",
+    "batching.while_loop": "batching.trip_count",
+    "static_size.sliding_window": "static_size.windows",
+}
 
 
 def holds(nodes: Iterable[Apply], op_classes: Any) -> bool:
@@ -116,6 +125,9 @@ def register() -> None:
     """Add our rewrites to the database. Those on our own Ops stay after `disable()`."""
     if "bcast_make_explicit" in optdb:
         return
+    for ops, rewrites in _LOADED_WITH.items():
+        load = partial(import_module, f"{__package__}.{rewrites}")
+        when_imported(f"pytensor_bcast.ops.{ops}", load)
     fast = ("fast_run", "fast_compile", "bcast")
     # Stock's first passes are at -1. Every linker requires the tag "minimum_compile".
     optdb.register("bcast_make_explicit", MakeExplicit(), *fast, "minimum_compile", position=-2)

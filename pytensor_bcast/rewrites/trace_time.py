@@ -27,11 +27,11 @@ from pytensor.tensor.subtensor import IncSubtensor
 
 from pytensor_bcast.compat import INDEX_READS, INDEX_WRITES, indices_of, inner_variables
 from pytensor_bcast.dims.inner import scan_with
+from pytensor_bcast.ops.batching.examplewise import RowLoop
+from pytensor_bcast.ops.batching.reshape_length import ReshapeLength
 from pytensor_bcast.ops.broadcast import Resize
 from pytensor_bcast.ops.checked import Checked
-from pytensor_bcast.ops.examplewise import RowLoop
 from pytensor_bcast.ops.lengths import AxisLength, LengthCheck
-from pytensor_bcast.ops.reshape_length import ReshapeLength
 from pytensor_bcast.ops.subgraph import Subgraph, substitute
 from pytensor_bcast.ops.trace_time import TraceTime
 from pytensor_bcast.rewrites.database import holds

@@ -5,7 +5,7 @@ from typing import Any
 
 from pytensor_bcast.dims.analysis import Analysis
 from pytensor_bcast.dims.constraints import Constraint
-from pytensor_bcast.dims.symbols import Length, formula_function
+from pytensor_bcast.dims.symbols import FORMULA_FUNCTIONS, Length, formula_function
 from pytensor_bcast.ops.lengths import (
     BroadcastLengths,
     EqualLengths,
@@ -178,8 +178,8 @@ class Guard:
     ) -> tuple[list[str], list[str]]:
         """Return Python lines that compute lengths, and an expression that tests each variant.
 
-        `read(position)` is the expression for an input. The code calls `as_int` and
-        `FORMULA_FUNCTIONS`, and holds no text of the user's.
+        `read(position)` is the expression for an input. The code is for `define`, and holds no
+        text of the user's.
         """
         assumed = [self.assumptions(ones) for ones in variants]
         needed = _closure(n for each in assumed for _, lengths in each for n in lengths)
@@ -210,6 +210,13 @@ class Guard:
             for each in assumed
         ]
         return lines, tests
+
+
+def define(name: str, lines: Sequence[str], scope: Mapping[str, Any]) -> Callable:
+    """Return the function whose header and body are `lines`, which may hold a guard's source."""
+    names = {"as_int": int, **FORMULA_FUNCTIONS, **scope}
+    exec(compile("\n    ".join(lines), f"<pytensor_bcast {name}>", "exec"), names)
+    return names[name]
 
 
 def _test(operator: str, names: Sequence[str]) -> str:

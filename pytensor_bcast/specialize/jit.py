@@ -3,13 +3,13 @@
 It has stock's type and arguments, and checks in compiled code what its variant assumes.
 """
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pytensor_bcast.dims.symbols import FORMULA_FUNCTIONS, slice_length
+from pytensor_bcast.dims.symbols import slice_length
+from pytensor_bcast.specialize.guard import define
 
 if TYPE_CHECKING:
     from pytensor_bcast.specialize.vm import GuardedVM, Variant
@@ -59,9 +59,7 @@ def _current_variant(vm: "GuardedVM") -> "Variant":
 def _fits(vm: "GuardedVM", ones: int) -> Callable[[Any], bool]:
     """Return a variant's test, as a function of the inputs by position."""
     reads, [test] = vm.recipe.source.guard.source([ones], "x[{}]".format)
-    scope: dict[str, Any] = {"as_int": int, **FORMULA_FUNCTIONS}
-    exec("\n    ".join(["def fits(x):", *reads, f"return {test}"]), scope)
-    return scope["fits"]
+    return define("fits", ["def fits(x):", *reads, f"return {test}"], {})
 
 
 def _numba(vm: "GuardedVM") -> Callable:
@@ -81,14 +79,12 @@ def _numba(vm: "GuardedVM") -> Callable:
             f"return jit_fn({arguments})",
         ]
         scope: dict[str, Any] = {
-            "math": math,
             "slice_length": register_jitable(slice_length),
             "as_int": _numba_as_int(),
             "jit_fn": jit_fn,
             "MISFIT": _MISFIT,
         }
-        exec("\n    ".join(lines), scope)
-        jit_fn = numba_njit(scope["checked_jit_fn"], final_function=True)
+        jit_fn = numba_njit(define("checked_jit_fn", lines, scope), final_function=True)
     jit_fn.bcast_ones = variant.ones
     return jit_fn
 

@@ -78,14 +78,15 @@ class ExplicitMaker(FunctionMaker):
         start = time.perf_counter()
         with state.explicit_graph():
             super().__init__(*args, **kwargs)
-        self.rewrite_seconds = time.perf_counter() - start
+        #: The time taken to rewrite and link. Numba and JAX compile later, on the first run.
+        self.seconds = time.perf_counter() - start
 
     def create(self, *args: Any, **kwargs: Any) -> Function:
         start = time.perf_counter()
         # An Op may compile a function as it is linked. That belongs to this one, watched or not.
         with state.explicit_graph(), state.watched_by(None):
             function = super().create(*args, **kwargs)
-        self.link_seconds = time.perf_counter() - start
+        self.seconds += time.perf_counter() - start
         return function
 
 
@@ -135,7 +136,6 @@ class Recipe:
 
     def variant(self, ones: int | None, input_storage: Any) -> Variant | None:
         """Build a later variant, on the function's own input storage."""
-        start = time.perf_counter()
         with self.changed_flags(), warnings.catch_warnings():
             # The user has had these already, when the function was compiled.
             warnings.simplefilter("ignore", FutureWarning)
@@ -143,14 +143,13 @@ class Recipe:
             if (specs := self.specs(ones, first=False)) is None:
                 return None
             function = self.maker(ones, False, specs).create(list(input_storage))
-        return Variant(ones, function.maker, function.vm, function, time.perf_counter() - start)
+        return Variant(ones, function.maker, function.vm, function)
 
 
 class GuardedMaker(ExplicitMaker):
     """The maker of a function's first variant, with the inputs that the user gave."""
 
     def __init__(self, recipe: Recipe) -> None:
-        start = time.perf_counter()
         source = recipe.source
         self.ones = source.guard.ones(source.guard.evaluate(source.shared_values()))
         if (specs := recipe.specs(self.ones, first=True)) is None:
@@ -161,18 +160,15 @@ class GuardedMaker(ExplicitMaker):
         if hasattr(self, "indices"):
             self.indices = [[spec, None, [spec]] for spec in source.inputs]
         setattr(self, compat.FUNCTION_CLASS, GuardedFunction)
-        self.seconds = time.perf_counter() - start
 
     def __getstate__(self) -> dict[str, Any]:
         return {"recipe": self.recipe, **vars(self)}  # The source goes first; see its own state.
 
     def create(self, *args: Any, **kwargs: Any) -> Function:
-        start = time.perf_counter()
         function = super().create(*args, **kwargs)
         for container, spec in zip(function.input_storage, self.inputs, strict=True):
             container.type = spec.variable.type
-        seconds = self.seconds + time.perf_counter() - start
-        first = Variant(self.ones, self, function.vm, None, seconds)
+        first = Variant(self.ones, self, function.vm, None)
         function.vm = GuardedVM(self.recipe, first, function.input_storage, function.output_storage)
         return function
 

@@ -112,6 +112,7 @@ class Source:
 
         With `protect_inputs` it updates no input in place, so that an error loses nothing.
         """
+        # Analysed anew: unlike a guard, this graph may rely on the products that it evaluates.
         results = make_explicit(self.variables, self.results)
         inputs, outputs = self._specs(self.variables, results, first)
         for spec in inputs if protect_inputs else ():

@@ -2,13 +2,13 @@
 
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from pytensor.link.utils import raise_with_op
 
-from pytensor_bcast.dims.symbols import FORMULA_FUNCTIONS
+from pytensor_bcast.specialize.guard import define
 
 if TYPE_CHECKING:
     from pytensor_bcast.specialize.maker import Recipe
@@ -32,13 +32,6 @@ class Variant:
     vm: Any
     #: The function that owns `vm`, or None for the first variant, which the guarded one owns.
     function: Any
-    #: The time that it took to rewrite and link. Numba and JAX compile later, on the first run.
-    seconds: float
-
-
-def _define(name: str, lines: Sequence[str], scope: dict[str, Any]) -> Callable:
-    exec(compile("\n    ".join(lines), f"<pytensor_bcast {name}>", "exec"), scope)
-    return scope[name]
 
 
 class GuardedVM:
@@ -161,7 +154,7 @@ class GuardedVM:
             # Quicker than the linker's own thunk, by about as much as the guard costs.
             arguments = ", ".join(f"i{i}[0]" for i in range(len(self._cells)))
             lines = ["def run():", f"{stores}= outputs = jit_fn({arguments})", "return [*outputs]"]
-            return _define("run", lines, {**scope, "jit_fn": variant.vm.jit_fn})
+            return define("run", lines, {**scope, "jit_fn": variant.vm.jit_fn})
         if variant.function is None or not stores:
             return variant.vm
         own = [container.storage for container in variant.function.output_storage]
@@ -171,7 +164,7 @@ class GuardedVM:
         clear = "".join(f"v{i}[0] = " for i in computed)
         lines = ["def run():", f"{stores}= outputs = vm() or [{loads}]"]
         lines += [f"{clear}None"] if self.allow_gc else []
-        return _define("run", [*lines, "return outputs"], {**scope, "vm": variant.vm})
+        return define("run", [*lines, "return outputs"], {**scope, "vm": variant.vm})
 
     def _install(self) -> None:
         """Generate the function that tests for each variant in turn."""
@@ -179,7 +172,7 @@ class GuardedVM:
         reads, tests = self.recipe.source.guard.source(keys, "i{}[0]".format)
         scope: dict[str, Any] = {f"i{i}": cell for i, cell in enumerate(self._cells)}
         scope |= {f"run{i}": self._runners[self._routes[ones]] for i, ones in enumerate(keys)}
-        scope |= {"as_int": int, "miss": self._miss, "annotate": self._annotate}
+        scope |= {"miss": self._miss, "annotate": self._annotate}
         general = self._routes.get(None)
         scope["other"] = self._runners[general] if general and self._is_full() else self._miss
         choice = "".join(f"run{i} if {test} else " for i, test in enumerate(tests))
@@ -198,4 +191,4 @@ class GuardedVM:
             "    annotate(run)",
             "    raise",
         ]
-        self.__call__ = _define("dispatch", lines, scope | FORMULA_FUNCTIONS)
+        self.__call__ = define("dispatch", lines, scope)

@@ -5,10 +5,10 @@ from typing import Any
 import pytensor.tensor as pt
 from pytensor.graph.basic import Constant, Variable
 
-from pytensor_bcast.ops.batched import symbolic_shape
-from pytensor_bcast.ops.gather import Gather, ScatterAdd
-from pytensor_bcast.ops.repeat import RepeatIndex
-from pytensor_bcast.ops.unique import StaticUnique
+from pytensor_bcast.ops.static_size.batched import symbolic_shape
+from pytensor_bcast.ops.static_size.gather import Gather, ScatterAdd
+from pytensor_bcast.ops.static_size.repeat import RepeatIndex
+from pytensor_bcast.ops.static_size.unique import StaticUnique
 from pytensor_bcast.static_size.arguments import (
     as_int64,
     axis_index,

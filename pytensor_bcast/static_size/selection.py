@@ -6,9 +6,9 @@ from typing import Any
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from pytensor_bcast.ops.batched import symbolic_shape
-from pytensor_bcast.ops.gather import Gather
-from pytensor_bcast.ops.nonzero import StaticNonzero
+from pytensor_bcast.ops.static_size.batched import symbolic_shape
+from pytensor_bcast.ops.static_size.gather import Gather
+from pytensor_bcast.ops.static_size.nonzero import StaticNonzero
 from pytensor_bcast.static_size.arguments import (
     as_items,
     axis_index,

@@ -18,7 +18,9 @@ Compiled = tuple[Callable[..., Any], str | None]
 @cache
 def _version() -> int:
     """Return a number that changes with this package's code, so that nothing stale is loaded."""
-    return crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+    return crc32(
+        b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    )
 
 
 def indent(lines: Iterable[str]) -> list[str]:

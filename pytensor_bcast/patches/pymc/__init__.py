@@ -11,6 +11,7 @@ from pytensor_bcast.patches.base import Patches
 
 _MODULES = {
     "pymc": ("ir", "shapes", "copies", "weights", "values", "early", "model"),
+    "pymc.dims": ("named",),
     "pymc.sampling.jax": ("jax_samplers",),
     "nutpie": ("nutpie",),
 }

@@ -9,12 +9,7 @@ from pytensor.graph.traversal import applys_between
 
 from pytensor_bcast.dims.symbols import Length
 from pytensor_bcast.ops.lengths import as_length, literal
-from pytensor_bcast.patches.pymc.lengths import (
-    Checks,
-    GraphLengths,
-    unstretched,
-    with_checks,
-)
+from pytensor_bcast.patches.pymc.lengths import Checks, GraphLengths, unstretched, with_checks
 from pytensor_bcast.patches.pymc.shapes import has_draws, without_draws
 
 _ADVICE = (

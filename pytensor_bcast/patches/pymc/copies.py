@@ -20,12 +20,7 @@ from pytensor_bcast.dims.constraints import Constraint
 from pytensor_bcast.dims.symbols import Length
 from pytensor_bcast.ops.lengths import literal
 from pytensor_bcast.patches.base import Patches
-from pytensor_bcast.patches.pymc.lengths import (
-    UNNAMED,
-    GraphLengths,
-    unstretched,
-    with_checks,
-)
+from pytensor_bcast.patches.pymc.lengths import UNNAMED, GraphLengths, unstretched, with_checks
 from pytensor_bcast.patches.pymc.paths import random_paths
 from pytensor_bcast.patches.pymc.shapes import has_draws
 

@@ -10,13 +10,14 @@ from pymc.exceptions import NotConstantValueError
 from pymc.logprob.abstract import MeasurableOp
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.traversal import ancestors, applys_between, toposort
+from pytensor.graph.traversal import ancestors, applys_between
 from pytensor.tensor import extra_ops
 from pytensor.tensor.basic import infer_shape_db
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.rewriting.shape import ShapeFeature
 from pytensor.tensor.shape import Shape
 
+from pytensor_bcast import compat
 from pytensor_bcast.ops.lengths import AxisLength, axis_length
 from pytensor_bcast.patches.base import Patches
 from pytensor_bcast.patches.gradients import stretched_inputs
@@ -50,20 +51,12 @@ def expose_lengths(fgraph: FunctionGraph, blockers: Sequence[Variable] = ()) -> 
 def without_draws(length: Variable, blockers: Sequence[Variable] = ()) -> Variable:
     """Express a length by the sizes and parameters of the random variables behind it."""
     stand_ins = [variable.type() for variable in blockers]
-    copy = _on_inputs(length, blockers, stand_ins)
-    fgraph = FunctionGraph(outputs=[copy], clone=False, features=[ShapeFeature()])
+    copy = compat.clone_graph(blockers, [length], stand_ins)
+    fgraph = FunctionGraph(outputs=copy, clone=False, features=[ShapeFeature()])
     for round_ in range(MAX_NESTING):
         if expose_lengths(fgraph) or not round_:
             infer_shape_db.default_query.rewrite(fgraph)
-    return _on_inputs(fgraph.outputs[0], stand_ins, blockers)
-
-
-def _on_inputs(output: Variable, old: Sequence[Variable], new: Sequence[Variable]) -> Variable:
-    copies = dict(zip(old, new, strict=True))
-    for node in toposort([output], blockers=old):
-        twin = node.clone_with_new_inputs([copies.get(v, v) for v in node.inputs])
-        copies.update(zip(node.outputs, twin.outputs, strict=True))
-    return copies.get(output, output)
+    return compat.clone_graph(stand_ins, fgraph.outputs, blockers)[0]
 
 
 def _simplify_shapes(stock: Callable, shapes: Any) -> tuple[Any, ...]:

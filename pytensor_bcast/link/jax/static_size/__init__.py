@@ -1,0 +1,1 @@
+"""JAX code for the fixed-size Ops."""

@@ -1,1 +1,0 @@
-"""MLX implementations of our Ops."""

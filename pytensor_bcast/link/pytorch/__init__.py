@@ -1,1 +1,0 @@
-"""PyTorch implementations of our Ops."""

@@ -1,0 +1,1 @@
+"""The Ops behind `vmap`, `cond` and `while_loop`."""

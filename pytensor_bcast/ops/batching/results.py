@@ -1,0 +1,26 @@
+"""How the outputs of an `Examplewise` Op are described."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from pytensor.graph.basic import Variable
+
+#: An expected length that could not be inferred.
+UNKNOWN = -1
+
+#: Expected lengths by result, then by inner graph, then by axis.
+Expected = Sequence[Sequence[Sequence[Any]]]
+
+
+class Result(NamedTuple):
+    """How one output is put together from the runs of the inner graphs."""
+
+    #: "rows" puts each run's rows in their place. "sum" adds the runs up. "rng" is the state of a
+    #: generator, which each run takes from the run before.
+    kind: str
+    #: A template that receives two shapes that disagree.
+    mismatch: str = ""
+    #: For "rng", the operand that holds the generator.
+    operand: int = -1
+    #: For "rng" in a derivative, a variable as old as the node whose draws it repeats.
+    origin: Variable | None = None

@@ -1,0 +1,1 @@
+"""The Ops behind the fixed-size operations and the sliding windows."""
