@@ -1,9 +1,11 @@
 """Function makers: the plain one for an explicit graph, and the one that keeps its source."""
 
 import copyreg
+import threading
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from copy import copy
 from typing import Any
 
@@ -21,6 +23,7 @@ from pytensor_bcast.specialize.vm import GuardedVM, Variant
 
 # A variant is built under the values that these flags had when its function was.
 _FLAGS = ("floatX", "cast_policy", "cxx", "numba__fastmath", "numba__cache", "on_opt_error")
+_building = threading.RLock()
 
 
 def function_maker(inputs: Any, outputs: Any, mode: Any = None, **options: Any) -> FunctionMaker:
@@ -99,10 +102,13 @@ class Recipe:
         self.options = {**options, "on_unused_input": "ignore"}
         self.flags = {name: getattr(config, name) for name in _FLAGS}
 
-    def changed_flags(self) -> Any:
-        """Return a context that restores the flags that have changed since."""
-        changed = {k: value for k, value in self.flags.items() if getattr(config, k) != value}
-        return config.change_flags(**changed)
+    @contextmanager
+    def building(self) -> Iterator[None]:
+        """Restore the flags that have changed since. They are global, so threads take turns."""
+        with _building:
+            changed = {k: value for k, value in self.flags.items() if getattr(config, k) != value}
+            with config.change_flags(**changed):
+                yield
 
     def specs(self, ones: int | None, first: bool) -> Specs | None:
         """Return a variant's graph, the general one for None, or None if it cannot be typed."""
@@ -136,7 +142,7 @@ class Recipe:
 
     def variant(self, ones: int | None, input_storage: Any) -> Variant | None:
         """Build a later variant, on the function's own input storage."""
-        with self.changed_flags(), warnings.catch_warnings():
+        with self.building(), warnings.catch_warnings():
             # The user has had these already, when the function was compiled.
             warnings.simplefilter("ignore", FutureWarning)
             warnings.simplefilter("ignore", DeprecationWarning)
@@ -201,7 +207,7 @@ class GuardedFunction(Function):
         if name is None and self.name:
             name = f"{self.name} copy"
         recipe.options = {**old.options, "name": name, "profile": compat.as_profile(profile, name)}
-        with recipe.changed_flags():
+        with recipe.building():
             function = GuardedMaker(recipe).create([spec.value for spec in recipe.source.inputs])
         for spec, mine, theirs in zip(
             old.source.inputs, self.input_storage, function.input_storage, strict=True

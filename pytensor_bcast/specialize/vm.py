@@ -1,7 +1,6 @@
 """The callable that a guarded function runs: it tests the inputs' shapes and runs a variant."""
 
 import logging
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -17,9 +16,6 @@ logger = logging.getLogger("pytensor_bcast")
 
 #: Past this many specialised variants, a function runs its general graph for new patterns.
 MAX_VARIANTS = 8
-
-# PyTensor's flags are global while it compiles, so variants are built one at a time.
-_building = threading.RLock()
 
 
 @dataclass(eq=False)
@@ -105,18 +101,17 @@ class GuardedVM:
     def route(self, ones: int | None) -> Variant:
         """Return the variant with a key. Nothing changes until it has been built in full."""
         if ones not in self._routes:
-            with _building:
-                logger.info(
-                    "Compiling %s of function %s.",
-                    self.recipe.source.describe(ones),
-                    self.recipe.options.get("name") or "<unnamed>",
-                )
-                variant = self.recipe.variant(ones, self._input_storage) or self.route(None)
-                if variant not in self._runners:
-                    self._runners[variant] = self._runner(variant)
-                    self.variants.append(variant)
-                self._routes[ones] = variant
-                self._install()
+            logger.info(
+                "Compiling %s of function %s.",
+                self.recipe.source.describe(ones),
+                self.recipe.options.get("name") or "<unnamed>",
+            )
+            variant = self.recipe.variant(ones, self._input_storage) or self.route(None)
+            if variant not in self._runners:
+                self._runners[variant] = self._runner(variant)
+                self.variants.append(variant)
+            self._routes[ones] = variant
+            self._install()
         return self._routes[ones]
 
     def _miss(self, **options: Any) -> Any:

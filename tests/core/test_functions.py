@@ -289,13 +289,13 @@ def test_fault_while_building_a_variant(fault):
 def test_threads_with_their_own_copies():
     function, errors = product(), []
 
-    def work(own):
+    def work():
         try:
-            check_product(own, PATTERNS * 20)
+            check_product(function.copy(), PATTERNS * 20)
         except BaseException as error:
             errors.append(error)
 
-    threads = [threading.Thread(target=work, args=(function.copy(),)) for _ in range(4)]
+    threads = [threading.Thread(target=work) for _ in range(4)]
     for thread in threads:
         thread.start()
     for thread in threads:

@@ -6,7 +6,7 @@ from pytensor.graph.basic import Apply
 from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 
 from pytensor_bcast.link.numba.errors import raiser
-from pytensor_bcast.link.numba.source import Compiled, jit
+from pytensor_bcast.link.numba.source import Compiled, indent, jit
 from pytensor_bcast.ops.broadcast import Resize, SumToShape
 from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.lengths import AxisLength, LengthCheck
@@ -58,49 +58,46 @@ def _resize(op: Resize, node: Apply, **kwargs: Any) -> Compiled:
     shape = "".join(f"n{axis}, " for axis in range(ndim))
     # Both returns must have one layout, or Numba types the result as non-contiguous.
     lines += [f"if x.shape == ({shape}):", "    return np.ascontiguousarray(x)"]
-    lines += _stretch_loops(op, ndim, shape) if op.grows else _sum_loops(op, ndim, shape, dtype)
+    if op.grows:
+        lines.append(f"out = np.empty(({shape}), x.dtype)")
+        lines += [*_rows(op, ndim, "out", "x", _STRETCH_ROW), "return out"]
+    else:
+        accumulator = SumToShape.accumulator(dtype)
+        lines.append(f"out = np.zeros(({shape}), np.{accumulator})")
+        lines += _rows(op, ndim, "x", "out", _SUM_ROW)
+        lines.append("return out" if accumulator == dtype else "return out.astype(x.dtype)")
     return _jit_raising("resize", arguments, lines, op.message)
 
 
-def _outer_loops(op: Resize, ndim: int, large: str, small: str) -> tuple[list[str], str, str, str]:
-    """Loop over all axes but the last: the lines, their indent, and both arrays' indices."""
-    lines, large_index, small_index = [], "", ""
-    for axis in range(ndim - 1):
-        lines += [f"{'    ' * axis}for i{axis} in range({large}.shape[{axis}]):"]
-        large_index += f"i{axis}, "
-        stays = f"i{axis} if {small}.shape[{axis}] != 1 else 0"
-        small_index += f"{stays}, " if axis in op.axes else f"i{axis}, "
-    return lines, "    " * (ndim - 1), large_index, small_index
+def _rows(op: Resize, ndim: int, large: str, small: str, body: str) -> list[str]:
+    """Run `body` for each row of `large`. In it, `{large}` and `{small}` index that row of each."""
+    axes = range(ndim - 1)
+    stays = {axis: f" if {small}.shape[{axis}] != 1 else 0" for axis in op.axes}
+    indices = {
+        "large": "".join(f"i{axis}, " for axis in axes),
+        "small": "".join(f"i{axis}{stays.get(axis, '')}, " for axis in axes),
+    }
+    lines = body.format(**indices).splitlines()
+    for axis in reversed(axes):
+        lines = [f"for i{axis} in range({large}.shape[{axis}]):", *indent(lines)]
+    return lines
 
 
-def _stretch_loops(op: Resize, ndim: int, shape: str) -> list[str]:
-    loops, indent, to, source = _outer_loops(op, ndim, "out", "x")
-    body = [
-        "if x.shape[-1] == 1:",
-        f"    value = x[{source}0]",
-        "    for j in range(out.shape[-1]):",
-        f"        out[{to}j] = value",
-        "else:",
-        "    for j in range(out.shape[-1]):",
-        f"        out[{to}j] = x[{source}j]",
-    ]
-    start = f"out = np.empty(({shape}), x.dtype)"
-    return [start, *loops, *(indent + line for line in body), "return out"]
+_STRETCH_ROW = """\
+if x.shape[-1] == 1:
+    value = x[{small}0]
+    for j in range(out.shape[-1]):
+        out[{large}j] = value
+else:
+    for j in range(out.shape[-1]):
+        out[{large}j] = x[{small}j]"""
 
-
-def _sum_loops(op: Resize, ndim: int, shape: str, dtype: str) -> list[str]:
-    accumulator = SumToShape.accumulator(dtype)
-    loops, indent, source, to = _outer_loops(op, ndim, "x", "out")
-    body = [
-        "if out.shape[-1] == 1:",
-        f"    total = out[{to}0]",
-        "    for j in range(x.shape[-1]):",
-        f"        total += x[{source}j]",
-        f"    out[{to}0] = total",
-        "else:",
-        "    for j in range(x.shape[-1]):",
-        f"        out[{to}j] += x[{source}j]",
-    ]
-    start = f"out = np.zeros(({shape}), np.{accumulator})"
-    end = "return out" if accumulator == dtype else "return out.astype(x.dtype)"
-    return [start, *loops, *(indent + line for line in body), end]
+_SUM_ROW = """\
+if out.shape[-1] == 1:
+    total = out[{small}0]
+    for j in range(x.shape[-1]):
+        total += x[{large}j]
+    out[{small}0] = total
+else:
+    for j in range(x.shape[-1]):
+        out[{small}j] += x[{large}j]"""
