@@ -77,5 +77,5 @@ def main(backends: Sequence[str], only: str, general: bool, output: Path | None)
         _print("worst", {k: max(v) for k, v in columns.items() if v})
         if only in LARGE.name:
             _print(LARGE.name, {"memory": compare(LARGE, backend, [])["memory"]})
-    if output is not None:
-        output.write_text(json.dumps(table, indent=1))
+        if output is not None:
+            output.write_text(json.dumps(table, indent=1))

@@ -119,8 +119,8 @@ class StretchedElemwise(COp):
     def c_header_dirs(self, **kwargs: Any) -> list[str]:
         return self.scalar_op.c_header_dirs(**kwargs)
 
-    def c_support_code(self, **kwargs: Any) -> str:
-        return self.scalar_op.c_support_code(**kwargs) + support_source("stretched_elemwise")
+    def c_support_code(self, **kwargs: Any) -> list[str]:
+        return [self.scalar_op.c_support_code(**kwargs), support_source("stretched_elemwise")]
 
     def c_support_code_apply(self, node: Apply, name: str) -> str:
         scalar = self.scalar_op.c_support_code_apply(self.scalar_node(node), f"{name}_scalar_")

@@ -1,8 +1,5 @@
 // The arrays of a StretchedElemwise, as its loop sees them. The loop works on short contiguous
 // pieces of one axis, whatever the real strides are, so that the compiler can vectorise it.
-#ifndef BCAST_STRETCHED_ELEMWISE
-#define BCAST_STRETCHED_ELEMWISE
-
 namespace bcast {
 
 const npy_intp PIECE = 256;
@@ -90,5 +87,3 @@ struct Lane {
 };
 
 }  // namespace bcast
-
-#endif
