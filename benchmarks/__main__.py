@@ -22,6 +22,8 @@ def main() -> None:
 
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ[name] = "1"
+    if hasattr(os, "sched_setaffinity"):  # Or the sides may run on cores that are unequally busy.
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
     os.environ["JAX_ENABLE_X64"] = "1"
     warnings.simplefilter("ignore")

@@ -4,24 +4,17 @@ Run `python -m benchmarks batching`. Results are compared before anything is tim
 least CPU time of interleaved calls.
 """
 
-import os
 import time
 
-for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
-    os.environ[name] = "1"
-if hasattr(os, "sched_setaffinity"):
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from jax import lax
 
-import jax  # noqa: E402
-import jax.numpy as jnp  # noqa: E402
-import numpy as np  # noqa: E402
-import pytensor  # noqa: E402
-import pytensor.tensor as pt  # noqa: E402
-from jax import lax  # noqa: E402
+import pytensor_bcast as pb
 
-import pytensor_bcast as pb  # noqa: E402
-
-jax.config.update("jax_enable_x64", True)
 REPEATS = 50
 
 

@@ -5,12 +5,8 @@ fastest is the baseline. Results are compared before anything is timed. A time i
 time of interleaved calls.
 """
 
-import os
 import time
 from functools import partial
-
-if hasattr(os, "sched_setaffinity"):
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +17,6 @@ from jax import lax
 
 import pytensor_bcast as pb
 
-jax.config.update("jax_enable_x64", True)
 REPEATS = 30
 
 

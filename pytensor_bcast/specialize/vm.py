@@ -147,7 +147,11 @@ class GuardedVM:
         scope["_"] = [None]
         if stores and type(variant.maker.linker).__name__ in ("NumbaLinker", "JAXLinker"):
             # Quicker than the linker's own thunk, by about as much as the guard costs.
-            arguments = ", ".join(f"i{i}[0]" for i in range(len(self._cells)))
+            # An input that only the guard reads, such as the length of a dim, is not converted.
+            fgraph = variant.maker.fgraph
+            arguments = ", ".join(
+                f"i{i}[0]" if fgraph.clients[v] else "None" for i, v in enumerate(fgraph.inputs)
+            )
             lines = ["def run():", f"{stores}= outputs = jit_fn({arguments})", "return [*outputs]"]
             return define("run", lines, {**scope, "jit_fn": variant.vm.jit_fn})
         if variant.function is None or not stores:

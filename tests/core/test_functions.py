@@ -83,6 +83,15 @@ def test_lengths_from_integer_inputs():
         assert not op_classes(variant.maker.fgraph) & OUR_OPS
 
 
+@every_backend
+def test_an_input_that_only_the_guard_reads(mode):
+    function = pytensor.function([x, y], x + 0 * y, mode=mode)
+    for a, b in [(THREE, THREE), (THREE, ONE), (ONE, THREE)]:
+        np.testing.assert_array_equal(function(a, b), a + 0 * b, strict=True)
+    with pytest.raises(ValueError, match="do not broadcast"):
+        function(THREE, THREE[:2])
+
+
 def test_general_graph_on_jax_checks_integer_inputs_when_it_runs():
     pytensor_bcast.enable(specialize=False)
     n, x, y = pytensor.shared(np.array(3)), pt.vector("x"), pt.vector("y")
