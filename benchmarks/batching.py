@@ -102,7 +102,3 @@ def main() -> None:
         "Per-example gradients, 64-128-10 network, batch 256", *per_example_gradients(generator)
     )
     compare("cond on 4096 x 64, 5% of rows through 8 layers", *rare_costly_branch(generator))
-
-
-if __name__ == "__main__":
-    main()

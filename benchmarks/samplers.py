@@ -115,7 +115,3 @@ def main() -> None:
             ours, twin = compare(sampler, stretch)
             row = f"{name:<12}{'yes' if stretch else 'no':<12}"
             print(f"{row}{ours * 1e6:10.1f}{twin * 1e6:10.1f}{ours / twin:8.2f}", flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -8,7 +8,6 @@ import time
 import tracemalloc
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -71,24 +70,17 @@ def _library(workload: Workload, name: str) -> tuple[Callable, list]:
 
 
 def _peak_bytes(function: Callable, args: list, backend: str) -> int:
-    """What one call allocates at its peak. JAX bypasses Python's allocator, so ask the kernel."""
-    if backend != "jax":
-        tracemalloc.start()
-        function(*args)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return peak
-
-    def resident(field: str) -> int:
-        lines = Path("/proc/self/status").read_text().splitlines()
-        return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
-
-    with suppress(OSError):
-        Path("/proc/self/clear_refs").write_text("5")
-        before = resident("VmRSS")
-        function(*args)
-        return resident("VmHWM") - before
-    return 0
+    """What one call allocates at its peak. JAX bypasses Python's allocator, so XLA must say."""
+    if backend == "jax":
+        vm = function.vm.variants[-1].vm if hasattr(function.vm, "variants") else function.vm
+        shared = [cell.storage[0] for cell in function.input_storage[len(args) :]]
+        memory = vm.jit_fn.lower(*args, *shared).compile().memory_analysis()
+        return memory.temp_size_in_bytes + memory.output_size_in_bytes
+    tracemalloc.start()
+    function(*args)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
 
 
 def _compiled(workload: Workload, backend: str, side: str) -> tuple[float, Callable, list]:
@@ -113,8 +105,8 @@ def _serve(pipe: Any, workload: Workload, backend: str, side: str) -> None:
     else:
         pytensor_bcast.enable(specialize=side != "general")
     if side in ("jit", "torch"):
-        function, args = _library(workload, side)
-        function(*args)
+        timed, args = _library(workload, side)
+        timed(*args)
         pipe.send((0.0, None))
     else:
         if backend == "jax":  # JAX does not survive a fork once it has started.
@@ -123,10 +115,10 @@ def _serve(pipe: Any, workload: Workload, backend: str, side: str) -> None:
         start, function, args = _compiled(workload, backend, side)
         results = [np.asarray(result) for result in function(*args)]
         pipe.send((cpu_seconds() - start, results))
-        function = finished(function, backend)
+        timed = finished(function, backend)
     while (repeats := pipe.recv()) is not None:
         if repeats:
-            pipe.send(seconds_per_call(function, args, repeats))
+            pipe.send(seconds_per_call(timed, args, repeats))
         else:
             pipe.send(_peak_bytes(function, args, backend))
 

@@ -136,7 +136,3 @@ def main() -> None:
         form = min(times, key=times.get)
         ratio = ours / times[form]
         print(f"| {title} | {ours:.2f} | {form} | {times[form]:.2f} | {ratio:.2f} | {target} |")
-
-
-if __name__ == "__main__":
-    main()
