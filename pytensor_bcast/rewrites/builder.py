@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor import TensorType
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.math import Sum
 from pytensor.tensor.type import DenseTensorType
 
 from pytensor_bcast.compat import IfElse
@@ -20,7 +21,7 @@ from pytensor_bcast.dims.symbols import Length
 from pytensor_bcast.ops.broadcast import BroadcastTo, SumToShape
 from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.lengths import AxisLength, LengthCheck
-from pytensor_bcast.rewrites import placement
+from pytensor_bcast.rewrites import late_sums, placement
 from pytensor_bcast.rewrites.lengths import Lengths
 from pytensor_bcast.rewrites.placement import Demand
 from pytensor_bcast.rewrites.static import collapse, declare_ones, inherit, remake, stretch
@@ -126,6 +127,9 @@ class Builder:
             outputs = [self.lengths.target(scope.constraints[node][0])]
         elif isinstance(op, SumToShape):
             outputs = [self._sum_to_shape(node)]
+        elif type(op) is Sum and late_sums.is_late(self, node):
+            axes = list(range(node.inputs[0].ndim) if op.axis is None else op.axis)
+            outputs = [late_sums.summed_early(self, node.inputs[0], axes).squeeze(axes)]
         elif node in scope.inner:
             outputs = self._with_inner_graph(node, self._operands(node))
         else:
@@ -203,6 +207,7 @@ class Builder:
             return x
         out = BroadcastTo(axes).make_node(x, *(lengths[axis] for axis in axes)).outputs[0]
         out.tag.trace = getattr(x.tag, "trace", [])
+        out.tag.was_implicit = True
         return out
 
     # Chains of elementwise links
@@ -267,7 +272,6 @@ class Builder:
     # Other nodes
 
     def _sum_to_shape(self, node: Apply) -> Variable:
-        x = self.whole(node.inputs[0])
         summed, lengths = [], {}
         for constraint in self.scope.constraints.get(node, ()):
             large, small = constraint.lengths
@@ -276,7 +280,10 @@ class Builder:
                 summed.append(constraint.axis)
             elif verdict is Verdict.OPEN:
                 lengths[constraint.axis] = self.lengths.scalar(small)
-        x = collapse(x, summed)
+        if summed and late_sums.is_late(self, node):
+            x = late_sums.summed_early(self, node.inputs[0], summed)
+        else:
+            x = collapse(self.whole(node.inputs[0]), summed)
         if lengths:
             x = SumToShape(lengths).make_node(x, *lengths.values()).outputs[0]
             inherit(node, [x])

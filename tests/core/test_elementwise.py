@@ -1,5 +1,6 @@
 """Elemwise, Alloc and Blockwise: graphs that stock gets wrong or refuses."""
 
+from functools import partial
 from importlib import import_module
 
 import numpy as np
@@ -161,6 +162,37 @@ def test_gradient_of_a_rewritten_graph_is_stable(length, specialize):
     np.testing.assert_allclose(
         function(np.full(length, 800.0), [800.0, 800.0]), [1 / length] * length
     )
+
+
+@pytest.mark.parametrize("factor", [pt.scalar, pt.vector, pt.matrix])
+def test_gradient_of_a_rewritten_graph_for_small_operands(factor):
+    def cost(xp, data, weights, scale):
+        return (-0.5 * (data / (scale * weights)) ** 2 - xp.log(scale * weights)).sum()
+
+    inputs = [pt.matrix("data"), pt.matrix("weights"), factor("scale")]
+    rewritten = rewrite_graph(cost(pt, *inputs), include=("canonicalize", "stabilize"))
+    function = pytensor.function(inputs, pt.grad(rewritten, inputs), mode=PY)
+    rng, ndim = np.random.default_rng(0), inputs[2].ndim
+    for shapes in [
+        [(3, 4), (3, 1), (1, 4)],
+        [(3, 4), (1, 4), (3, 4)],
+        [(1, 4), (3, 1), (1, 1)],
+        [(0, 4), (1, 1), (1, 4)],
+        [(3, 4), (1, 1), (1, 1)],
+    ]:
+        values = [rng.uniform(1, 2, shape) for shape in (*shapes[:2], shapes[2][2 - ndim :])]
+        for position, result in enumerate(function(*values)):
+            expected = finite_differences(partial(cost, np), values, position)
+            np.testing.assert_allclose(result, expected, rtol=1e-6, atol=1e-8, strict=True)
+
+
+@pytest.mark.filterwarnings("ignore:divide by zero", "ignore:invalid value")
+def test_gradient_of_a_rewritten_switch_stays_finite_when_it_stretches(specialize):
+    cost = (pt.switch(x > 0, pt.log(x), 0) * y).sum()
+    cost = rewrite_graph(cost, include=("canonicalize", "stabilize"))
+    function = pytensor.function([x, y], pt.grad(cost, x), mode=PY)
+    np.testing.assert_array_equal(function([0.0], Y), [0])
+    np.testing.assert_allclose(function([2.0], Y), [7.5])
 
 
 @pytest.mark.filterwarnings("ignore:divide by zero", "ignore:invalid value")
