@@ -1,6 +1,6 @@
 """Give every axis of a graph a symbolic length, and list the constraints between them."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from pytensor.graph.basic import Apply, Constant, Variable
@@ -124,6 +124,14 @@ class Scope:
     def is_conditional(self, node: Apply) -> bool:
         """Whether the outermost graph may be evaluated without reaching a node of this one."""
         return self.conditional or not self.always_reaches(node)
+
+    def enclosing(self, node: Apply) -> Iterator[tuple["Scope", Apply]]:
+        """Yield a node of this graph and then those that hold it, each with its scope."""
+        scope = self
+        yield scope, node
+        while scope.parent is not None and scope.graph is not None:
+            node, scope = scope.graph.node, scope.parent
+            yield scope, node
 
     def find(self, length: Length) -> Length:
         """Return the representative of the lengths known to equal this one."""

@@ -54,23 +54,14 @@ class Constraint:
     @property
     def in_branch(self) -> bool:
         """Whether it lies in a branch of `ifelse`, at whatever depth."""
-        scope, node = self.scope, self.node
-        while (region := scope.regions.get(node)) is None or region.branch_of is None:
-            if scope.parent is None or scope.graph is None:
-                return False
-            node = scope.graph.node
-            scope = scope.parent
-        return True
+        regions = (scope.regions.get(node) for scope, node in self.scope.enclosing(self.node))
+        return any(region is not None and region.branch_of is not None for region in regions)
 
     @property
     def line(self) -> describe.SourceLine | None:
         """The user's line. Inside a frozen inner graph, that of the node which holds the graph."""
-        line = describe.source_line(self.node.outputs[0])
-        scope: Scope | None = self.scope
-        while line is None and scope is not None and scope.graph is not None:
-            line = describe.source_line(scope.graph.node.outputs[0])
-            scope = scope.parent
-        return line
+        nodes = (node for _, node in self.scope.enclosing(self.node))
+        return next(filter(None, (describe.source_line(node.outputs[0]) for node in nodes)), None)
 
     @property
     def operand_names(self) -> list[str]:

@@ -1,7 +1,8 @@
 """Symbolic integers. A length is the set of atoms that it is the broadcast of."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
@@ -57,6 +58,22 @@ def formula_function(template: str, n_args: int) -> Callable[..., Any]:
     """Compile a formula's template. Templates come from our own tables, never from a user."""
     names = [f"a{i}" for i in range(n_args)]
     return eval(f"lambda {', '.join(names)}: {template.format(*names)}", dict(FORMULA_FUNCTIONS))
+
+
+def evaluate(length: Length, args: Sequence[Any], inputs: Mapping[int, Any]) -> Any:
+    """Return an atom's value from those of its `args` and the inputs, by position, or else None."""
+    with suppress(LookupError, TypeError, ValueError, ArithmeticError, AttributeError):
+        if length.kind == "constant":
+            return length.source
+        if length.kind == "formula" and None not in args:
+            return formula_function(length.source, len(args))(*args)
+        if length.kind in ("axis", "item"):
+            position, index = length.source
+            given = inputs[position]
+            if length.kind == "axis":
+                return given.shape[index]
+            return int(given if index is None else given[index])
+    return None
 
 
 class Symbols:

@@ -64,11 +64,7 @@ class Place:
 
     def nodes(self) -> Iterator[tuple[Scope, Apply]]:
         """Yield the node and then those that hold it, each with its scope."""
-        scope, node = self.scope, self.node
-        yield scope, node
-        while scope.parent is not None and scope.graph is not None:
-            node, scope = scope.graph.node, scope.parent
-            yield scope, node
+        return self.scope.enclosing(self.node)
 
     @property
     def in_branch(self) -> bool:

@@ -1,21 +1,23 @@
 """The lengths that given arrays or shapes imply. Nothing of the graph is run."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Variable
 
 from pytensor_bcast.assume import marks
+from pytensor_bcast.dims import symbols
 from pytensor_bcast.dims.analysis import Scope
-from pytensor_bcast.dims.symbols import Length, formula_function
+from pytensor_bcast.dims.symbols import Length
 
 Known = dict[Length, Any]
 
 
-class Shape(NamedTuple):
+@dataclass(frozen=True)
+class Shape:
     """Stands in for an array of which only the shape is given."""
 
     shape: tuple[int | None, ...]
@@ -91,19 +93,7 @@ def evaluate(scope: Scope, given: Mapping[int, Any]) -> Known:
 
 def _value(length: Length, known: Known, given: Mapping[int, Any]) -> Any:
     args = [known.get(arg) for arg in length.args]
-    if length.kind == "constant":
-        return length.source
     if length.kind == "join":
         longer = {n for n in args if n not in (1, None)}
         return longer.pop() if len(longer) == 1 else None if longer or None in args else 1
-    with suppress(LookupError, TypeError, ValueError, ArithmeticError, AttributeError):
-        if length.kind == "formula" and None not in args:
-            return formula_function(length.source, len(args))(*args)
-        if length.kind in ("axis", "item"):
-            position, index = length.source
-            value = given[position]
-            if length.kind == "axis":
-                return value.shape[index]
-            if not isinstance(value, Shape):
-                return int(value if index is None else value[index])
-    return None
+    return symbols.evaluate(length, args, given)

@@ -5,7 +5,7 @@ from typing import Any
 
 from pytensor_bcast.dims.analysis import Analysis
 from pytensor_bcast.dims.constraints import Constraint
-from pytensor_bcast.dims.symbols import FORMULA_FUNCTIONS, Length, formula_function
+from pytensor_bcast.dims.symbols import FORMULA_FUNCTIONS, Length, evaluate
 from pytensor_bcast.ops.lengths import (
     BroadcastLengths,
     EqualLengths,
@@ -51,26 +51,12 @@ class Guard:
         values: dict[Length, int | None] = {}
         for length in self._needed:
             args = [values[arg] for arg in length.args]
-            value: Any = None
-            try:
-                if length.kind == "join":
-                    value = next((n for n in args if n != 1), 1)
-                elif not self.symbols.is_decided(length):
-                    value = 1
-                elif length.kind == "constant":
-                    value = length.source
-                elif length.kind == "formula":
-                    value = formula_function(length.source, len(args))(*args)
-                else:
-                    position, index = length.source
-                    given = inputs[position]
-                    if length.kind == "axis":
-                        value = given.shape[index]
-                    else:
-                        value = int(given if index is None else given[index])
-            except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError):
-                pass
-            values[length] = value
+            if length.kind == "join":
+                values[length] = next((n for n in args if n != 1), 1)
+            elif self.symbols.is_decided(length):
+                values[length] = evaluate(length, args, inputs)
+            else:
+                values[length] = 1
         return values
 
     def ones(self, values: Mapping[Length, int | None]) -> int:

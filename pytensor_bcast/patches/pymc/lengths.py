@@ -76,9 +76,7 @@ class GraphLengths:
 
     def place(self, constraint: Constraint) -> tuple[Apply, Region | None]:
         """Return the outermost node that holds a constraint, and its branch if it is in one."""
-        scope, node = constraint.scope, constraint.node
-        while scope.parent is not None and scope.graph is not None:
-            node, scope = scope.graph.node, scope.parent
+        *_, (scope, node) = constraint.scope.enclosing(constraint.node)
         region = scope.regions.get(node)
         return node, region if region is not None and region.branch_of is not None else None
 
