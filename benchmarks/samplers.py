@@ -15,7 +15,7 @@ import pytensor_bcast
 
 N_ROWS, N_GROUPS = 1000, 20
 TUNE = DRAWS = 100
-REPEATS = 7
+REPEATS = 25
 
 #: Runs a compiled sampler once, and returns its CPU time per gradient evaluation.
 Run = Callable[[], float]

@@ -56,6 +56,10 @@ def _advanced_index(stock: Callable, op: Any, x: Any, *inputs: Any) -> Apply:
     arrays = [v for v in variables if isinstance(v.type, TensorType) and v.type.ndim]
     if len(arrays) < 2 or not any(v.type.dtype == "bool" for v in arrays) or state.is_explicit():
         return node
+    if all(
+        isinstance(v, Constant) if v.dtype == "bool" else None not in v.type.shape for v in arrays
+    ):
+        return node  # Every length is known, and stock is right.
     indices: list[Any] = []
     for index in compat.indices_of(op, variables):
         if getattr(index, "dtype", None) == "bool":

@@ -125,3 +125,19 @@ def test_contracted_axes_of_products_do_not_stretch(product, specialize):
     function = compiled([x, y], product(x, y) + (x * y).sum(), LAZY)
     with pytest.raises((ValueError, AssertionError)):
         function(X, Y)
+
+
+@pytest.mark.parametrize("columns", [[True, True], [False, True]])
+def test_constant_masks_stay_masks(columns, specialize):
+    m, v, index = pt.matrix("m"), pt.vector("v"), (np.array([True, False, True]), np.array(columns))
+    assert [mask.dtype for mask in m[index].owner.inputs[1:]] == ["bool", "bool"]
+    written = m[index].set(v)
+    outputs = [m[index].shape, m[index] * v, written, pt.grad(written.sum(), v)]
+    function = compiled([m, v], outputs, LAZY)
+    matrix = np.arange(6.0).reshape(3, 2)
+    for vector in (np.array([7.0]), np.array([7.0, 9.0])):
+        changed = matrix.copy()
+        changed[index] = vector
+        expected = [[2], matrix[index] * vector, changed, np.full(len(vector), 2 / len(vector))]
+        for result, wanted in zip(function(matrix, vector), expected, strict=True):
+            np.testing.assert_array_equal(result, wanted)
