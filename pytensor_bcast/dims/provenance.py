@@ -17,17 +17,20 @@ REFUSAL = (
 )
 
 
-def _is_stock_gradient(node: Apply) -> bool:
-    for stack in getattr(node.outputs[0].tag, "trace", ())[:1]:
-        return any(frame[2] == STOCK_FRAME for frame in stack)
-    return False
+def _frames(node: Apply) -> list[str]:
+    return [frame[2] for stack in getattr(node.outputs[0].tag, "trace", ())[:1] for frame in stack]
+
+
+def is_in_gradient(node: Apply) -> bool:
+    """Whether `grad` is known to have built a node, by stock's rules or by ours."""
+    return any(name.startswith(STOCK_FRAME) for name in _frames(node))
 
 
 def behind_stock_gradients(order: Sequence[Apply]) -> set[Apply]:
     """Return the nodes, given in order, that are in such a gradient or that one depends on."""
     found: set[Apply] = set()
     for node in reversed(order):
-        if node in found or _is_stock_gradient(node):
+        if node in found or STOCK_FRAME in _frames(node):
             found.add(node)
             found.update(v.owner for v in node.inputs if v.owner is not None)
     return found

@@ -12,6 +12,7 @@ from pytensor.scalar import Add, Mul, Neg, Switch, TrueDiv
 from pytensor.tensor.elemwise import Elemwise
 
 from pytensor_bcast.dims.facts import Verdict
+from pytensor_bcast.dims.provenance import is_in_gradient
 from pytensor_bcast.ops.broadcast import SumToShape
 from pytensor_bcast.rewrites.static import collapse
 
@@ -34,12 +35,13 @@ def _scalar_op(builder: "Builder", x: Variable) -> object:
 
 
 def is_late(builder: "Builder", total: Apply) -> bool:
-    """Whether a sum is the gradient of such a broadcast, or has one that stretches as a factor."""
+    """Whether a sum in a gradient undoes such a broadcast, or has one as a stretched factor."""
     x, [out] = total.inputs[0], total.outputs
     if builder.plan is not None or not x.type.dtype == out.type.dtype == "float64":
         return False
     factors = x.owner.inputs if isinstance(_scalar_op(builder, x), Mul) else ()
-    return _was_implicit(out) or any(_was_implicit(v) and v in builder.thin for v in factors)
+    has_factor = any(_was_implicit(v) and v in builder.thin for v in factors)
+    return _was_implicit(out) or (has_factor and is_in_gradient(total))
 
 
 def _is_near_switch(builder: "Builder", x: Variable) -> bool:

@@ -92,17 +92,20 @@ def test_an_input_that_only_the_guard_reads(mode):
         function(THREE, THREE[:2])
 
 
-def test_general_graph_on_jax_checks_integer_inputs_when_it_runs():
+@pytest.mark.parametrize("factor", [1, 0])
+def test_general_graph_on_jax_checks_integer_inputs_when_it_runs(factor):
     pytensor_bcast.enable(specialize=False)
     n, x, y = pytensor.shared(np.array(3)), pt.vector("x"), pt.vector("y")
     fitted = BroadcastTo([0])(x, BroadcastLengths("{} and {} differ")(n, y.shape[0]))
-    function = pytensor.function([x, y], (fitted * y).sum(), mode=JAX)
+    function = pytensor.function([x, y], factor * (fitted * y).sum(), mode=JAX)
     for length in (3, 1):
         n.set_value(np.array(length))
-        assert function([2.0], [3.0, 5.0, 7.0]) == 30
+        assert function([2.0], [3.0, 5.0, 7.0]) == 30 * factor
     n.set_value(np.array(2))
     with pytest.raises((ValueError, RuntimeError), match="2 and 3 differ"):
         float(function([2.0], [3.0, 5.0, 7.0]))
+    n.set_value(np.array(3))
+    assert function([2.0], [3.0, 5.0, 7.0]) == 30 * factor
 
 
 def test_data_dependent_lengths_stay_local():

@@ -41,8 +41,3 @@ def checked(value: Any, is_valid: Any, check: Callable[..., object], *arguments:
         return jax.pure_callback(on_host, like, value, *arguments, vmap_method="sequential")
 
     return jax.lax.cond(is_valid, lambda: value, call_host)
-
-
-def tied(x: Any, confirmation: Any) -> Any:
-    """Return `x`, computed after a `checked(True, ...)` that JAX would otherwise drop."""
-    return jnp.where(confirmation, x, jnp.zeros_like(x))
