@@ -69,6 +69,8 @@ def release_checks(fgraph: FunctionGraph) -> None:
     regions = find_regions(fgraph.inputs, fgraph.outputs) if anchors else {}
 
     def is_evaluated(check: Variable, anchor: Apply) -> bool:
+        if getattr(fgraph, "is_traced", False):  # A tracer drops what no output depends on.
+            return isinstance(check, Constant)
         clients = (client for client, _ in fgraph.clients[check] if client in regions)
         return check.owner is None or any(
             not isinstance(client.op, Checked) and regions[client] == regions[anchor]

@@ -136,7 +136,7 @@ def _confirmed(
     import jax
     import jax.numpy as jnp
 
-    from pytensor_bcast.link.jax.errors import checked
+    from pytensor_bcast.link.jax.errors import checked, tied
 
     shapes = {
         i: jax.ShapeDtypeStruct(x.shape, bool) for i, x in enumerate(inputs) if hasattr(x, "shape")
@@ -149,7 +149,5 @@ def _confirmed(
     unchanged = jnp.array(fits(shapes | dict(assumed)))
     for i, value in assumed.items():
         unchanged &= jnp.all(inputs[i] == value)
-    passed = checked(True, unchanged, confirm, *(inputs[i] for i in assumed))
-    return tuple(
-        jnp.where(passed, x, jnp.zeros_like(x)) if hasattr(x, "dtype") else x for x in outputs
-    )
+    confirmation = checked(True, unchanged, confirm, *(inputs[i] for i in assumed))
+    return tuple(tied(x, confirmation) if hasattr(x, "dtype") else x for x in outputs)

@@ -20,6 +20,7 @@ from pytensor.link.vm import VMLinker
 
 import pytensor_bcast
 from pytensor_bcast import BroadcastTo, compat
+from pytensor_bcast.compat import ifelse
 from pytensor_bcast.ops.lengths import BroadcastLengths
 from pytensor_bcast.specialize.vm import MAX_VARIANTS
 from tests.graphs import OUR_OPS, op_classes
@@ -92,20 +93,27 @@ def test_an_input_that_only_the_guard_reads(mode):
         function(THREE, THREE[:2])
 
 
-@pytest.mark.parametrize("factor", [1, 0])
-def test_general_graph_on_jax_checks_integer_inputs_when_it_runs(factor):
+@pytest.mark.parametrize(
+    "build, expected",
+    [
+        (lambda total: total, 30),
+        (lambda total: 0 * total, 0),
+        (lambda total: pt.zeros(0) + total, []),
+        (lambda total: ifelse(x[0] > 0, 0 * total, x[0]), 0),
+    ],
+    ids=["value", "constant", "empty", "branch"],
+)
+def test_general_graph_on_jax_checks_integer_inputs_when_it_runs(build, expected):
     pytensor_bcast.enable(specialize=False)
-    n, x, y = pytensor.shared(np.array(3)), pt.vector("x"), pt.vector("y")
+    n = pytensor.shared(np.array(3))
     fitted = BroadcastTo([0])(x, BroadcastLengths("{} and {} differ")(n, y.shape[0]))
-    function = pytensor.function([x, y], factor * (fitted * y).sum(), mode=JAX)
-    for length in (3, 1):
-        n.set_value(np.array(length))
-        assert function([2.0], [3.0, 5.0, 7.0]) == 30 * factor
+    function = pytensor.function([x, y], build((fitted * y).sum()), mode=JAX)
     n.set_value(np.array(2))
     with pytest.raises((ValueError, RuntimeError), match="2 and 3 differ"):
-        float(function([2.0], [3.0, 5.0, 7.0]))
-    n.set_value(np.array(3))
-    assert function([2.0], [3.0, 5.0, 7.0]) == 30 * factor
+        function(ONE, THREE).block_until_ready()
+    for length in (3, 1):
+        n.set_value(np.array(length))
+        np.testing.assert_array_equal(function(ONE, THREE), expected)
 
 
 def test_data_dependent_lengths_stay_local():

@@ -5,14 +5,15 @@ that it meets decide the result, tracing goes on with that, and the check runs w
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import reduce
+from operator import and_
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from pytensor.link.jax.dispatch import jax_funcify
 
-from pytensor_bcast.link.jax.errors import concrete, is_traced
+from pytensor_bcast.link.jax.errors import checked, concrete, is_traced, tied
 from pytensor_bcast.ops.broadcast import BroadcastTo, SumToShape
 from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.lengths import (
@@ -24,21 +25,25 @@ from pytensor_bcast.ops.lengths import (
 )
 
 
-def _deferred(op: LengthCheck, lengths: tuple[Any, ...]) -> Any:
-    """Have traced lengths checked when the function runs, and return the result if they pass."""
+class _Presumed(int):
+    """A length that is right once `confirmation` has been computed."""
+
+    confirmation: Any
+
+
+def _deferred(op: LengthCheck, lengths: tuple[Any, ...]) -> tuple[Any, Any]:
+    """Return the result of a check on traced lengths, and what confirms it."""
     out, conflicts = lengths[0], 0
     for n in lengths[1:]:
         conflicts += jnp.asarray(op.conflicts(out, n), int)
         out = jnp.where(out == 1, n, out) if op.stretches else out
-    # JAX would drop a pure callback, since nothing that it traces depends on this one.
-    fail = partial(jax.debug.callback, op.evaluate, *lengths)
-    jax.lax.cond(conflicts <= op.tolerated(len(lengths)), lambda: None, fail)
+    confirmation = checked(True, conflicts <= op.tolerated(len(lengths)), op.evaluate, *lengths)
     known = [int(n) for n in lengths if not is_traced(n)]
     if isinstance(op, BroadcastLengths | FitLengths):
         known = [n for n in known if n != 1]
     elif not isinstance(op, EqualLengths):
         known = []
-    return known[0] if known and is_traced(out) else out
+    return known[0] if known and is_traced(out) else out, confirmation
 
 
 @jax_funcify.register(AxisLength)
@@ -52,17 +57,35 @@ def _axis_length(op: AxisLength, **kwargs: Any) -> Callable:
 @jax_funcify.register(LengthCheck)
 def _length_check(op: LengthCheck, **kwargs: Any) -> Callable:
     def length_check(*lengths: Any) -> Any:
-        return _deferred(op, lengths) if any(map(is_traced, lengths)) else op.evaluate(*lengths)
+        pending = [n.confirmation for n in lengths if isinstance(n, _Presumed)]
+        if any(map(is_traced, lengths)):
+            out, confirmation = _deferred(op, lengths)
+            pending.append(confirmation)
+        else:
+            out = op.evaluate(*lengths)
+        if not pending:
+            return out
+        if is_traced(out):
+            return tied(out, reduce(and_, pending))
+        out = _Presumed(out)
+        out.confirmation = reduce(and_, pending)
+        return out
 
     return length_check
 
 
 @jax_funcify.register(Checked)
 def _checked(op: Checked, **kwargs: Any) -> Callable:
-    def checked(x: Any, *checks: Any) -> Any:
+    def after_checks(x: Any, *checks: Any) -> Any:
+        for check in checks:
+            if isinstance(check, _Presumed):
+                x = tied(x, check.confirmation)
+            elif is_traced(check):
+                number = jnp.min(check.astype(int), initial=0)
+                x = tied(x, number > jnp.iinfo(number.dtype).min)  # True, but XLA cannot tell.
         return x
 
-    return checked
+    return after_checks
 
 
 @jax_funcify.register(BroadcastTo)

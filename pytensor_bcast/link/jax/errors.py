@@ -41,3 +41,12 @@ def checked(value: Any, is_valid: Any, check: Callable[..., object], *arguments:
         return jax.pure_callback(on_host, like, value, *arguments, vmap_method="sequential")
 
     return jax.lax.cond(is_valid, lambda: value, call_host)
+
+
+def tied(x: Any, confirmation: Any) -> Any:
+    """Return `x`, computed after a `checked(True, ...)` that JAX would otherwise drop."""
+    if not jnp.size(x):  # Only an effect keeps it then. Effects slow every call down.
+        jax.debug.callback(lambda _: None, confirmation)
+        return x
+    # With a constant as the alternative, XLA would see through an `x` that equals it.
+    return jnp.where(confirmation, x, confirmation.astype(jnp.result_type(x)))
