@@ -23,6 +23,7 @@ from pytensor_bcast.ops.lengths import (
     EqualLengths,
     FitLengths,
     LengthCheck,
+    axis_read_by,
 )
 from pytensor_bcast.ops.subgraph import Subgraph
 
@@ -154,10 +155,8 @@ class Lengths:
         node, result = value.owner, value
         if node is None or value in self.inputs:
             return value
-        if isinstance(node.op, Shape_i):
-            result = self.of(node.inputs[0])[node.op.i]
-        elif isinstance(node.op, AxisLength):
-            result = self.of(node.inputs[0])[node.op.axis]
+        if isinstance(node.op, AxisLength | Shape_i):
+            result = self.of(node.inputs[0])[axis_read_by(node.op)]
         elif isinstance(node.op, Shape):
             result = MakeVector("int64")(*self.of(node.inputs[0]))
         elif is_arithmetic(node):

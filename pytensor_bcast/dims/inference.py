@@ -17,7 +17,7 @@ from pytensor_bcast.dims.integers import Items
 from pytensor_bcast.dims.registry import infers_lengths, output_lengths
 from pytensor_bcast.dims.symbols import Length
 from pytensor_bcast.ops.broadcast import Resize
-from pytensor_bcast.ops.lengths import AxisLength, FitLengths, LengthCheck, as_length
+from pytensor_bcast.ops.lengths import AxisLength, FitLengths, LengthCheck, as_length, axis_read_by
 
 if TYPE_CHECKING:
     from pytensor_bcast.dims.analysis import Scope
@@ -156,8 +156,7 @@ def output_items(scope: "Scope", node: Apply, shapes: list[list[Length]]) -> Ite
     if isinstance(op, Shape):
         return tuple(shapes[0]) if hasattr(node.inputs[0].type, "shape") else None
     if isinstance(op, AxisLength | Shape_i):
-        axis = op.axis if isinstance(op, AxisLength) else op.i
-        return (shapes[0][axis],) if shapes[0] else None
+        return (shapes[0][axis_read_by(op)],) if shapes[0] else None
     if isinstance(op, LengthCheck):
         lengths = [scope.scalar(v) for v in node.inputs]
         return (scope.constrain(type(op), lengths, node, 0).result,)

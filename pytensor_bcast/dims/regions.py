@@ -12,7 +12,7 @@ from pytensor.tensor.subtensor import Subtensor, get_constant_idx
 
 from pytensor_bcast.compat import IfElse
 from pytensor_bcast.ops.checked import carries_checks
-from pytensor_bcast.ops.lengths import AxisLength
+from pytensor_bcast.ops.lengths import AxisLength, axis_read_by
 
 
 class Region(NamedTuple):
@@ -69,9 +69,7 @@ def _fixed_shape_read(node: Apply) -> list[Variable] | None:
     op, needed = node.op, []
     if isinstance(op, Shape | Shape_i | AxisLength):
         x = node.inputs[0]
-        axes = (
-            slice(None) if isinstance(op, Shape) else op.i if isinstance(op, Shape_i) else op.axis
-        )
+        axes: slice | int = slice(None) if isinstance(op, Shape) else axis_read_by(op)
     elif isinstance(op, Subtensor) and (source := node.inputs[0].owner) is not None:
         if not isinstance(source.op, Shape) or len(op.idx_list) != 1:
             return None

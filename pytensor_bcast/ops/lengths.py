@@ -234,6 +234,11 @@ def unbatched(lengths: Sequence[Variable]) -> list[Variable] | None:
     return None
 
 
+def axis_read_by(op: AxisLength | Shape_i) -> int:
+    """Return the axis whose length an Op reads, be it ours or stock's."""
+    return op.axis if isinstance(op, AxisLength) else op.i
+
+
 def axis_length(x: Variable, axis: int) -> Variable:
     """Return the length of an axis, as a constant if the type gives it."""
     static = x.type.shape[axis]

@@ -12,7 +12,7 @@ from pytensor.tensor.type import DenseTensorType
 from pytensor_bcast import compat
 from pytensor_bcast.dims.inner import inner_graph, scan_with
 from pytensor_bcast.dims.regions import find_regions
-from pytensor_bcast.ops.lengths import AxisLength, LengthCheck, axis_length
+from pytensor_bcast.ops.lengths import AxisLength, LengthCheck, axis_length, axis_read_by
 
 
 def hoist_scan_lengths(fgraph: FunctionGraph) -> None:
@@ -42,8 +42,7 @@ def _hoisted(node: Apply) -> Apply | None:
         op, out = each.op, each.outputs[0]
         if isinstance(op, AxisLength | Shape_i) and (x := each.inputs[0]) in sources:
             if isinstance(x.type, DenseTensorType):
-                axis = op.axis if isinstance(op, AxisLength) else op.i
-                outer[out] = axis_length(sources[x], axis - x.type.ndim)
+                outer[out] = axis_length(sources[x], axis_read_by(op) - x.type.ndim)
                 moved.add(each)
         elif isinstance(op, LengthCheck) and each in regions and regions[each].branch_of is None:
             if all(v in outer or isinstance(v, Constant) for v in each.inputs):

@@ -6,13 +6,14 @@ from typing import Any
 import jax
 from pytensor.link.jax.dispatch import jax_funcify
 
+from pytensor_bcast.link.jax.errors import is_traced
 from pytensor_bcast.ops.watched import ReportStretch
 
 
 @jax_funcify.register(ReportStretch)
 def _report_stretch(op: ReportStretch, **kwargs: Any) -> Callable:
     def report_stretch(*lengths: Any) -> int:
-        if any(isinstance(n, jax.core.Tracer) for n in lengths):
+        if any(map(is_traced, lengths)):
             jax.debug.callback(op.evaluate, *lengths)
         else:
             op.evaluate(*lengths)

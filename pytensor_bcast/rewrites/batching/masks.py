@@ -21,7 +21,7 @@ from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor, S
 
 from pytensor_bcast.compat import indices_of
 from pytensor_bcast.ops.broadcast import Resize
-from pytensor_bcast.ops.lengths import AxisLength
+from pytensor_bcast.ops.lengths import AxisLength, axis_read_by
 
 
 class _Selected(NamedTuple):
@@ -159,7 +159,7 @@ def _shape(op: Op, node: Apply, x: _Selected) -> Variable:
 @_apply.register(Shape_i)
 @_apply.register(AxisLength)
 def _length(op: Any, node: Apply, x: _Selected) -> Variable:
-    return x.length(op.i if isinstance(op, Shape_i) else op.axis)
+    return x.length(axis_read_by(op))
 
 
 @_apply.register(SpecifyShape)
