@@ -3,10 +3,14 @@
 from importlib import import_module
 from typing import Any
 
-from pytensor_bcast import link
-from pytensor_bcast.ops.broadcast import BroadcastTo, SumToShape, broadcast_to, sum_to_shape
-from pytensor_bcast.rewrites import database
-from pytensor_bcast.switch import disable, enable, is_enabled
+from pytensor_bcast.releases import relying_on
+
+with relying_on("pytensor"):
+    from pytensor_bcast import link
+    from pytensor_bcast.ops.broadcast import BroadcastTo, SumToShape, broadcast_to, sum_to_shape
+    from pytensor_bcast.ops.lengths import BroadcastError
+    from pytensor_bcast.rewrites import database
+    from pytensor_bcast.switch import disable, disabled, enable, enabled, is_enabled
 
 # Public names that load on first use, so that the import stays quick: name -> module.
 _LAZY: dict[str, str] = {
@@ -37,11 +41,14 @@ _LAZY: dict[str, str] = {
 }
 
 __all__: list[str] = [
+    "BroadcastError",
     "BroadcastTo",
     "SumToShape",
     "broadcast_to",
     "disable",
+    "disabled",
     "enable",
+    "enabled",
     "is_enabled",
     "sum_to_shape",
     "testing",
@@ -61,6 +68,6 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
+enable()  # First, so that an import that fails leaves nothing behind.
 link.register()
 database.register()
-enable()

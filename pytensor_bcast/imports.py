@@ -17,7 +17,7 @@ class _Watcher(MetaPathFinder):
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in self.pending:
+        if not self.pending.get(name):
             return None
         for finder in sys.meta_path:
             if finder is not self and (spec := finder.find_spec(name, path, target)):
@@ -38,18 +38,24 @@ class _NotifyingLoader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        for callback in self._pending.pop(module.__name__, ()):
-            callback()
+        waiting = self._pending.get(module.__name__)
+        while waiting:  # One callback may cancel another.
+            waiting.pop(0)()
 
 
 _watcher = _Watcher()
 
 
-def when_imported(module: str, callback: Callable[[], object]) -> None:
-    """Call `callback` once: now if `module` is loaded, else as soon as it has been."""
-    if module in sys.modules:
+def when_imported(module: str, callback: Callable[[], object]) -> Callable[[], None]:
+    """Call `callback` once: now if `module` is loaded, else as soon as it has been.
+
+    Returns a function that cancels the call, if it is still to come.
+    """
+    if sys.modules.get(module) is not None:
         callback()
-        return
-    _watcher.pending.setdefault(module, []).append(callback)
+        return lambda: None
+    waiting = _watcher.pending.setdefault(module, [])
+    waiting.append(callback)
     if _watcher not in sys.meta_path:
         sys.meta_path.insert(0, _watcher)
+    return lambda: waiting.remove(callback) if callback in waiting else None

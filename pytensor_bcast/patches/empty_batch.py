@@ -12,7 +12,6 @@ from pytensor.tensor import as_tensor_variable, constant
 from pytensor.tensor.blockwise import Blockwise
 
 from pytensor_bcast import compat
-from pytensor_bcast.patches.base import Patches
 
 
 def _inferred_shapes(node: Apply, values: Sequence[np.ndarray], batch_ndim: int) -> list[list[Any]]:
@@ -51,7 +50,7 @@ def _empty_outputs(
     ]
 
 
-def _create_node_gufunc(stock: Callable, op: Blockwise, node: Apply, impl: Any) -> Callable:
+def create_node_gufunc(stock: Callable, op: Blockwise, node: Apply, impl: Any) -> Callable:
     gufunc = stock(op, node, impl)
 
     def on_any_batch(*values: np.ndarray) -> Any:
@@ -64,7 +63,3 @@ def _create_node_gufunc(stock: Callable, op: Blockwise, node: Apply, impl: Any) 
             return _empty_outputs(node, gufunc, values, np.broadcast_shapes(*shapes))
 
     return on_any_batch
-
-
-def apply(patches: Patches) -> None:
-    patches.method(Blockwise, "_create_node_gufunc", _create_node_gufunc)

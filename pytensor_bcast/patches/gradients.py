@@ -13,10 +13,6 @@ from pytensor.graph.op import Op
 from pytensor.graph.traversal import ancestors
 from pytensor.scalar import Second
 from pytensor.tensor import TensorType
-from pytensor.tensor.basic import Alloc
-from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.einsum import Einsum
-from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.type import DenseTensorType
 
 from pytensor_bcast import compat
@@ -24,7 +20,6 @@ from pytensor_bcast.dims import rules  # noqa: F401 (registers the rules)
 from pytensor_bcast.dims.registry import alignments, open_axes
 from pytensor_bcast.ops.broadcast import BroadcastTo, SumToShape, sum_axes
 from pytensor_bcast.ops.lengths import axis_length, broadcast_lengths, static_length
-from pytensor_bcast.patches.base import Patches
 
 # The cached derivatives of OpFromGraph that were built by our rules.
 _OUR_DERIVATIVES: WeakSet[Callable] = WeakSet()
@@ -122,7 +117,7 @@ def stretched_inputs(node: Apply) -> list[Variable]:
     return inputs
 
 
-def _own_pullback(stock: Callable, op: Op, inputs: Any, outputs: Any, cotangents: Any) -> Any:
+def own_pullback(stock: Callable, op: Op, inputs: Any, outputs: Any, cotangents: Any) -> Any:
     """A hand-written derivative of an OpFromGraph knows nothing of what stretches inside."""
     terms = stock(op, inputs, outputs, cotangents)
     unknown = {
@@ -132,7 +127,7 @@ def _own_pullback(stock: Callable, op: Op, inputs: Any, outputs: Any, cotangents
     return _summed(_node(op, inputs, outputs), terms, unknown)
 
 
-def _fresh_derivative(stock: Callable, op: OpFromGraph, *args: Any) -> Any:
+def fresh_derivative(stock: Callable, op: OpFromGraph, *args: Any) -> Any:
     """A derivative that was cached before we were enabled sums nothing."""
     cached = [*op._lop_op_cache.values(), op._rop_op_cache]
     if not all(each is None or each in _OUR_DERIVATIVES for each in cached):
@@ -142,13 +137,13 @@ def _fresh_derivative(stock: Callable, op: OpFromGraph, *args: Any) -> Any:
     return results
 
 
-def _op_from_graph_pullback(stock: Callable, op: OpFromGraph, *args: Any) -> Any:
+def op_from_graph_pullback(stock: Callable, op: OpFromGraph, *args: Any) -> Any:
     if compat.has_pullback_override(op):
-        return _fresh_derivative(lambda *a: _own_pullback(stock, *a), op, *args)
-    return _fresh_derivative(stock, op, *args)
+        return fresh_derivative(lambda *a: own_pullback(stock, *a), op, *args)
+    return fresh_derivative(stock, op, *args)
 
 
-def _elemwise_pushforward(stock: Callable, op: Op, inputs: Any, *args: Any) -> Any:
+def elemwise_pushforward(stock: Callable, op: Op, inputs: Any, *args: Any) -> Any:
     """A term that is zero has the shape of its input, and not of the output."""
     results = list(stock(op, inputs, *args))
     node = op.make_node(*inputs)
@@ -159,7 +154,7 @@ def _elemwise_pushforward(stock: Callable, op: Op, inputs: Any, *args: Any) -> A
     return results
 
 
-def _pushforward_through_pullback(
+def pushforward_through_pullback(
     stock: Callable,
     outputs: Sequence[Variable],
     inputs: Sequence[Variable],
@@ -184,21 +179,8 @@ def _independent(variables: Sequence[Variable]) -> list[Variable]:
     return [v.copy() if v in used and isinstance(v.type, DenseTensorType) else v for v in variables]
 
 
-def apply(patches: Patches) -> None:
-    pullback = compat.PULLBACK
-    for cls in (Elemwise, Blockwise, Alloc, *compat.INDEX_WRITES):
-        patches.method(cls, pullback, summed_pullback)
-    patches.method(Elemwise, compat.PUSHFORWARD, _elemwise_pushforward)
-    patches.method(OpFromGraph, pullback, _op_from_graph_pullback)
-    patches.method(OpFromGraph, compat.PUSHFORWARD, _fresh_derivative)
-    patches.method(Einsum, pullback, stretched_pullback)
-    patches.method(Einsum, compat.PUSHFORWARD, stretched_pushforward)
-    patches.function(gradient.pushforward_through_pullback, _pushforward_through_pullback)
-
-    def cover(cls: type) -> None:
-        from_pytensor = cls.__module__.startswith(("pytensor.", "pytensor_bcast."))
-        if not from_pytensor or cls in compat.SYMBOLIC_ELEMWISE:
-            if any(name in vars(cls) for name in ("pullback", "L_op", "grad")):
-                patches.method(cls, pullback, _own_pullback)
-
-    patches.each_subclass(OpFromGraph, cover)
+def has_foreign_pullback(cls: type) -> bool:
+    """Whether a subclass of OpFromGraph from another library has a gradient of its own."""
+    return not cls.__module__.startswith(("pytensor.", "pytensor_bcast.")) and any(
+        name in vars(cls) for name in ("pullback", "L_op", "grad")
+    )

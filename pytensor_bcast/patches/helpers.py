@@ -5,14 +5,11 @@ from typing import Any
 
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
-from pytensor.graph.replace import _vectorize_node
 from pytensor.tensor import as_tensor_variable, basic, extra_ops
-from pytensor.tensor.random import utils
 
 from pytensor_bcast import state
 from pytensor_bcast.ops.broadcast import BroadcastTo
 from pytensor_bcast.ops.lengths import axis_length, broadcast_lengths
-from pytensor_bcast.patches.base import Patches
 
 
 def _broadcast_open(tensors: Sequence[Variable], axes: Sequence[int]) -> list[Variable]:
@@ -29,7 +26,7 @@ def _broadcast_open(tensors: Sequence[Variable], axes: Sequence[int]) -> list[Va
     return results
 
 
-def _concat_with_broadcast(stock: Callable, tensor_list: Any, axis: int = 0) -> Variable:
+def concat_with_broadcast(stock: Callable, tensor_list: Any, axis: int = 0) -> Variable:
     ranks = {x.ndim for x in tensor_list}
     if state.is_explicit() or len(ranks) != 1 or not -min(ranks) <= axis < min(ranks):
         return stock(tensor_list, axis)
@@ -38,7 +35,7 @@ def _concat_with_broadcast(stock: Callable, tensor_list: Any, axis: int = 0) -> 
     return stock(_broadcast_open(tensor_list, others), axis)
 
 
-def _full_like(stock: Callable, a: Any, fill_value: Any, dtype: Any = None) -> Variable:
+def full_like(stock: Callable, a: Any, fill_value: Any, dtype: Any = None) -> Variable:
     """The value stretches to the shape of `a`, and never the other way round."""
     model, value = as_tensor_variable(a), as_tensor_variable(fill_value)
     extra = model.type.ndim - value.type.ndim
@@ -52,7 +49,7 @@ def _full_like(stock: Callable, a: Any, fill_value: Any, dtype: Any = None) -> V
     return stock(a, value, dtype)
 
 
-def _params_broadcast_shapes(
+def params_broadcast_shapes(
     stock: Callable, param_shapes: Any, ndims_params: Sequence[int], use_pytensor: bool = True
 ) -> list[tuple[Any, ...]]:
     shapes = [tuple(shape) for shape in param_shapes]
@@ -65,7 +62,7 @@ def _params_broadcast_shapes(
     return [(*batch, *shape[end:]) for shape, end in cut]
 
 
-def _vectorize_joining(stock: Callable, op: Op, node: Apply, *inputs: Variable) -> Any:
+def vectorize_joining(stock: Callable, op: Op, node: Apply, *inputs: Variable) -> Any:
     """Stock joins the batches as they are whenever their types have 1s in the same places."""
     first = int(isinstance(op, basic.Join) and not hasattr(op, "axis"))  # The axis was an input.
     pairs = list(zip(inputs, node.inputs, strict=True))[first:]
@@ -73,11 +70,3 @@ def _vectorize_joining(stock: Callable, op: Op, node: Apply, *inputs: Variable) 
     if state.is_explicit() or len(ranks) != 1:
         return stock(op, node, *inputs)
     return stock(op, node, *inputs[:first], *_broadcast_open(inputs[first:], range(*ranks)))
-
-
-def apply(patches: Patches) -> None:
-    patches.function(extra_ops.concat_with_broadcast, _concat_with_broadcast)
-    patches.function(basic.full_like, _full_like)
-    patches.function(utils.params_broadcast_shapes, _params_broadcast_shapes)
-    for cls in (basic.Join, basic.MakeVector):
-        patches.dispatch(_vectorize_node, cls, _vectorize_joining)

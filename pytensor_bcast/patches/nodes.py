@@ -21,25 +21,22 @@ from pytensor.tensor import (
     inc_subtensor,
     stack,
 )
-from pytensor.tensor.basic import Choose
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.einsum import Einsum
-from pytensor.tensor.extra_ops import RavelMultiIndex
-from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
+from pytensor.tensor.subtensor import AdvancedIncSubtensor
 
 from pytensor_bcast import compat, state
 from pytensor_bcast.dims.rules import is_outdated
-from pytensor_bcast.patches.base import Patches
 
 
-def _choose(stock: Callable, op: Op, a: Any, choices: Any) -> Apply:
+def choose(stock: Callable, op: Op, a: Any, choices: Any) -> Apply:
     """Stock puts separate choices in a typed list, and takes the shape of `a` for the result's."""
     if isinstance(choices, list | tuple) and choices:
         choices = stack(broadcast_arrays(*map(as_tensor_variable, choices)))
     return stock(op, a, choices)
 
 
-def _ravel_multi_index(stock: Callable, op: Op, *inputs: Any) -> Apply:
+def ravel_multi_index(stock: Callable, op: Op, *inputs: Any) -> Apply:
     """Stock takes the type and shape of the first index for the result's."""
     node = stock(op, *inputs)
     *indices, dims = node.inputs
@@ -48,7 +45,7 @@ def _ravel_multi_index(stock: Callable, op: Op, *inputs: Any) -> Apply:
     return node
 
 
-def _advanced_index(stock: Callable, op: Any, x: Any, *inputs: Any) -> Apply:
+def advanced_index(stock: Callable, op: Any, x: Any, *inputs: Any) -> Apply:
     """Turn a mask that meets other index arrays into positions, which broadcast as they do."""
     node = stock(op, x, *inputs)
     writes = isinstance(op, AdvancedIncSubtensor)
@@ -86,7 +83,7 @@ def _positions(mask: Variable, x: Variable, first_axis: int) -> list[Variable]:
     return [CheckAndRaise(IndexError, message)(first, *fits) if fits else first, *others]
 
 
-def _einsum(stock: Callable, op: Einsum, *inputs: Any) -> Apply:
+def replanned_einsum(stock: Callable, op: Einsum, *inputs: Any) -> Apply:
     """Plan the contraction anew, so that an operand of length 1 is squeezed and not copied."""
     node = stock(op, *inputs)
     if not is_outdated(node):
@@ -96,12 +93,12 @@ def _einsum(stock: Callable, op: Einsum, *inputs: Any) -> Apply:
         return einsum(op.subscripts, *node.inputs).owner
 
 
-def _symbolic_elemwise(stock: Callable, op: OpFromGraph, *inputs: Any) -> Apply:
+def symbolic_elemwise(stock: Callable, op: OpFromGraph, *inputs: Any) -> Apply:
     node = stock(op, *inputs)
     return op(*node.inputs).owner if is_outdated(node) else node
 
 
-def _scan(stock: Callable, op: Scan, *inputs: Any) -> Apply:
+def scan(stock: Callable, op: Scan, *inputs: Any) -> Apply:
     """Stock refuses an input that has become statically 1 since the Scan was built."""
     try:
         return stock(op, *inputs)
@@ -113,7 +110,7 @@ def _scan(stock: Callable, op: Scan, *inputs: Any) -> Apply:
     return stock(*retyped)
 
 
-def _blockwise(stock: Callable, op: Blockwise, *inputs: Any) -> Apply:
+def blockwise(stock: Callable, op: Blockwise, *inputs: Any) -> Apply:
     """A core Op that is rebuilt for its input types must be rebuilt in the Blockwise too."""
     node = stock(op, *inputs)
     if isinstance(op.core_op, (Scan, Einsum, *compat.SYMBOLIC_ELEMWISE)):
@@ -121,15 +118,3 @@ def _blockwise(stock: Callable, op: Blockwise, *inputs: Any) -> Apply:
         if core_op is not op.core_op:
             return stock(Blockwise(core_op, op.signature, op.name), *inputs)
     return node
-
-
-def apply(patches: Patches) -> None:
-    for cls in (AdvancedSubtensor, AdvancedIncSubtensor):
-        patches.method(cls, "make_node", _advanced_index)
-    patches.method(Choose, "make_node", _choose)
-    patches.method(RavelMultiIndex, "make_node", _ravel_multi_index)
-    patches.method(Einsum, "make_node", _einsum)
-    for cls in compat.SYMBOLIC_ELEMWISE:
-        patches.method(cls, "make_node", _symbolic_elemwise)
-    patches.method(Scan, "make_node", _scan)
-    patches.method(Blockwise, "make_node", _blockwise)

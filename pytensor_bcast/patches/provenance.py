@@ -2,19 +2,13 @@
 
 from types import CodeType
 
-from pytensor.gradient import _populate_grad_dict
-
 from pytensor_bcast.dims.provenance import STOCK_FRAME
-from pytensor_bcast.patches.base import Patches
 
 
-def apply(patches: Patches) -> None:
-    stock = _populate_grad_dict.__code__
-    constants = tuple(
-        value.replace(co_name=f"{STOCK_FRAME}_with_broadcasting")
-        if isinstance(value, CodeType) and value.co_name == STOCK_FRAME
-        else value
-        for value in stock.co_consts
-    )
-    _populate_grad_dict.__code__ = stock.replace(co_consts=constants)
-    patches.on_revert(lambda: setattr(_populate_grad_dict, "__code__", stock))
+def with_renamed_frame(code: CodeType) -> CodeType:
+    """Return a function's code with another name for its inner function `STOCK_FRAME`."""
+    constants = list(code.co_consts)
+    inner = {value.co_name: i for i, value in enumerate(constants) if isinstance(value, CodeType)}
+    position = inner[STOCK_FRAME]
+    constants[position] = constants[position].replace(co_name=f"{STOCK_FRAME}_with_broadcasting")
+    return code.replace(co_consts=tuple(constants))

@@ -6,35 +6,19 @@ pass stock's rules are right again, and they keep the compiled graph the same as
 
 from collections.abc import Callable, Iterable
 from copy import copy
-from functools import partial
 from typing import Any
 
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
 from pytensor.tensor import as_tensor_variable, eq, extra_ops, switch
-from pytensor.tensor.basic import infer_shape_db
 
 from pytensor_bcast import compat, state
 from pytensor_bcast.dims.registry import alignments, open_axes
 from pytensor_bcast.ops.lengths import axis_length, broadcast_lengths
-from pytensor_bcast.patches.base import Patches
-
-# The rewrites of `infer_static_shape` that drop or move a node which may be stretching something.
-_UNSOUND_REWRITES = (
-    "local_basic_subtensor_of_alloc",
-    "local_lift_specify_shape_elemwise",
-    "local_merge_alloc",
-    "local_specify_shape_lift",
-    "local_subtensor_of_alloc",
-    "local_useless_alloc",
-    "local_useless_elemwise",
-    "local_useless_fill",
-    "local_useless_switch",
-)
 
 
-def _broadcast_shape_iter(
+def broadcast_shape_iter(
     stock: Callable,
     arrays: Iterable[Any],
     arrays_are_shapes: bool = False,
@@ -75,7 +59,7 @@ def stretched_infer_shape(stock: Callable, op: Op, *args: Any) -> Any:
     return stock(op, *head, node, [None if shape is None else tuple(shape) for shape in shapes])
 
 
-def _repeat_shape(stock: Callable, op: extra_ops.Repeat, *args: Any) -> Any:
+def repeat_shape(stock: Callable, op: extra_ops.Repeat, *args: Any) -> Any:
     """Stock adds up the counts, although a single count stands for one per element."""
     *_, node, (x_shape, (n_counts,)) = args
     [shape] = map(list, stock(op, *args))
@@ -85,26 +69,16 @@ def _repeat_shape(stock: Callable, op: extra_ops.Repeat, *args: Any) -> Any:
     return [shape]
 
 
-def _op_from_graph_shape(stock: Callable, op: OpFromGraph, *args: Any) -> Any:
+def op_from_graph_shape(stock: Callable, op: OpFromGraph, *args: Any) -> Any:
     """Keep the template that the Op caches for explicit graphs, for which stock's is right."""
     if not state.is_explicit():
         op = compat.forget_shapes(copy(op))
     return stock(op, *args)
 
 
-def _unless_open(transform: Callable, fgraph: Any, node: Apply, *args: Any, **kwargs: Any) -> Any:
+def unless_open(transform: Callable, fgraph: Any, node: Apply, *args: Any, **kwargs: Any) -> Any:
     # In PyMC's log-density graphs, what is left open is a draw, which may not stretch.
     if not state.is_explicit() and not getattr(fgraph, "has_explicit_parameters", False):
         if any(map(open_axes, [node, *(v.owner for v in node.inputs if v.owner is not None)])):
             return None
     return transform(fgraph, node, *args, **kwargs)
-
-
-def apply(patches: Patches) -> None:
-    patches.method(extra_ops.RavelMultiIndex, "infer_shape", stretched_infer_shape)
-    patches.method(extra_ops.Repeat, "infer_shape", _repeat_shape)
-    patches.method(OpFromGraph, "infer_shape", _op_from_graph_shape)
-    for name in filter(infer_shape_db.__contains__, _UNSOUND_REWRITES):
-        rewrite = infer_shape_db[name]
-        patches.set(rewrite, "transform", partial(_unless_open, rewrite.transform))
-    patches.function(extra_ops.broadcast_shape_iter, _broadcast_shape_iter)

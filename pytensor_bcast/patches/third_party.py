@@ -11,7 +11,7 @@ from pytensor.tensor.utils import _parse_gufunc_signature
 from pytensor_bcast import compat
 from pytensor_bcast.dims.registry import Alignment, align_leading, alignments, has_rule
 from pytensor_bcast.ops.lengths import axis_length, broadcast_lengths
-from pytensor_bcast.patches.base import Patches
+from pytensor_bcast.patches.base import Changes
 from pytensor_bcast.patches.gradients import stretched_pullback, stretched_pushforward
 from pytensor_bcast.patches.shapes import stretched_infer_shape
 from pytensor_bcast.rewrites.static import stretch
@@ -21,7 +21,7 @@ CoreNdims = Sequence[int | None]
 
 _registered: list[type] = []
 # The record of the current `enable()`, to which a later registration adds its changes.
-_current: list[Patches] = []
+_current: list[Changes] = []
 
 
 def register_broadcasting(
@@ -84,8 +84,8 @@ def register_broadcasting(
     alignments.register(op_class, rule)
     if not issubclass(op_class, tuple(_registered)):
         _registered.append(op_class)
-        for patches in _current:
-            _cover_family(patches, op_class)
+        for changes in _current:
+            _cover_family(changes, op_class)
     return op_class
 
 
@@ -135,20 +135,21 @@ _WRAPPERS: dict[str, Any] = {
 }
 
 
-def _cover_family(patches: Patches, op_class: Any) -> None:
+def _cover_family(changes: Changes, op_class: Any) -> None:
     """Wrap the methods of a class, and those that its present and future subclasses override."""
 
     def cover(cls: Any) -> None:
         for name, wrapper in _WRAPPERS.items():
             if name in vars(cls) or (cls is op_class and hasattr(cls, name)):
-                patches.method(cls, name, wrapper)
+                changes.method(cls, name, wrapper)
 
     cover(op_class)
-    patches.each_subclass(op_class, cover)
+    changes.each_subclass(op_class, cover)
 
 
-def apply(patches: Patches) -> None:
-    _current.append(patches)
-    patches.on_revert(_current.clear)
+def cover_registered(changes: Changes) -> None:
+    """Wrap the Ops that are registered, and those that will be until the changes are reverted."""
+    _current.append(changes)
+    changes.on_revert(_current.clear)
     for op_class in _registered:
-        _cover_family(patches, op_class)
+        _cover_family(changes, op_class)

@@ -9,10 +9,11 @@ from typing import Any
 from pytensor.graph.basic import Variable
 
 from pytensor_bcast import state
-from pytensor_bcast.imports import when_imported
-from pytensor_bcast.patches.base import Patches
+from pytensor_bcast.patches import apply_table
+from pytensor_bcast.patches.base import Changes, Function, Method, Table
+from pytensor_bcast.switch import switch_off
 
-_patches = Patches()
+_changes = Changes()
 _lock = threading.RLock()
 _open_blocks = 0
 
@@ -36,28 +37,36 @@ def _sample(stock: Callable, *args: Any, **kwargs: Any) -> Any:
         return stock(*args, **kwargs)
 
 
-def _patch_pymc() -> None:
-    with _lock:
-        if _open_blocks and "pymc" in sys.modules:
-            _patches.function(sys.modules["pymc"].sample, _sample)
+TABLE: Table = {
+    "pytensor": lambda: [
+        Method(
+            "pytensor.graph.basic.Variable.eval",
+            _eval,
+            "Watched and unwatched functions are cached apart.",
+        ),
+    ],
+    "pymc": lambda: [
+        Function(
+            "pymc.sampling.mcmc.sample",
+            _sample,
+            "A model's stretches are reported before a sampler hides them.",
+        ),
+    ],
+}
 
 
 @contextmanager
 def applied() -> Iterator[None]:
+    """Keep the rows applied for as long as any such block is open."""
     global _open_blocks
-    with _lock:
-        _open_blocks += 1
-        if _open_blocks == 1:
-            _patches.method(Variable, "eval", _eval)
-            _patch_pymc()
     try:
+        with _lock:
+            _open_blocks += 1
+            if _open_blocks == 1:
+                apply_table(TABLE, _changes, switch_off)
         yield
     finally:
         with _lock:
             _open_blocks -= 1
             if not _open_blocks:
-                _patches.revert()
-
-
-# For a block that imports PyMC itself.
-when_imported("pymc", _patch_pymc)
+                _changes.revert()

@@ -3,15 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from pytensor.tensor import as_tensor_variable, subtensor
+from pytensor.tensor import as_tensor_variable
 
-from pytensor_bcast import compat, state
+from pytensor_bcast import state
 from pytensor_bcast.ops.broadcast import BroadcastTo
 from pytensor_bcast.ops.lengths import as_length
-from pytensor_bcast.patches.base import Patches
 
 
-def _inc_subtensor(stock: Callable, x: Any, y: Any, *args: Any, **kwargs: Any) -> Any:
+def inc_subtensor(stock: Callable, x: Any, y: Any, *args: Any, **kwargs: Any) -> Any:
     """Stock uses `specify_shape` here, which raises `AssertionError` and names no operand."""
     region = getattr(getattr(x, "type", None), "shape", ())
     value = getattr(getattr(y, "type", None), "shape", ())
@@ -22,16 +21,9 @@ def _inc_subtensor(stock: Callable, x: Any, y: Any, *args: Any, **kwargs: Any) -
     return stock(x, y, *args, **kwargs)
 
 
-def _check_stretching(stock: Callable, op: Any, node: Any, x: Any, y: Any, index: Any) -> None:
+def check_stretching(stock: Callable, op: Any, node: Any, x: Any, y: Any, index: Any) -> None:
     """Stock compares the value with `x` and not with `x[index]`, and so refuses a single index."""
     region = (index.shape[0], *x.shape[1:])
     axes = zip(node.inputs[1].type.shape[::-1], y.shape[::-1], region[::-1], strict=False)
     if any(static != 1 and length != wanted for static, length, wanted in axes):
         stock(op, node, x, y, index)
-
-
-def apply(patches: Patches) -> None:
-    patches.function(subtensor.inc_subtensor, _inc_subtensor)
-    for cls in compat.ADVANCED_INC_SUBTENSOR_1:
-        if hasattr(cls, "_check_runtime_broadcasting"):
-            patches.method(cls, "_check_runtime_broadcasting", _check_stretching)

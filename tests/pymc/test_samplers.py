@@ -151,9 +151,8 @@ def logp(bound):
     return model.compile_logp()({{}})
 
 np.testing.assert_allclose(logp([2.0]), 2 * np.log(0.5))
-patched = pm.logp
 pytensor_bcast.disable()
-assert pm.logp is patched.__wrapped__
+assert not hasattr(pm.logp, "__wrapped__")
 np.testing.assert_allclose(logp([2.0, 2.0]), 2 * np.log(0.5))
 pytensor_bcast.enable()
 np.testing.assert_allclose(logp([2.0]), 2 * np.log(0.5))

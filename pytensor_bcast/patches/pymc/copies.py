@@ -7,7 +7,6 @@ built it, before any rewrite can drop the broadcast, and are tied to the finishe
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from pymc.logprob import basic
 from pymc.logprob.abstract import MeasurableOp
 from pymc.logprob.utils import replace_rvs_by_values
 from pytensor.graph.basic import Apply, Variable
@@ -19,7 +18,6 @@ from pytensor_bcast.dims.analysis import Scope, may_broadcast
 from pytensor_bcast.dims.constraints import Constraint
 from pytensor_bcast.dims.symbols import Length
 from pytensor_bcast.ops.lengths import literal
-from pytensor_bcast.patches.base import Patches
 from pytensor_bcast.patches.pymc.lengths import UNNAMED, GraphLengths, unstretched, with_checks
 from pytensor_bcast.patches.pymc.paths import random_paths
 from pytensor_bcast.patches.pymc.shapes import has_draws
@@ -80,7 +78,7 @@ def _checked(density: Variable, checks: Sequence[Variable]) -> Variable:
     return with_checks(density, [(None, check) for check in checks if not has_draws(check)])
 
 
-def _conditional_logp(
+def conditional_logp(
     stock: Callable, rv_values: Mapping[Variable, Variable], *args: Any, **kwargs: Any
 ) -> dict[Variable, Variable]:
     terms = stock(rv_values, *args, **kwargs)
@@ -97,13 +95,7 @@ def _conditional_logp(
     return terms
 
 
-def _density(stock: Callable, rv: Variable, *args: Any, **kwargs: Any) -> Variable:
+def checked_density(stock: Callable, rv: Variable, *args: Any, **kwargs: Any) -> Variable:
     density = stock(rv, *args, **kwargs)
     checks = _checks(rv, ())
     return _checked(density, checks) if checks else density
-
-
-def apply(patches: Patches) -> None:
-    patches.function(basic.conditional_logp, _conditional_logp)
-    for function in (basic.logp, basic.logcdf, basic.logccdf, basic.icdf):
-        patches.function(function, _density)

@@ -5,9 +5,7 @@ from functools import cache, wraps
 from typing import Any
 
 import pytensor
-from pymc import initial_point
 from pymc.distributions.distribution import SymbolicRandomVariable
-from pymc.model.transform import optimization
 from pytensor.compile import SharedVariable
 from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Apply, Variable
@@ -15,7 +13,6 @@ from pytensor.tensor.random.op import RandomVariable
 
 from pytensor_bcast.dims.regions import find_regions
 from pytensor_bcast.ops.lengths import BroadcastError, FitLengths, UnstretchedLengths, literal
-from pytensor_bcast.patches.base import Patches
 from pytensor_bcast.patches.pymc.lengths import GraphLengths, open_axes_of, unstretched
 from pytensor_bcast.patches.pymc.shapes import has_draws
 from pytensor_bcast.patches.pymc.values import FREE
@@ -79,7 +76,7 @@ def _shape_checks(model: Any) -> list[Variable]:
     return [check for check in checks if not has_draws(check)]
 
 
-def _initial_point_fn(stock: Callable, *, model: Any, **kwargs: Any) -> Callable:
+def initial_point_fn(stock: Callable, *, model: Any, **kwargs: Any) -> Callable:
     """An initial point is computed before any log-density, and would fail without a name."""
     function = stock(model=model, **kwargs)
     checker = cache(lambda: _evaluator([], _shape_checks(model)))
@@ -129,7 +126,7 @@ def _mistakes_if_any_density(model: Any) -> Mapping[str, str]:
         return {}  # A model without a log-density may still be frozen, to draw from it.
 
 
-def _freeze(stock: Callable, model: Any, *args: Any, **kwargs: Any) -> Any:
+def freeze(stock: Callable, model: Any, *args: Any, **kwargs: Any) -> Any:
     """A length of 1 that has been frozen looks declared, and PyMC would stretch it."""
     frozen = stock(model, *args, **kwargs)
     if mistakes := _mistakes_if_any_density(model):
@@ -137,8 +134,3 @@ def _freeze(stock: Callable, model: Any, *args: Any, **kwargs: Any) -> Any:
         own = _mistakes_if_any_density(frozen)
         setattr(frozen, INHERITED, {k: text for k, text in mistakes.items() if k not in own})
     return frozen
-
-
-def apply(patches: Patches) -> None:
-    patches.function(initial_point.make_initial_point_fn, _initial_point_fn)
-    patches.function(optimization.freeze_dims_and_data, _freeze)

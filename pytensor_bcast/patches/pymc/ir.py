@@ -8,9 +8,7 @@ pass covers the parameters only. A draw needs none of it, because it may not str
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pymc.initial_point import initial_point_rewrites_db
 from pymc.logprob.abstract import MeasurableOp, ValuedRV
-from pymc.logprob.rewriting import logprob_rewrites_db
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import SequentialGraphRewriter
@@ -20,7 +18,6 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor_bcast.dims.analysis import Analysis, analyse, may_broadcast
 from pytensor_bcast.dims.facts import Facts, Verdict
 from pytensor_bcast.ops.broadcast import BroadcastTo
-from pytensor_bcast.patches.base import Patches
 from pytensor_bcast.patches.pymc.lengths import GraphLengths
 from pytensor_bcast.patches.pymc.paths import random_paths
 from pytensor_bcast.patches.pymc.shapes import MAX_NESTING, expose_lengths, has_draws
@@ -135,8 +132,3 @@ def _broadcast_before_indexing(fgraph: FunctionGraph, valued: list[Apply], paths
         operand = node.inputs[position]
         whole = operand.type.filter_variable(BroadcastTo([axis])(operand, target))
         fgraph.change_node_input(node, position, whole, reason=_REASON)
-
-
-def apply(patches: Patches) -> None:
-    patches.set(logprob_rewrites_db, "seq_rewriter_type", LogDensitySequence)
-    patches.set(initial_point_rewrites_db, "seq_rewriter_type", PlainSequence)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from pymc.sampling import jax as jax_sampling
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.fg import FunctionGraph
@@ -11,7 +10,6 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import applys_between, graph_inputs
 from pytensor.scalar import Exp
 
-from pytensor_bcast.patches.base import Patches
 from pytensor_bcast.patches.pymc.early import raise_mistakes
 
 
@@ -20,7 +18,7 @@ def _is_data(variable: Variable) -> bool:
     return bool(roots) and all(isinstance(v, SharedVariable) for v in roots)
 
 
-def _replace_shared_variables(stock: Callable, graph: list[Variable]) -> Any:
+def replace_shared_variables(stock: Callable, graph: list[Variable]) -> Any:
     """Stabilise first: `log(exp(u) + exp(data))` overflows once `exp(data)` has been folded."""
     if any(
         isinstance(getattr(node.op, "scalar_op", None), Exp) and _is_data(node.inputs[0])
@@ -32,12 +30,7 @@ def _replace_shared_variables(stock: Callable, graph: list[Variable]) -> Any:
     return stock(graph)
 
 
-def _jaxified_logp(stock: Callable, model: Any, *args: Any, **kwargs: Any) -> Any:
+def jaxified_logp(stock: Callable, model: Any, *args: Any, **kwargs: Any) -> Any:
     """With constant data, an Op may refuse a mistake before the check that can name it."""
     raise_mistakes(model)
     return stock(model, *args, **kwargs)
-
-
-def apply(patches: Patches) -> None:
-    patches.function(jax_sampling.get_jaxified_logp, _jaxified_logp)
-    patches.function(jax_sampling._replace_shared_variables, _replace_shared_variables)

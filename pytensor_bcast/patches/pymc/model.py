@@ -3,16 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pymc.model import core
-from pymc.util import locally_cachedmethod
 from pytensor.graph.basic import Variable
 
 from pytensor_bcast.ops.lengths import BroadcastError
-from pytensor_bcast.patches.base import Patches
 from pytensor_bcast.patches.pymc.containers import with_container_checks
 from pytensor_bcast.patches.pymc.early import INHERITED
-
-_BASE = getattr(core, "BaseModel", core.Model)
 
 
 def _raise_inherited(model: Any, variables: Sequence[Variable]) -> None:
@@ -22,7 +17,7 @@ def _raise_inherited(model: Any, variables: Sequence[Variable]) -> None:
             raise BroadcastError(errors[name])
 
 
-def _logp(stock: Callable, model: Any, vars: Any = None, *args: Any, **kwargs: Any) -> Any:
+def logp(stock: Callable, model: Any, vars: Any = None, *args: Any, **kwargs: Any) -> Any:
     result = stock(model, vars, *args, **kwargs)
     chosen = [*model.basic_RVs, *model.potentials] if vars is None else vars
     _raise_inherited(model, chosen if isinstance(chosen, list | tuple) else [chosen])
@@ -31,14 +26,6 @@ def _logp(stock: Callable, model: Any, vars: Any = None, *args: Any, **kwargs: A
     return with_container_checks(model, [result])[0]
 
 
-def apply(patches: Patches) -> None:
-    stock = _BASE.potentiallogp.fget
-
-    def potentiallogp(model: Any) -> Variable:
-        _raise_inherited(model, model.potentials)
-        return with_container_checks(model, [stock(model)])[0]
-
-    patches.method(_BASE, "logp", _logp)
-    patches.set(_BASE, "potentiallogp", property(potentiallogp, doc=stock.__doc__))
-    if hasattr(core, "FrozenModel"):
-        patches.set(core.FrozenModel, "logp", locally_cachedmethod(_BASE.logp))
+def potentiallogp(stock: Callable, model: Any) -> Variable:
+    _raise_inherited(model, model.potentials)
+    return with_container_checks(model, [stock(model)])[0]

@@ -7,7 +7,6 @@ checks are read off the model's own graph, and are tied to the finished terms.
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from pymc.logprob import basic
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import applys_between
 from pytensor.xtensor.basic import XOp
@@ -17,7 +16,6 @@ from pytensor.xtensor.vectorization import XRV
 from pytensor_bcast.dims.named import one_length
 from pytensor_bcast.ops.checked import carries_checks, checked
 from pytensor_bcast.ops.lengths import EqualLengths, axis_length, literal
-from pytensor_bcast.patches.base import Patches
 from pytensor_bcast.patches.pymc.lengths import GraphLengths, has_draws
 
 
@@ -56,7 +54,7 @@ def _value_checks(lengths: GraphLengths, rv: Variable, value: Variable) -> Itera
                 yield from _equal(message, scalars)
 
 
-def _conditional_logp(
+def conditional_logp(
     stock: Callable, rv_values: Mapping[Variable, Variable], *args: Any, **kwargs: Any
 ) -> dict[Variable, Variable]:
     terms = stock(rv_values, *args, **kwargs)
@@ -70,7 +68,3 @@ def _conditional_logp(
         if carries_checks(terms[value]):
             terms[value] = checked(terms[value], checks)
     return terms
-
-
-def apply(patches: Patches) -> None:
-    patches.function(basic.conditional_logp, _conditional_logp)

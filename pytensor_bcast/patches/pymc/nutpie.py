@@ -3,14 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from nutpie import compile_pymc
-
-from pytensor_bcast.patches.base import Patches
 from pytensor_bcast.specialize.jit import raise_unless_fit
 from pytensor_bcast.specialize.vm import GuardedVM
 
 
-def _compile(stock: Callable, model: Any, **kwargs: Any) -> Any:
+def compile_model(stock: Callable, model: Any, **kwargs: Any) -> Any:
     # Not at the top: nutpie also serves Stan, and must not load PyMC for that.
     from pytensor_bcast.patches.pymc.early import raise_mistakes
 
@@ -18,7 +15,7 @@ def _compile(stock: Callable, model: Any, **kwargs: Any) -> Any:
     return stock(model, **kwargs)
 
 
-def _with_data(stock: Callable, compiled: Any, **updates: Any) -> Any:
+def with_data(stock: Callable, compiled: Any, **updates: Any) -> Any:
     result = stock(compiled, **updates)
     if not hasattr(result, "shared_var_keys"):
         data = result.shared_data
@@ -30,8 +27,3 @@ def _with_data(stock: Callable, compiled: Any, **updates: Any) -> Any:
             values = {i: data[name] for i, name in enumerate(names) if name and name in data}
             raise_unless_fit(function.vm, values)
     return result
-
-
-def apply(patches: Patches) -> None:
-    patches.function(compile_pymc.compile_pymc_model, _compile)
-    patches.method(compile_pymc.CompiledPyMCModel, "with_data", _with_data)

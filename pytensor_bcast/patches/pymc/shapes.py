@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from pymc import pytensorf
-from pymc.distributions import distribution, mixture
 from pymc.exceptions import NotConstantValueError
 from pymc.logprob.abstract import MeasurableOp
 from pytensor.graph.basic import Apply, Variable
@@ -19,7 +17,6 @@ from pytensor.tensor.shape import Shape
 
 from pytensor_bcast import compat
 from pytensor_bcast.ops.lengths import AxisLength, axis_length
-from pytensor_bcast.patches.base import Patches
 from pytensor_bcast.patches.gradients import stretched_inputs
 from pytensor_bcast.rewrites.static import remake
 
@@ -59,7 +56,7 @@ def without_draws(length: Variable, blockers: Sequence[Variable] = ()) -> Variab
     return compat.clone_graph(stand_ins, fgraph.outputs, blockers)[0]
 
 
-def _simplify_shapes(stock: Callable, shapes: Any) -> tuple[Any, ...]:
+def simplify_shapes(stock: Callable, shapes: Any) -> tuple[Any, ...]:
     """Run `constant_fold` or `resolve_shapes` until no length is read from a draw."""
     results = list(stock(shapes))
     for _ in range(MAX_NESTING):
@@ -73,14 +70,14 @@ def _simplify_shapes(stock: Callable, shapes: Any) -> tuple[Any, ...]:
     return tuple(results)
 
 
-def _constant_fold(stock: Callable, xs: Any, raise_not_constant: bool = True) -> tuple[Any, ...]:
-    results = _simplify_shapes(partial(stock, raise_not_constant=False), xs)
+def constant_fold(stock: Callable, xs: Any, raise_not_constant: bool = True) -> tuple[Any, ...]:
+    results = simplify_shapes(partial(stock, raise_not_constant=False), xs)
     if raise_not_constant and any(isinstance(x, Variable) for x in results):
         raise NotConstantValueError
     return results
 
 
-def _mixture_rv(stock: Callable, weights: Variable, *components: Variable, size: Any = None) -> Any:
+def mixture_rv(stock: Callable, weights: Variable, *components: Variable, size: Any = None) -> Any:
     """Stock takes a mixture's size from its components, though they may stretch to its weights."""
     if size is None:
         core_ndim = components[0].owner.op.ndim_supp + (len(components) == 1)
@@ -92,18 +89,9 @@ def _mixture_rv(stock: Callable, weights: Variable, *components: Variable, size:
     return stock(weights, *components, size=size)
 
 
-def _partial_observed_rv(stock: Callable, rv: Variable, mask: Any) -> Any:
+def partial_observed_rv(stock: Callable, rv: Variable, mask: Any) -> Any:
     """Imputation indexes the parameters with the mask, so they must be whole."""
     node = rv.owner
     if isinstance(node.op, RandomVariable):
         rv = remake(node, stretched_inputs(node))[rv.index]
     return stock(rv, mask)
-
-
-def apply(patches: Patches) -> None:
-    patches.function(distribution.create_partial_observed_rv, _partial_observed_rv)
-    for cls in (mixture.Mixture, mixture._Hurdle):
-        patches.set(cls, "rv_op", staticmethod(partial(_mixture_rv, cls.rv_op)))
-    if hasattr(pytensorf, "resolve_shapes"):
-        patches.function(pytensorf.resolve_shapes, _simplify_shapes)
-    patches.function(pytensorf.constant_fold, _constant_fold)

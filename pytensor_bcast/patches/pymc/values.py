@@ -3,14 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from pymc.logprob import basic
-from pymc.logprob.abstract import _logprob
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import applys_between
 
 from pytensor_bcast.ops.lengths import axis_length
-from pytensor_bcast.patches.base import Patches
 from pytensor_bcast.patches.pymc.lengths import (
     UNNAMED,
     Checks,
@@ -20,7 +17,6 @@ from pytensor_bcast.patches.pymc.lengths import (
     unstretched,
     with_checks,
 )
-from pytensor_bcast.patches.pymc.weights import patch_dispatch
 
 FREE = (
     "A value is never stretched, since that would change the variable's shape. Give it the `dims` "
@@ -65,7 +61,7 @@ def _advice(rv: Variable, value: Variable) -> str:
     return FREE if type(value) is type(value.type()) and value.owner is None else _OBSERVED
 
 
-def _model_terms(
+def model_terms(
     stock: Callable,
     rvs: Sequence[Variable],
     *,
@@ -79,11 +75,6 @@ def _model_terms(
     return [named(t, rv.name) if rv.name else t for t, rv in zip(terms, rvs, strict=True)]
 
 
-def _scaled_term(stock: Callable, op: Any, values: Any, *inputs: Any, **kwargs: Any) -> Variable:
+def scaled_term(stock: Callable, op: Any, values: Any, *inputs: Any, **kwargs: Any) -> Variable:
     """The scaling is taken from the value's shape, so here even `pm.logp` may not stretch it."""
     return _with_value_checks([stock(op, values, *inputs, **kwargs)], values, [_SCALED])[0]
-
-
-def apply(patches: Patches) -> None:
-    patches.function(basic.transformed_conditional_logp, _model_terms)
-    patch_dispatch(patches, _logprob, MinibatchRandomVariable, _scaled_term)

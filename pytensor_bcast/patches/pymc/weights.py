@@ -4,17 +4,13 @@ One weight stretched over three would give a density that does not integrate to 
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-from pymc.distributions import mixture, multivariate
-from pymc.logprob.abstract import _logcdf, _logprob
 from pytensor.graph.basic import Variable
 
 from pytensor_bcast.dims import describe
 from pytensor_bcast.ops.checked import checked
 from pytensor_bcast.ops.lengths import as_length, axis_length, literal
-from pytensor_bcast.patches.base import Patches
 from pytensor_bcast.patches.pymc.lengths import UNNAMED, unstretched
 from pytensor_bcast.patches.pymc.shapes import has_draws, without_draws
 
@@ -38,14 +34,14 @@ def _mixture_checks(weights: Variable, *components: Variable, ndim_supp: int) ->
     return _one_each(weights, count, "mixture weight", "components")
 
 
-def _mixture_density(stock: Callable, op: Any, value: Any, *inputs: Variable, **kwargs: Any) -> Any:
+def mixture_density(stock: Callable, op: Any, value: Any, *inputs: Variable, **kwargs: Any) -> Any:
     checks = _mixture_checks(*inputs[1:], ndim_supp=op.ndim_supp)
     checks = [without_draws(check) if has_draws(check) else check for check in checks]
     density = stock(op, value, *inputs, **kwargs)
     return checked(density, (check for check in checks if not has_draws(check)))
 
 
-def _mixture_op(stock: Callable, op: Any, *args: Any, **kwargs: Any) -> None:
+def mixture_op(stock: Callable, op: Any, *args: Any, **kwargs: Any) -> None:
     """Stock draws from a mixture by broadcasting its weights to its components."""
     if {"inputs", "outputs"} <= kwargs.keys():
         (_, weights, *components), (rng, draw) = kwargs["inputs"], kwargs["outputs"]
@@ -56,7 +52,7 @@ def _mixture_op(stock: Callable, op: Any, *args: Any, **kwargs: Any) -> None:
     stock(op, *args, **kwargs)
 
 
-def _categories_density(
+def categories_density(
     position: int, noun: str, stock: Callable, op: Any, values: Any, *inputs: Any, **kwargs: Any
 ) -> Any:
     density = stock(op, values, *inputs, **kwargs)
@@ -64,23 +60,3 @@ def _categories_density(
         return density
     count = axis_length(values[0], -1)
     return checked(density, _one_each(inputs[position], count, noun, "categories"))
-
-
-def patch_dispatch(patches: Patches, dispatcher: Any, cls: type, wrapper: Callable) -> None:
-    """Route a `singledispatch` function through `wrapper(stock, ...)` for one class."""
-    stock = dispatcher.dispatch(cls)
-    dispatcher.register(cls, partial(wrapper, stock))
-    patches.on_revert(lambda: dispatcher.register(cls, stock))
-
-
-def apply(patches: Patches) -> None:
-    patch_dispatch(patches, _logprob, mixture.MixtureRV, _mixture_density)
-    patch_dispatch(patches, _logcdf, mixture._BaseMixtureRV, _mixture_density)
-    patches.method(mixture.MixtureRV, "__init__", _mixture_op)
-    for distribution, position, noun in (
-        (multivariate.Dirichlet, 2, "concentration"),
-        (multivariate.Multinomial, 3, "weight"),
-        (multivariate.DirichletMultinomial, 3, "concentration"),
-    ):
-        wrapper = partial(_categories_density, position, noun)
-        patch_dispatch(patches, _logprob, distribution.rv_type, wrapper)

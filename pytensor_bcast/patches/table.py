@@ -1,0 +1,272 @@
+"""Every change that we make to PyTensor. `docs/patches.md` is generated from these rows."""
+
+from pytensor_bcast.compat import DEBUG_PACKAGE, PULLBACK, PUSHFORWARD
+from pytensor_bcast.patches import (
+    compilation,
+    empty_batch,
+    gradients,
+    helpers,
+    nodes,
+    provenance,
+    shapes,
+    writes,
+)
+from pytensor_bcast.patches.base import (
+    Attribute,
+    Derived,
+    Dispatch,
+    Function,
+    Method,
+    NewAttribute,
+    Overrides,
+    Patch,
+    Rewrite,
+    Table,
+)
+from pytensor_bcast.rewrites.database import ExplicitSequence
+
+_OP_FROM_GRAPH = "pytensor.compile.builders.OpFromGraph"
+
+COMPILATION: list[Patch] = [
+    *(
+        kind(
+            "pytensor.compile.mode.Mode.function_maker",
+            compilation.function_maker,
+            "A function compiles a variant for each pattern of stretched operands.",
+            since=since,
+            before=before,
+        )
+        for kind, since, before in [(NewAttribute, None, "3.0"), (Attribute, "3.0", None)]
+    ),
+    Attribute(
+        "pytensor.compile.mode.optdb.seq_rewriter_type",
+        ExplicitSequence,
+        "Broadcasts are made explicit before any rewrite can drop one.",
+    ),
+    Method(
+        f"{_OP_FROM_GRAPH}.clone_with_inner_graph",
+        compilation.clone_with_inner_graph,
+        "The copy keeps the shapes that were inferred for the old inner graph.",
+        since="3.1",
+    ),
+    Method(
+        "pytensor.tensor.blockwise.Blockwise._create_node_gufunc",
+        empty_batch.create_node_gufunc,
+        "An empty batch raises on the Python and C back ends.",
+        upstream_bug=True,
+    ),
+]
+
+GRADIENTS: list[Patch] = [
+    *(
+        Method(
+            f"pytensor.tensor.{op}.{PULLBACK}",
+            gradients.summed_pullback,
+            "A gradient is summed over the axes that stretch at run time.",
+            before=before,
+        )
+        for op, before in [
+            ("elemwise.Elemwise", None),
+            ("blockwise.Blockwise", None),
+            ("basic.Alloc", None),
+            ("subtensor.IncSubtensor", None),
+            ("subtensor.AdvancedIncSubtensor", None),
+            ("subtensor.AdvancedIncSubtensor1", "3.2"),
+        ]
+    ),
+    Method(
+        f"pytensor.tensor.elemwise.Elemwise.{PUSHFORWARD}",
+        gradients.elemwise_pushforward,
+        "A tangent is broadcast to the output's shape.",
+    ),
+    Method(
+        f"{_OP_FROM_GRAPH}.{PULLBACK}",
+        gradients.op_from_graph_pullback,
+        "A hand-written gradient is summed, and one that stock cached is dropped.",
+    ),
+    Method(
+        f"{_OP_FROM_GRAPH}.{PUSHFORWARD}",
+        gradients.fresh_derivative,
+        "A derivative that stock cached is dropped.",
+    ),
+    Method(
+        f"pytensor.tensor.einsum.Einsum.{PULLBACK}",
+        gradients.stretched_pullback,
+        "The contraction's gradient needs operands of equal lengths.",
+    ),
+    Method(
+        f"pytensor.tensor.einsum.Einsum.{PUSHFORWARD}",
+        gradients.stretched_pushforward,
+        "The contraction's tangent needs operands of equal lengths.",
+    ),
+    Function(
+        "pytensor.gradient.pushforward_through_pullback",
+        gradients.pushforward_through_pullback,
+        "A tangent is lost if one input's gradient is computed from another's.",
+    ),
+    *(
+        Method(
+            f"pytensor.tensor.special.{op}.pullback",
+            gradients.own_pullback,
+            "The gradient is not summed over broadcast axes.",
+            since=since,
+            upstream_bug=True,
+        )
+        for op, since in [("XLogY", "3.0.1"), ("XLog1PY", "3.0.1")]
+    ),
+    Overrides(
+        f"{_OP_FROM_GRAPH}.{PULLBACK}",
+        gradients.own_pullback,
+        "Another library's hand-written gradient is summed over the axes that stretch.",
+        where=gradients.has_foreign_pullback,
+    ),
+    Derived(
+        "pytensor.gradient._populate_grad_dict.__code__",
+        provenance.with_renamed_frame,
+        "The call stacks on a gradient tell whether our rules built it.",
+    ),
+]
+
+HELPERS: list[Patch] = [
+    Function(
+        "pytensor.tensor.extra_ops.concat_with_broadcast",
+        helpers.concat_with_broadcast,
+        "It stretches only the lengths that are statically 1.",
+    ),
+    Function(
+        "pytensor.tensor.basic.full_like",
+        helpers.full_like,
+        "The value stretches to the array, and never the array to the value.",
+    ),
+    Function(
+        "pytensor.tensor.random.utils.params_broadcast_shapes",
+        helpers.params_broadcast_shapes,
+        "It takes the maximum of lengths, which is wrong for 1 against 0.",
+    ),
+    *(
+        Dispatch(
+            "pytensor.graph.replace._vectorize_node",
+            helpers.vectorize_joining,
+            "Batches of unknown lengths are broadcast before they are joined.",
+            on=f"pytensor.tensor.basic.{op}",
+        )
+        for op in ("Join", "MakeVector")
+    ),
+    Function(
+        "pytensor.tensor.subtensor.inc_subtensor",
+        writes.inc_subtensor,
+        "A value that is too long for a region of length 1 gets an error that names it.",
+    ),
+    Method(
+        "pytensor.tensor.subtensor.AdvancedIncSubtensor1._check_runtime_broadcasting",
+        writes.check_stretching,
+        "It refuses a value of length 1 for a single index.",
+        before="3.2",
+        upstream_bug=True,
+    ),
+]
+
+NODES: list[Patch] = [
+    *(
+        Method(
+            f"pytensor.tensor.subtensor.{op}.make_node",
+            nodes.advanced_index,
+            "A mask broadcasts against other index arrays by the positions that it selects.",
+        )
+        for op in ("AdvancedSubtensor", "AdvancedIncSubtensor")
+    ),
+    Method(
+        "pytensor.tensor.basic.Choose.make_node",
+        nodes.choose,
+        "With a list of choices, the result is given the shape of the index.",
+        upstream_bug=True,
+    ),
+    Method(
+        "pytensor.tensor.extra_ops.RavelMultiIndex.make_node",
+        nodes.ravel_multi_index,
+        "The result is given the type of the first index.",
+        upstream_bug=True,
+    ),
+    Method(
+        "pytensor.tensor.einsum.Einsum.make_node",
+        nodes.replanned_einsum,
+        "The contraction is planned again when an operand has become statically 1.",
+    ),
+    *(
+        Method(
+            f"pytensor.tensor.special.{op}.make_node",
+            nodes.symbolic_elemwise,
+            "The inner graph is built again when an operand has become statically 1.",
+            since=since,
+        )
+        for op, since in [("LogAddExp", "3.2.4"), ("XLogY", "3.0.1"), ("XLog1PY", "3.0.1")]
+    ),
+    Method(
+        "pytensor.scan.op.Scan.make_node",
+        nodes.scan,
+        "The body is typed again when an input has become statically 1.",
+    ),
+    Method(
+        "pytensor.tensor.blockwise.Blockwise.make_node",
+        nodes.blockwise,
+        "A core Op that is built again for its inputs' types replaces the old one.",
+    ),
+]
+
+SHAPES: list[Patch] = [
+    Method(
+        "pytensor.tensor.extra_ops.RavelMultiIndex.infer_shape",
+        shapes.stretched_infer_shape,
+        "The result's shape is the broadcast of the indices' shapes.",
+    ),
+    Method(
+        "pytensor.tensor.extra_ops.Repeat.infer_shape",
+        shapes.repeat_shape,
+        "A single count is added up once, and not once for each element.",
+        upstream_bug=True,
+    ),
+    Method(
+        f"{_OP_FROM_GRAPH}.infer_shape",
+        shapes.op_from_graph_shape,
+        "The shapes that it caches hold only where nothing stretches.",
+    ),
+    *(
+        Rewrite(
+            "pytensor.tensor.basic.infer_shape_db",
+            shapes.unless_open,
+            "While static shapes are inferred, it drops or moves a node that may stretch.",
+            name=name,
+            since=since,
+            before=before,
+        )
+        for name, since, before in [
+            ("local_basic_subtensor_of_alloc", "3.0.3", None),
+            ("local_lift_specify_shape_elemwise", "3.0", None),
+            ("local_merge_alloc", None, None),
+            ("local_specify_shape_lift", None, "3.0"),
+            ("local_subtensor_of_alloc", None, "3.0.3"),
+            ("local_useless_alloc", None, None),
+            ("local_useless_elemwise", None, None),
+            ("local_useless_fill", None, None),
+            ("local_useless_switch", None, None),
+        ]
+    ),
+    Function(
+        "pytensor.tensor.extra_ops.broadcast_shape_iter",
+        shapes.broadcast_shape_iter,
+        "It asserts that unknown lengths are equal.",
+    ),
+]
+
+DEBUG_MODE: list[Patch] = [
+    Method(
+        f"{DEBUG_PACKAGE}.debugmode._Maker.__init__",
+        compilation.debug_maker,
+        "DebugMode also runs the graph that it was given, so that one is made explicit.",
+    ),
+]
+
+TABLE: Table = {
+    "pytensor": lambda: [*COMPILATION, *GRADIENTS, *HELPERS, *NODES, *SHAPES],
+    f"{DEBUG_PACKAGE}.debugmode": lambda: DEBUG_MODE,
+}
