@@ -1,8 +1,22 @@
-"""Pickles name these classes and hold these properties, so later releases must keep them."""
+"""Pickles name these classes and hold these properties, so later releases must keep them.
 
+The files in `pickles/` were written by the first release, for each PyTensor that CI installs.
+"""
+
+import pickle
+import pickletools
+import re
+import zipfile
 from importlib import import_module
+from pathlib import Path
 
+import numpy as np
+import pytensor
 import pytest
+from numpy.testing import assert_allclose
+
+from pytensor_bcast import BroadcastError, StretchWarning
+from tests.modes import PY
 
 OPS = {
     "batching.examplewise.Cond": "graphs mapped results",
@@ -43,6 +57,7 @@ OTHERS = [
     "ops.subgraph.Subgraph",
     "ops.watched.Alarm",
     "ops.watched.Record",
+    "rewrites.ordering.AssumptionsFirst",
     "specialize.maker.ExplicitMaker",
     "specialize.maker.GuardedFunction",
     "specialize.maker.GuardedMaker",
@@ -64,3 +79,109 @@ def test_ops_keep_their_paths_and_properties(path):
 @pytest.mark.parametrize("path", OTHERS)
 def test_other_classes_keep_their_paths(path):
     assert isinstance(load(path), type)
+
+
+def test_the_marker_of_models_keeps_its_path():
+    assert isinstance(load("patches.pymc.pickles.Marker"), type)
+
+
+ARCHIVES = sorted((Path(__file__).parent / "pickles").glob("*.zip"))
+ONE, THREE, FOUR = [2.0], [3.0, 5.0, 7.0], [2.0, 1.0, 2.0, 4.0]
+ROWS = [[1.0, 1.0, 2.0, 3.0], [4.0, 4.0, 4.0, 5.0]]
+PRODUCT = (ONE, THREE), [[6, 10, 14], [15]]
+
+#: Arguments in a pattern that the writer never ran, and the results.
+CASES = {
+    "gradient": PRODUCT,
+    "rewritten": ((ONE, THREE), [[2, 2, 2]]),
+    "by_hand": ((ONE, THREE), [[2, 2, 2], [15]]),
+    "assumptions": ((THREE, THREE), [[9, 25, 49], THREE]),
+    "unstretched": ((THREE, ONE), [[6, 10, 14]]),
+    "static_sizes": (
+        (FOUR,),
+        [[0, 2, 3], [1, 2, 4], [2, 2, 1, 1, 2], [0, 1, 2], [3, 0, 1, -1], [4, 4, 4, 0]],
+    ),
+    "windows": ((FOUR,), [[3, 3, 6], [2, 2, 4], [12, 6, 24, 48], [1, 0, 1, 1]]),
+    "batching": (
+        (ONE, [4.0, -1.0, 9.0], ROWS),
+        [[8, -2, 18], [2, 1, 3], [6, 9], np.reshape(ROWS, (2, 2, 2)), [8]],
+    ),
+}
+FUNCTIONS = {
+    **CASES,
+    **dict.fromkeys(["used", "general", "guarded_numba", "general_numba"], PRODUCT),
+    "general_assumptions": CASES["assumptions"],
+    "general_by_hand": CASES["by_hand"],
+}
+
+
+def opened(name):
+    """Load a pickle. Any patch release of PyTensor must open those of its minor release."""
+    minor = ".".join(pytensor.__version__.split(".")[:2])
+    if minor in ("3.1", "3.2"):
+        pytest.skip("No stack of CI has this PyTensor.")
+    with zipfile.ZipFile(ARCHIVES[0].with_name(f"format1-pytensor-{minor}.zip")) as archive:
+        return pickle.loads(archive.read(name))
+
+
+def assert_gives(function, args, expected):
+    for result, wanted in zip(function(*args), expected, strict=True):
+        assert_allclose(result, np.array(wanted, result.dtype), strict=True)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_released_graphs(name):
+    assert_gives(pytensor.function(*opened(f"graph_{name}"), mode=PY), *CASES[name])
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_released_functions(name):
+    assert_gives(opened(f"function_{name}"), *FUNCTIONS[name])
+
+
+@pytest.mark.parametrize("name", ["gradient", "general"])
+def test_released_functions_can_be_copied_and_pickled_again(name):
+    function = opened(f"function_{name}")
+    for again in (function.copy(), pickle.loads(pickle.dumps(function))):
+        assert_gives(again, *PRODUCT)
+
+
+def test_released_function_on_jax():
+    assert opened("function_general_jax")(ONE, THREE).tolist() == [0, 1, 2, 3]
+
+
+def test_released_function_with_updates():
+    function = opened("function_updates")
+    assert [function(v).tolist() for v in (THREE, ONE, ONE)] == [[0], THREE, [5, 7, 9]]
+
+
+@pytest.mark.parametrize(
+    "name, args, message",
+    [
+        ("gradient", (FOUR, THREE), "`x` has length 4 and `y` has length 3"),
+        ("general", (FOUR, THREE), "`x` has length 4 and `y` has length 3"),
+        ("assumptions", (ONE, THREE), "assume_same_length"),
+        ("general_assumptions", (ONE, ONE), "assume_not_one"),
+        ("unstretched", (ONE, THREE), "1 may not stretch to 3"),
+        ("watched_raise", (ONE, THREE), "`x` was stretched from length 1 to 3"),
+    ],
+)
+def test_released_functions_still_refuse(name, args, message):
+    with pytest.raises(BroadcastError, match=message):
+        opened(f"function_{name}")(*args)
+
+
+def test_released_function_still_warns():
+    with pytest.warns(StretchWarning, match="`x` was stretched from length 1 to 3"):
+        assert_gives(opened("function_watched_warn"), *PRODUCT)
+
+
+@pytest.mark.parametrize("path", ARCHIVES, ids=lambda path: path.stem)
+def test_archives_name_every_class_and_no_absolute_path(path):
+    with zipfile.ZipFile(path) as archive:
+        opcodes = (
+            op for name in archive.namelist() for op in pickletools.genops(archive.read(name))
+        )
+        strings = {argument for _, argument, _ in opcodes if isinstance(argument, str)}
+    assert {name.rpartition(".")[2] for name in [*OPS, *OTHERS]} - strings == set()
+    assert [text for text in strings if re.search(r"(^|[\s\"'=])/\w+/", text)] == []
