@@ -49,6 +49,8 @@ class Analysis:
     #: Whether to take it as a fact that the inner lengths of a matrix product are equal. Nothing
     #: checks that once the product is rewritten away, so a guard must not rely on it.
     trust_products: bool
+    #: Whether an `EqualLengths` node makes its lengths one. Not if the node itself is in question.
+    trust_checks: bool = True
     symbols: Symbols = field(default_factory=Symbols)
     #: Every constraint, each after those that its lengths depend on.
     constraints: list[Constraint] = field(default_factory=list)
@@ -296,7 +298,8 @@ class Scope:
         self.analysis.constraints.append(constraint)
         self.constraints.setdefault(node, []).append(constraint)
         self.active = True
-        if self.always_reaches(node):
+        is_trusted = self.analysis.trust_checks or not isinstance(node.op, LengthCheck)
+        if is_trusted and self.always_reaches(node):
             if check is EqualLengths:
                 self.unify(lengths)
             elif check is UnequalLengths and self.symbols.one in lengths[1:]:
