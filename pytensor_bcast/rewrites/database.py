@@ -1,9 +1,10 @@
 """Our rewrites in PyTensor's database. The code behind them loads when a graph needs it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from copy import copy
 from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeVar
 
 from pytensor.compile.mode import optdb
 from pytensor.graph.basic import Apply
@@ -16,6 +17,8 @@ from pytensor_bcast.imports import when_imported
 from pytensor_bcast.ops.broadcast import BroadcastTo, Resize, SumToShape
 from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.lengths import AxisLength, EqualLengths, LengthCheck, UnequalLengths
+
+Result = TypeVar("Result")
 
 # The rewrites of the tools load with their Ops, and so are there for an unpickled graph too.
 _LOADED_WITH = {
@@ -63,30 +66,47 @@ class MakeExplicit(GraphRewriter):
             _call("explicit.make_fgraph_explicit", fgraph)
 
 
-class ExplicitSequence(SequentialGraphRewriter):
-    """What a query of PyTensor's database returns: its rewrites, after our first pass.
+def _is_query(sequence: SequentialGraphRewriter) -> bool:
+    """Whether a sequence came from `optdb`. Libraries store some before we are imported."""
+    names = [getattr(rewriter, "name", None) or "" for rewriter in sequence]
+    # A query names each of its extra rewrites after its class.
+    return bool(names) and all(name in optdb or name.startswith("<class") for name in names)
 
-    A tag would not do, since `rewrite_graph` asks for single databases such as "canonicalize".
+
+def run_explicitly(
+    stock: Callable[[SequentialGraphRewriter, FunctionGraph], Result],
+    sequence: SequentialGraphRewriter,
+    fgraph: FunctionGraph,
+) -> Result:
+    """Run a query of `optdb` on the explicit form of a graph, for which its rewrites are sound.
+
+    A mode's query prepares the graph for a linker, and leaves it explicit. After any other, the
+    graph is made implicit again. A tag could not do this, since `rewrite_graph` asks for single
+    databases such as "canonicalize".
     """
+    is_ready = state.is_explicit() or getattr(fgraph, "has_explicit_parameters", False)
+    if is_ready or not _is_query(sequence):
+        return stock(sequence, fgraph)
+    if any(isinstance(rewriter, MakeExplicit) for rewriter in sequence):
+        MakeExplicit().apply(fgraph)
+        with state.explicit_graph():
+            return stock(sequence, fgraph)
 
+    from pytensor_bcast.rewrites.implicit import explicit_meanwhile
+
+    theirs = copy(sequence)
+    theirs.data = [rewriter for rewriter in sequence if not rewriter.name.startswith("bcast_")]
+    with explicit_meanwhile(fgraph), state.explicit_graph():
+        _LiftLengths().apply(fgraph)
+        return stock(theirs, fgraph)
+
+
+class ExplicitSequence(SequentialGraphRewriter):
     def rewrite(self, fgraph: FunctionGraph) -> Any:
-        return self._run(fgraph, add_requirements=True)
+        return run_explicitly(SequentialGraphRewriter.rewrite, self, fgraph)
 
     def apply(self, fgraph: FunctionGraph) -> Any:
-        return self._run(fgraph, add_requirements=False)
-
-    def _run(self, fgraph: FunctionGraph, add_requirements: bool) -> Any:
-        outermost = not state.is_explicit()
-        MakeExplicit().apply(fgraph)
-        if not any(isinstance(rewriter, _MarkTraced) for rewriter in self):
-            _LiftLengths().apply(fgraph)
-        with state.explicit_graph():
-            if add_requirements:  # Only now, so that shapes are inferred for the explicit graph.
-                self.add_requirements(fgraph)
-            profile = super().apply(fgraph)
-        if outermost:
-            OnOurOps("proofs.release_constant_shapes", Checked).apply(fgraph)
-        return profile
+        return run_explicitly(SequentialGraphRewriter.apply, self, fgraph)
 
 
 class _LiftLengths(OnOurOps):
@@ -130,9 +150,10 @@ def register() -> None:
         when_imported(f"pytensor_bcast.ops.{ops}", load)
     fast = ("fast_run", "fast_compile", "bcast")
     # Stock's first passes are at -1. Every linker requires the tag "minimum_compile".
-    optdb.register("bcast_make_explicit", MakeExplicit(), *fast, "minimum_compile", position=-2)
+    optdb.register("bcast_make_explicit", MakeExplicit(), "bcast", "minimum_compile", position=-2)
     # JAX and MLX read a traced array's length for free, but cannot use one that was computed.
     optdb.register("bcast_mark_traced", _MarkTraced(), "jax", "mlx", position=-1.9)
+    optdb.register("bcast_lift_first", _LiftLengths(), *fast, "minimum_compile", position=-1.8)
     # Between stabilize and specialize: shapes are simplified, and there is time to clean up.
     proofs = OnOurOps("proofs.remove_proved", Resize)
     optdb.register("bcast_remove_proved", proofs, *fast, position=1.55)

@@ -34,11 +34,13 @@ def make_explicit(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> li
 
 
 def make_fgraph_explicit(fgraph: FunctionGraph) -> None:
-    outputs = make_explicit(fgraph.inputs, fgraph.outputs)
+    replace_outputs(fgraph, make_explicit(fgraph.inputs, fgraph.outputs), "bcast_make_explicit")
+
+
+def replace_outputs(fgraph: FunctionGraph, outputs: Sequence[Variable], reason: str) -> None:
+    """Give a graph other outputs, and leave the other clients of the old ones as they are."""
     for position, new in enumerate(outputs):
         old = fgraph.outputs[position]
         if new is not old:
             client = fgraph.get_output_client(position)[0]
-            fgraph.change_node_input(
-                client, 0, old.type.filter_variable(new), reason="bcast_make_explicit"
-            )
+            fgraph.change_node_input(client, 0, old.type.filter_variable(new), reason=reason)

@@ -3,7 +3,6 @@
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import copy_stack_trace
-from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.shape import Shape_i
 
 from pytensor_bcast.dims.analysis import analyse
@@ -82,15 +81,3 @@ def release_checks(fgraph: FunctionGraph) -> None:
         kept = [check for check in checks if not is_evaluated(check, node)]
         if len(kept) < len(checks):
             fgraph.replace(node.outputs[0], checked(x, kept), reason="bcast_release_checks")
-
-
-def release_constant_shapes(fgraph: FunctionGraph) -> None:
-    """Drop the checks on integer outputs that have become constant.
-
-    Libraries rewrite a shape to learn whether it is constant, and must get their constant.
-    """
-    for out in list(fgraph.outputs):
-        if out.owner is not None and isinstance(out.owner.op, Checked) and out in fgraph.clients:
-            x = out.owner.inputs[0]
-            if x.type.dtype[0] in "iu" and all(isinstance(v, Constant) for v in graph_inputs([x])):
-                fgraph.replace(out, x, reason="bcast_release_checks")

@@ -22,16 +22,30 @@ def _scalar_op(node: Apply | None) -> object:
     return node.op.scalar_op if node is not None and isinstance(node.op, Elemwise) else None
 
 
-def _is_open(scope: Scope, facts: Facts, node: Apply) -> bool:
-    return any(
-        facts.verdict(scope, c.lengths[1], c.lengths[0]) is Verdict.OPEN
-        for c in scope.constraints.get(node, ())
-    )
+def _axes(scope: Scope, facts: Facts, node: Apply, verdict: Verdict) -> set[int]:
+    """Return the axes of a `SumToShape` on which its target gets this verdict."""
+    constraints = scope.constraints.get(node, ()) if isinstance(node.op, SumToShape) else ()
+    return {c.axis for c in constraints if facts.verdict(scope, *c.lengths[::-1]) is verdict}
+
+
+def _stretched_condition(scope: Scope, facts: Facts, node: Apply) -> set[int]:
+    """Return the axes on which the condition of a switch is 1, though its type does not say so."""
+    if not isinstance(_scalar_op(node), Switch):
+        return set()
+    lengths = zip(node.inputs[0].type.shape, scope.shape(node.inputs[0]), strict=True)
+    return {axis for axis, (static, n) in enumerate(lengths) if static is None and facts.is_one(n)}
 
 
 def sink_sums(scope: Scope, facts: Facts) -> list[Variable] | None:
-    """Return new outputs, which broadcast implicitly, or None if no sum has to move."""
-    if not any(isinstance(n.op, SumToShape) and _is_open(scope, facts, n) for n in scope.order):
+    """Return new outputs, which broadcast implicitly, or None if no sum has to move.
+
+    An open sum always moves. One that is certain stays where it is cheapest, unless it lies
+    between a small operand and the switch that tests that operand.
+    """
+    tested = {n.outputs[0]: _stretched_condition(scope, facts, n) for n in scope.order}
+    if not any(tested.values()) and not any(
+        _axes(scope, facts, n, Verdict.OPEN) for n in scope.order
+    ):
         return None
     new: dict[Variable, Variable] = {}
     # How much further each value may carry a switch or a quotient, and which are sums of one.
@@ -46,10 +60,12 @@ def sink_sums(scope: Scope, facts: Facts) -> list[Variable] | None:
             reach[out] = MAX_DEPTH
         elif isinstance(op, Mul | Neg) or isinstance(node.op, SumToShape):
             reach[out] = max(reach.get(v, 0) for v in linear) - isinstance(op, Mul)
+            tested[out] = set().union(*(tested.get(v, ()) for v in linear))
 
         if isinstance(node.op, SumToShape) and reach[out] > 0:
             term, lengths = sums.get(node.inputs[0], (inputs[0], {}))
-            if lengths or _is_open(scope, facts, node):
+            hides_switch = tested[out] & _axes(scope, facts, node, Verdict.STRETCHES)
+            if lengths or hides_switch or _axes(scope, facts, node, Verdict.OPEN):
                 sums[out] = term, lengths | dict(zip(node.op.axes, inputs[1:], strict=True))
         elif isinstance(op, Mul | Neg | TrueDiv):
             for position, operand in enumerate(linear):

@@ -10,7 +10,7 @@ from pytensor.graph.traversal import applys_between
 from pytensor_bcast.dims.symbols import Length
 from pytensor_bcast.ops.lengths import as_length, literal
 from pytensor_bcast.patches.pymc.lengths import Checks, GraphLengths, unstretched, with_checks
-from pytensor_bcast.patches.pymc.shapes import has_draws, without_draws
+from pytensor_bcast.patches.pymc.shapes import has_draws, undrawn
 
 _ADVICE = (
     "Nothing is stretched along its own dim, since that would hide stale data. Update everything "
@@ -35,9 +35,7 @@ def _declared(model: Any) -> Iterator[tuple[str, Variable, int, str]]:
 
 
 def _dim_length(model: Any, dim: str) -> Variable | None:
-    length = as_length(model.dim_lengths[dim])
-    if has_draws(length):
-        length = without_draws(length)
+    length = undrawn(as_length(model.dim_lengths[dim]))
     if has_draws(length):
         [length] = model.replace_rvs_by_values([length])
     return None if has_draws(length) else length

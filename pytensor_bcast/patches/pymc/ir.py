@@ -5,7 +5,7 @@ Our first pass prevents that, but its Ops would hide a random variable from its 
 pass covers the parameters only. A draw needs none of it, because it may not stretch: see `copies`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from pymc.logprob.abstract import MeasurableOp, ValuedRV
@@ -20,61 +20,71 @@ from pytensor_bcast.dims.facts import Facts, Verdict
 from pytensor_bcast.ops.broadcast import BroadcastTo
 from pytensor_bcast.patches.pymc.lengths import GraphLengths
 from pytensor_bcast.patches.pymc.paths import random_paths
-from pytensor_bcast.patches.pymc.shapes import MAX_NESTING, expose_lengths, has_draws
-from pytensor_bcast.rewrites.database import ExplicitSequence
+from pytensor_bcast.patches.pymc.shapes import has_draws
+from pytensor_bcast.rewrites.draws import MAX_NESTING, expose_lengths
 from pytensor_bcast.rewrites.explicit import build_explicit
+from pytensor_bcast.rewrites.identity import Originals
+from pytensor_bcast.rewrites.implicit import make_implicit, tidy_leftovers
 
-#: The steps that may meet an implicit broadcast: the user's, or one that an earlier step built.
-_NEED_EXPLICIT = ("early_ir_rewrites", "pre-canonicalize", "post-canonicalize")
+#: The steps that run stock's rewrites, and those of PyMC's that may index a draw's parameters.
+_CANONICALIZING = ("pre-canonicalize", "post-canonicalize")
+_INDEXING = ("early_ir_rewrites", "measurable_ir_rewrites")
 _REASON = "bcast_explicit_parameters"
-
-Paths = Mapping[Apply, Sequence[Variable]]
 
 
 class PlainSequence(SequentialGraphRewriter):
-    """Runs the queries of `optdb` that PyMC has stored as stock's, whenever they were made."""
+    """Runs the queries of `optdb` that PyMC has stored without our first pass."""
 
-    def __init__(self, rewriters: Sequence[Any], **options: Any) -> None:
-        super().__init__(list(map(_plain, rewriters)), **options)
-
-
-def _plain(rewriter: Any) -> Any:
-    if not isinstance(rewriter, ExplicitSequence):
-        return rewriter
-    plain = SequentialGraphRewriter(list(rewriter), failure_callback=rewriter.failure_callback)
-    plain.name = rewriter.name
-    return plain
+    def apply(self, fgraph: FunctionGraph) -> Any:
+        fgraph.has_explicit_parameters = True
+        return super().apply(fgraph)
 
 
-class LogDensitySequence(PlainSequence):
+class LogDensitySequence(SequentialGraphRewriter):
     """What a query of PyMC's log-density database returns."""
 
     def apply(self, fgraph: FunctionGraph) -> None:
+        fgraph.has_explicit_parameters = True
         for rewriter in self:
             step = SequentialGraphRewriter([rewriter], failure_callback=self.failure_callback)
-            # Outside the stock sequence, which would log a failure and go on.
-            if rewriter.name in _NEED_EXPLICIT:
-                make_parameters_explicit(fgraph)
-                fgraph.has_explicit_parameters = True
-                expose_lengths(fgraph, _outputs(_valued(fgraph)))
+            # Our part runs outside the stock sequence, which would log a failure and go on.
+            if rewriter.name in _CANONICALIZING:
+                _canonicalize(step, fgraph)
+                continue
+            if rewriter.name in _INDEXING and may_broadcast(fgraph.apply_nodes):
+                _broadcast_before_indexing(fgraph)
             step.apply(fgraph)
-            for _ in range(MAX_NESTING if rewriter.name == "post-canonicalize" else 0):
-                if not expose_lengths(fgraph, _outputs(_valued(fgraph))):
-                    break
-                step.apply(fgraph)
+
+
+def _canonicalize(step: SequentialGraphRewriter, fgraph: FunctionGraph) -> None:
+    """Run stock's rewrites on explicit parameters, and make those implicit again for PyMC's."""
+    if may_broadcast(fgraph.apply_nodes):
+        _broadcast_before_indexing(fgraph)
+        _make_parameters_explicit(fgraph)
+    expose_lengths(fgraph, _outputs(_valued(fgraph)))
+    for _ in range(MAX_NESTING):
+        step.apply(fgraph)
+        if not expose_lengths(fgraph, _outputs(_valued(fgraph))):
+            break
+    valued = _valued(fgraph)
+    old = [node.inputs[0] for node in valued]
+    new = make_implicit([*_free_inputs(fgraph), *_outputs(valued)], old, Originals())
+    for node, before, after in zip(valued, old, new, strict=True):
+        if after is not before:
+            fgraph.change_node_input(node, 0, before.type.filter_variable(after), reason=_REASON)
+    tidy_leftovers(fgraph, _outputs(valued))
+
+
+def _free_inputs(fgraph: FunctionGraph) -> list[Variable]:
+    return [variable for variable in fgraph.inputs if not isinstance(variable, Constant)]
 
 
 def _valued(fgraph: FunctionGraph) -> list[Apply]:
     return [node for node in fgraph.toposort() if isinstance(node.op, ValuedRV)]
 
 
-def make_parameters_explicit(fgraph: FunctionGraph) -> None:
-    if not may_broadcast(fgraph.apply_nodes):
-        return
-    valued = _valued(fgraph)
-    paths = random_paths([node.inputs[0] for node in valued])
-    _broadcast_before_indexing(fgraph, valued, paths)
-
+def _make_parameters_explicit(fgraph: FunctionGraph) -> None:
+    paths = random_paths([node.inputs[0] for node in _valued(fgraph)])
     order = fgraph.toposort()
     kept = [n for n in order if n in paths or isinstance(n.op, MeasurableOp | ValuedRV)]
     random = dict.fromkeys(out for node in kept for out in node.outputs)
@@ -86,7 +96,7 @@ def make_parameters_explicit(fgraph: FunctionGraph) -> None:
     ]
     old = list(dict.fromkeys(node.inputs[position] for node, position in uses))
     # In this order, a length is never read from a variable that comes after its use.
-    inputs = [*(v for v in fgraph.inputs if not isinstance(v, Constant)), *random]
+    inputs = [*_free_inputs(fgraph), *random]
     scope = analyse(inputs, old, Analysis(trust_products=False))
     if not scope.active:
         return
@@ -102,11 +112,13 @@ def _outputs(nodes: Sequence[Apply]) -> list[Variable]:
     return [node.outputs[0] for node in nodes]
 
 
-def _broadcast_before_indexing(fgraph: FunctionGraph, valued: list[Apply], paths: Paths) -> None:
+def _broadcast_before_indexing(fgraph: FunctionGraph) -> None:
     """Broadcast the parameters on a path where a rewrite may index or reduce them.
 
     ``normal(mu, sigma)[1:]`` becomes ``normal(mu[1:], sigma[1:])``, so `mu` must be whole.
     """
+    valued = _valued(fgraph)
+    paths = random_paths([node.inputs[0] for node in valued])
     exposed: set[Apply] = set()
     for node, inputs in paths.items():
         if node in exposed or not isinstance(node.op, Elemwise | DimShuffle | MeasurableOp):

@@ -22,7 +22,7 @@ from pytensor_bcast.ops.lengths import (
     broadcast_lengths,
     literal,
 )
-from pytensor_bcast.patches.pymc.shapes import has_draws, without_draws
+from pytensor_bcast.patches.pymc.shapes import undrawn
 from pytensor_bcast.rewrites.static import inherit
 
 #: What a message calls a variable until `named` puts the model's name for it there.
@@ -104,7 +104,7 @@ class GraphLengths:
             return None
         variable, axis = self._holders[length]
         result = axis_length(_as_tensor(variable), axis)
-        return without_draws(result, self.blockers) if has_draws(result, self.blockers) else result
+        return undrawn(result, self.blockers)
 
     def origin(self, length: Length) -> str:
         """Return words for a message template that say where a length comes from."""

@@ -16,7 +16,8 @@ from pytensor.xtensor.vectorization import XRV
 from pytensor_bcast.dims.named import one_length
 from pytensor_bcast.ops.checked import carries_checks, checked
 from pytensor_bcast.ops.lengths import EqualLengths, axis_length, literal
-from pytensor_bcast.patches.pymc.lengths import GraphLengths, has_draws
+from pytensor_bcast.patches.pymc.lengths import GraphLengths
+from pytensor_bcast.patches.pymc.shapes import has_draws
 
 
 def _equal(message: str, lengths: list[Any]) -> Iterator[Variable]:

@@ -1,28 +1,22 @@
 """Shapes of random variables: right when parameters stretch, and known without a draw."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from pymc.exceptions import NotConstantValueError
 from pymc.logprob.abstract import MeasurableOp
-from pytensor.graph.basic import Apply, Variable
+from pytensor.gradient import _is_zero
+from pytensor.graph.basic import Variable
 from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.traversal import ancestors, applys_between
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor import extra_ops
-from pytensor.tensor.basic import infer_shape_db
 from pytensor.tensor.random.op import RandomVariable
-from pytensor.tensor.rewriting.shape import ShapeFeature
-from pytensor.tensor.shape import Shape
 
-from pytensor_bcast import compat
-from pytensor_bcast.ops.lengths import AxisLength, axis_length
+from pytensor_bcast.ops.lengths import axis_length
 from pytensor_bcast.patches.gradients import stretched_inputs
+from pytensor_bcast.rewrites.draws import MAX_NESTING, expose_lengths, without_draws
 from pytensor_bcast.rewrites.static import remake
-
-#: Shape inference through an inner graph brings out its lengths, which may read further draws.
-#: This bounds how deeply distributions may be nested for all of those to be resolved.
-MAX_NESTING = 8
 
 
 def has_draws(variable: Variable, blockers: Sequence[Variable] = ()) -> bool:
@@ -32,28 +26,9 @@ def has_draws(variable: Variable, blockers: Sequence[Variable] = ()) -> bool:
     )
 
 
-def _reads_of_draws(nodes: Iterable[Apply], blockers: Sequence[Variable] = ()) -> list[Apply]:
-    return [n for n in nodes if isinstance(n.op, AxisLength) and has_draws(n.inputs[0], blockers)]
-
-
-def expose_lengths(fgraph: FunctionGraph, blockers: Sequence[Variable] = ()) -> bool:
-    """``AxisLength(draw)`` becomes ``draw.shape[axis]``, which needs no draw. Say if any did."""
-    reads = _reads_of_draws(fgraph.toposort(), blockers)
-    for node in reads:
-        length = Shape()(node.inputs[0])[node.op.axis]
-        fgraph.replace(node.outputs[0], length, reason="bcast_expose_lengths")
-    return bool(reads)
-
-
-def without_draws(length: Variable, blockers: Sequence[Variable] = ()) -> Variable:
-    """Express a length by the sizes and parameters of the random variables behind it."""
-    stand_ins = [variable.type() for variable in blockers]
-    copy = compat.clone_graph(blockers, [length], stand_ins)
-    fgraph = FunctionGraph(outputs=copy, clone=False, features=[ShapeFeature()])
-    for round_ in range(MAX_NESTING):
-        if expose_lengths(fgraph) or not round_:
-            infer_shape_db.default_query.rewrite(fgraph)
-    return compat.clone_graph(stand_ins, fgraph.outputs, blockers)[0]
+def undrawn(length: Variable, blockers: Sequence[Variable] = ()) -> Variable:
+    """Express one length by the sizes and parameters of the random variables behind it."""
+    return without_draws([length], blockers)[0]
 
 
 def simplify_shapes(stock: Callable, shapes: Any) -> tuple[Any, ...]:
@@ -61,10 +36,9 @@ def simplify_shapes(stock: Callable, shapes: Any) -> tuple[Any, ...]:
     results = list(stock(shapes))
     for _ in range(MAX_NESTING):
         unfolded = {i: x for i, x in enumerate(results) if isinstance(x, Variable)}
-        if not _reads_of_draws(applys_between([], unfolded.values())):
-            break
         fgraph = FunctionGraph(outputs=list(unfolded.values()), clone=True, copy_inputs=False)
-        expose_lengths(fgraph)
+        if not expose_lengths(fgraph):
+            break
         for i, result in zip(unfolded, stock(fgraph.outputs), strict=True):
             results[i] = result
     return tuple(results)
@@ -95,3 +69,15 @@ def partial_observed_rv(stock: Callable, rv: Variable, mask: Any) -> Any:
     if isinstance(node.op, RandomVariable):
         rv = remake(node, stretched_inputs(node))[rv.index]
     return stock(rv, mask)
+
+
+def transformed_density(stock: Callable, op: Any, values: Any, *outputs: Any, **kwargs: Any) -> Any:
+    """Leave out Jacobians that are zero. Stock may misshape them, and drops them later."""
+    jacobians = (
+        transform.log_jac_det(value.owner.inputs[1], *outputs[0].owner.inputs)
+        for transform, value in zip(op.transforms, values, strict=True)
+        if transform is not None
+    )
+    if all(_is_zero(jacobian) == "yes" for jacobian in jacobians):
+        kwargs["use_jacobian"] = False
+    return stock(op, values, *outputs, **kwargs)

@@ -55,6 +55,13 @@ def _pymc() -> list[Patch]:
             )
             for cls in ("Mixture", "_Hurdle")
         ),
+        Dispatch(
+            _LOGPROB,
+            shapes.transformed_density,
+            "A Jacobian of zeros is not added, since it may have another shape than the density.",
+            on="pymc.logprob.transform_value.TransformedValueRV",
+            upstream_bug=True,
+        ),
         Function(
             "pymc.pytensorf.resolve_shapes",
             shapes.simplify_shapes,

@@ -12,7 +12,7 @@ from pytensor_bcast.dims import describe
 from pytensor_bcast.ops.checked import checked
 from pytensor_bcast.ops.lengths import as_length, axis_length, literal
 from pytensor_bcast.patches.pymc.lengths import UNNAMED, unstretched
-from pytensor_bcast.patches.pymc.shapes import has_draws, without_draws
+from pytensor_bcast.patches.pymc.shapes import has_draws, undrawn
 
 
 def _one_each(weights: Variable, count: Variable, noun: str, parts: str) -> list[Variable]:
@@ -36,7 +36,7 @@ def _mixture_checks(weights: Variable, *components: Variable, ndim_supp: int) ->
 
 def mixture_density(stock: Callable, op: Any, value: Any, *inputs: Variable, **kwargs: Any) -> Any:
     checks = _mixture_checks(*inputs[1:], ndim_supp=op.ndim_supp)
-    checks = [without_draws(check) if has_draws(check) else check for check in checks]
+    checks = list(map(undrawn, checks))
     density = stock(op, value, *inputs, **kwargs)
     return checked(density, (check for check in checks if not has_draws(check)))
 

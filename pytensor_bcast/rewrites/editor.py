@@ -1,0 +1,45 @@
+"""Rebuild an analysed graph node by node, inner graphs included."""
+
+from collections.abc import Sequence
+
+from pytensor.graph.basic import Apply, Variable
+
+from pytensor_bcast.dims.analysis import Scope
+from pytensor_bcast.rewrites.static import inherit, remake
+
+
+class Editor:
+    """Copies the nodes of one scope whose inputs have changed. Subclasses override `visit`."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+        #: The new form of each variable.
+        self.new: dict[Variable, Variable] = {}
+
+    def run(self) -> list[Variable]:
+        """Return the new outputs."""
+        for node in self.scope.order:
+            for old, new in zip(node.outputs, self.visit(node), strict=True):
+                if old not in self.scope.inputs:
+                    self.new[old] = new
+        return list(map(self.value, self.scope.outputs))
+
+    def value(self, variable: Variable) -> Variable:
+        """Return what has the value of `variable` in the new graph."""
+        return self.new.get(variable, variable)
+
+    def visit(self, node: Apply) -> Sequence[Variable]:
+        """Return the new forms of a node's outputs."""
+        return self.copy(node, list(map(self.value, node.inputs)))
+
+    def enter(self, scope: Scope) -> "Editor":
+        """Return the editor for an inner graph."""
+        return type(self)(scope)
+
+    def copy(self, node: Apply, inputs: Sequence[Variable]) -> Sequence[Variable]:
+        """Return the outputs of a node on other inputs, with its inner graph edited."""
+        inner = self.scope.inner.get(node)
+        if inner is not None and inner.active and inner.graph is not None:
+            if (outputs := self.enter(inner).run()) != inner.outputs:
+                return inherit(node, inner.graph.rebuild(inputs, inner.inputs, outputs))
+        return remake(node, inputs)

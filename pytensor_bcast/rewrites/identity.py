@@ -1,0 +1,78 @@
+"""Give a rewritten graph its own variables back.
+
+Stock's rewrites change a node's inputs in place, so a caller can still look up or replace a
+variable that it held before. Our passes copy nodes, which would lose that.
+"""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import Op
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+
+from pytensor_bcast.dims.inner import has_inner_graph
+from pytensor_bcast.rewrites.static import remake
+
+
+def _signature(node: Apply, inputs: Sequence[Variable]) -> Hashable | None:
+    """Return a key for an elementwise node, of which the first pass may have made two copies."""
+    if not isinstance(node.op, Elemwise | DimShuffle) or node.op.destroy_map:
+        return None
+    return node.op, *(v.merge_signature() if isinstance(v, Constant) else v for v in inputs)
+
+
+def _is_same(old: Op, new: Op) -> bool:
+    """Whether an Op is another, apart from the broadcasts in its inner graph."""
+    if type(old) is not type(new):
+        return False
+    if hasattr(old, "core_op"):
+        return _is_same(old.core_op, new.core_op)
+    return old is new or has_inner_graph(old) or old == new
+
+
+class Originals:
+    """The nodes of a graph before the first pass, and the copies that have their values now."""
+
+    def __init__(
+        self, nodes: Iterable[Apply] = (), copies: Mapping[Variable, Variable] | None = None
+    ) -> None:
+        self.nodes = list(nodes)
+        self._originals: dict[Apply, Apply] = {}
+        self.follow(copies or {})
+
+    def follow(self, copies: Mapping[Variable, Variable]) -> None:
+        """Note a pass's new form of each variable, where that has the variable's value."""
+        for old, new in copies.items():
+            node, copy = old.owner, new.owner
+            if node is None or copy is None or copy is node or not _is_same(node.op, copy.op):
+                continue
+            types = ([v.type for v in each.outputs] for each in (node, copy))
+            if len(node.inputs) == len(copy.inputs) and next(types) == next(types):
+                self._originals.setdefault(copy, self._originals.get(node, node))
+
+    def restored(self, fgraph: FunctionGraph, outputs: Sequence[Variable]) -> list[Variable]:
+        """Return new outputs for `fgraph`, with the original nodes in place of their copies."""
+        if list(outputs) == fgraph.outputs and not self._originals:
+            return list(outputs)
+        unused = set(self.nodes) - fgraph.apply_nodes
+        known = {_signature(node, node.inputs): node for node in self.nodes[::-1] if node in unused}
+        known.pop(None, None)
+        new: dict[Variable, Variable] = {}
+        for node in list(toposort(outputs, blockers=fgraph.inputs)):
+            inputs = [new.get(v, v) for v in node.inputs]
+            signature, original = _signature(node, inputs), self._originals.get(node)
+            if original in unused:
+                known.pop(_signature(original, original.inputs), None)
+                original.inputs[:] = inputs
+                result = original
+            elif node in fgraph.apply_nodes and inputs == node.inputs and signature not in known:
+                result = node
+            else:
+                result = known.get(signature) or remake(node, inputs)[0].owner
+            unused.discard(result)
+            if signature is not None:
+                known.setdefault(signature, result)
+            new.update(zip(node.outputs, result.outputs, strict=True))
+        return [new.get(out, out) for out in outputs]
