@@ -63,7 +63,7 @@ class Originals:
         for node in list(toposort(outputs, blockers=fgraph.inputs)):
             inputs = [new.get(v, v) for v in node.inputs]
             signature, original = _signature(node, inputs), self._originals.get(node)
-            if original in unused:
+            if original is not None and original in unused:
                 known.pop(_signature(original, original.inputs), None)
                 original.inputs[:] = inputs
                 result = original
