@@ -8,7 +8,7 @@ from functools import partial
 from importlib import import_module
 
 from pytensor_bcast import imports, releases
-from pytensor_bcast.patches import table, third_party
+from pytensor_bcast.patches import provenance, table, third_party
 from pytensor_bcast.patches.base import Changes, Patch, Table
 from pytensor_bcast.patches.pymc import table as pymc_table
 from pytensor_bcast.releases import UnsupportedRelease
@@ -24,6 +24,8 @@ def apply(on_failure: Callable[[UnsupportedRelease], object]) -> None:
     A failure now is raised. A later one goes to `on_failure`, so that the import which met it
     succeeds. Either way, the caller must `revert`.
     """
+    with releases.relying_on("pytensor"):
+        provenance.mark_untraceable_nodes(_changes)
     apply_table(TABLE, _changes, on_failure)
     third_party.cover_registered(_changes)
 
