@@ -1,7 +1,19 @@
 """NumPy's broadcasting for PyTensor lengths that are known only at run time."""
 
+import sys
 from importlib import import_module
+from traceback import walk_stack
 from typing import Any
+
+# PyTensor unpickles every key of its compile cache, and the keys of our Ops name this package. That
+# must not switch broadcasting on in a process that never asked for it. PyTensor passes over a key
+# that fails to load, and tries it again when it next looks for a module.
+if any(
+    (frame.f_globals.get("__name__"), frame.f_code.co_name)
+    == ("pytensor.link.c.cmodule", "refresh")
+    for frame, _ in walk_stack(sys._getframe())
+):
+    raise ImportError("pytensor_bcast is not imported for the sake of PyTensor's compile cache.")
 
 from pytensor_bcast.releases import relying_on
 

@@ -7,12 +7,12 @@ import numpy as np
 from pytensor.gradient import disconnected_type
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.replace import _vectorize_node
-from pytensor.link.c.op import COp
 from pytensor.tensor import TensorType, as_tensor_variable, shape_padleft
 from pytensor.tensor.blockwise import vectorize_node_fallback
 from pytensor.tensor.math import Sum
 
 from pytensor_bcast.compat import PortableOp, is_disconnected
+from pytensor_bcast.ops.c_code import SelfVersionedCOp
 from pytensor_bcast.ops.lengths import (
     BroadcastError,
     as_length,
@@ -23,7 +23,7 @@ from pytensor_bcast.ops.lengths import (
 )
 
 
-class Resize(PortableOp, COp):
+class Resize(PortableOp, SelfVersionedCOp):
     """Give some axes of a tensor new lengths: `op(x, *targets)`, one target for each of `axes`.
 
     A target is the length itself, or a tensor that has it on the same axis, counted from the end.
@@ -120,9 +120,6 @@ class Resize(PortableOp, COp):
         if not axes:
             return x
         return cls(axes).make_node(x, *[model] * len(axes)).outputs[0]
-
-    def c_code_cache_version(self) -> tuple[int]:
-        return (2,)
 
     def _c_resize(self, node: Apply, x: str, out: str, fail: str) -> str:
         raise NotImplementedError

@@ -6,14 +6,14 @@ from typing import Any, ClassVar
 from pytensor.gradient import disconnected_type
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.replace import _vectorize_node
-from pytensor.link.c.op import COp
 from pytensor.tensor import TensorType, as_tensor_variable
 from pytensor.tensor.type import DenseTensorType
 
 from pytensor_bcast.compat import PortableOp, is_disconnected
+from pytensor_bcast.ops.c_code import SelfVersionedCOp
 
 
-class Checked(PortableOp, COp):
+class Checked(PortableOp, SelfVersionedCOp):
     """Return the first input once the others, which raise when they fail, have been evaluated."""
 
     __props__ = ()
@@ -30,9 +30,6 @@ class Checked(PortableOp, COp):
         if not isinstance(node.inputs[0].type, DenseTensorType):
             raise NotImplementedError("C code needs a dense tensor")
         return f"Py_INCREF({inputs[0]}); Py_XSETREF({outputs[0]}, {inputs[0]});"
-
-    def c_code_cache_version(self) -> tuple[int]:
-        return (1,)
 
     def output_shapes(self, node: Apply, input_shapes: Any) -> list[Any]:
         return [input_shapes[0]]

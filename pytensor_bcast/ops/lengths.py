@@ -8,7 +8,6 @@ import numpy as np
 from pytensor.gradient import disconnected_type
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.replace import _vectorize_node
-from pytensor.link.c.op import COp
 from pytensor.link.c.type import Generic
 from pytensor.tensor import as_tensor_variable, constant, lscalar
 from pytensor.tensor.blockwise import vectorize_node_fallback
@@ -17,6 +16,7 @@ from pytensor.tensor.subtensor import Subtensor, get_idx_list
 from pytensor.tensor.type import DenseTensorType
 
 from pytensor_bcast.compat import PortableOp
+from pytensor_bcast.ops.c_code import SelfVersionedCOp
 
 
 class BroadcastError(ValueError):
@@ -31,7 +31,7 @@ def literal(text: str) -> str:
     return text.replace("{", "{{").replace("}", "}}")
 
 
-class _LengthOp(PortableOp, COp):
+class _LengthOp(PortableOp, SelfVersionedCOp):
     """An Op whose one output is a length: an int64 scalar without a derivative."""
 
     def output_shapes(self, node: Apply, input_shapes: Any) -> list[tuple[()]]:
@@ -45,9 +45,6 @@ class _LengthOp(PortableOp, COp):
 
     def pushforward(self, inputs: Any, outputs: Any, tangents: Any) -> list[Variable]:
         return [disconnected_type()]
-
-    def c_code_cache_version(self) -> tuple[int]:
-        return (2,)
 
     @staticmethod
     def _c_store(out: str, value: str, fail: str) -> str:
@@ -159,7 +156,7 @@ class LengthCheck(_LengthOp):
         [old], [new] = node.outputs, twin.outputs
         storage_map = {**{v: storage_map[v] for v in node.inputs}, new: storage_map[old]}
         compute_map = compute_map and {new: compute_map[old]}
-        return COp.make_c_thunk(op, twin, storage_map, compute_map, *args)
+        return SelfVersionedCOp.make_c_thunk(op, twin, storage_map, compute_map, *args)
 
     def c_code(self, node: Apply, name: str, inputs: Any, outputs: Any, sub: Any) -> str:
         values = [f"(long long)*(npy_int64*)PyArray_DATA({n})" for n in inputs]

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Apply
-from pytensor.link.c.op import COp
 from pytensor.scalar import ScalarOp, get_scalar_type
 from pytensor.tensor import TensorType
 from pytensor.tensor.elemwise import Elemwise
 
-from pytensor_bcast.ops.c_code import support_source
+from pytensor_bcast.ops.c_code import SelfVersionedCOp, support_source
 from pytensor_bcast.ops.lengths import BroadcastError
 
 #: For each axis: ":" for the loop's length, "1" for length 1, and "?" for either.
@@ -20,7 +19,7 @@ Layout = str
 MISMATCH = "Lengths do not broadcast on axis {}: an operand has length {} and the result {}."
 
 
-class StretchedElemwise(COp):
+class StretchedElemwise(SelfVersionedCOp):
     """Apply a scalar Op without building stretched inputs, or outputs that are then summed.
 
     Only the last rewrites for Numba and C make it. The node's inputs are the operands, then the
@@ -128,7 +127,7 @@ class StretchedElemwise(COp):
 
     def c_code_cache_version_apply(self, node: Apply) -> tuple[Any, ...]:
         version = self.scalar_op.c_code_cache_version_apply(self.scalar_node(node))
-        return (2, version) if version else ()
+        return (*super().c_code_cache_version_apply(node), version) if version else ()
 
     def c_code(self, node: Apply, name: str, inputs: Any, outputs: Any, sub: Any) -> str:
         operands, fail, ndim = inputs[: len(self.inputs)], sub["fail"], len(self.inputs[0])

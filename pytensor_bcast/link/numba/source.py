@@ -5,22 +5,22 @@ from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
-from zlib import crc32
 
 import numpy as np
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_njit
+
+import pytensor_bcast
 
 #: A jitted function and its key in PyTensor's cache, or None if it may not be cached.
 Compiled = tuple[Callable[..., Any], str | None]
 
 
 @cache
-def _version() -> int:
-    """Return a number that changes with this package's code, so that nothing stale is loaded."""
-    return crc32(
-        b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-    )
+def _version() -> str:
+    """Return a digest of the whole package: a kernel may use a helper or a constant of any file."""
+    paths = sorted(Path(pytensor_bcast.__file__).parent.rglob("*.py"))
+    return sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
 def indent(lines: Iterable[str]) -> list[str]:
@@ -42,5 +42,5 @@ def jit(
     """
     source = "\n".join([f"def {name}({', '.join(arguments)}):", *indent(body)])
     function = njit(compile_numba_function_src(source, name, {"np": np, **(scope or {})}))
-    key = sha256(repr((__name__, _version(), source, keys)).encode()).hexdigest()
+    key = sha256(repr((_version(), source, keys)).encode()).hexdigest()
     return function, None if None in keys else key

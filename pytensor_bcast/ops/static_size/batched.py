@@ -7,20 +7,18 @@ The loop over examples, the checks, the types and the batching rule follow from 
 from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Any, ClassVar
-from zlib import crc32
 
 import numpy as np
 from pytensor import config
 from pytensor.gradient import disconnected_type
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.replace import _vectorize_node
-from pytensor.link.c.op import COp
 from pytensor.tensor.basic import as_tensor_variable
 from pytensor.tensor.type import discrete_dtypes, tensor
 
 from pytensor_bcast.compat import PortableOp, is_disconnected
 from pytensor_bcast.ops.broadcast import sum_to_shape
-from pytensor_bcast.ops.c_code import support_source
+from pytensor_bcast.ops.c_code import SelfVersionedCOp, support_source
 from pytensor_bcast.ops.lengths import as_length, axis_length, broadcast_lengths
 from pytensor_bcast.ops.static_size.batched_c import loop_source
 from pytensor_bcast.ops.static_size.expression import Expression
@@ -39,7 +37,7 @@ def static_value(scalar: Variable) -> Any:
     return Expression("?")
 
 
-class BatchedOp(PortableOp, COp):
+class BatchedOp(PortableOp, SelfVersionedCOp):
     """An Op on examples, whose operands may carry leading batch axes.
 
     The inputs are the operands, then any scalar lengths, which all examples share. Batch axes
@@ -170,9 +168,6 @@ class BatchedOp(PortableOp, COp):
         # This header doubles the time to compile, so only those who need it get it.
         is_complex = any(v.type.numpy_dtype.kind == "c" for v in node.inputs)
         return "#include <complex>\n" if is_complex else ""
-
-    def c_code_cache_version(self) -> tuple[int, ...]:
-        return (1, crc32("".join(self.c_support_code()).encode()))
 
     def c_code(self, node: Apply, name: str, inputs: Any, outputs: Any, sub: Any) -> str:
         if any(v.type.dtype == "float16" for v in node.inputs):
