@@ -92,3 +92,30 @@ def test_every_public_name_exists():
 def test_the_manual_lists_every_public_name():
     page = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
     assert [name for name in pytensor_bcast.__all__ if f"`{name}" not in page] == []
+
+
+def state():
+    function = pytensor.function([x, y], x * y, mode=PY)
+    return pytensor_bcast.is_enabled(), bool(op_classes(function.maker.fgraph) & OUR_OPS)
+
+
+def test_blocks_restore_the_previous_state():
+    pytensor_bcast.enable(specialize=False)
+    with pytensor_bcast.disabled():
+        assert state() == (False, False)
+        with pytest.raises(ZeroDivisionError), pytensor_bcast.enabled():
+            assert state() == (True, False)
+            raise ZeroDivisionError
+        assert state() == (False, False)
+    assert state() == (True, True)
+    with pytensor_bcast.enabled():
+        assert state() == (True, False)
+        pytensor_bcast.disable()
+    assert state() == (True, True)
+
+
+def test_a_block_does_nothing_until_it_is_entered():
+    pytensor_bcast.disabled()
+    assert pytensor_bcast.is_enabled()
+    with pytest.raises(TypeError, match="True or False"):
+        pytensor_bcast.enabled("general")

@@ -1,0 +1,33 @@
+"""Write the tables of `docs/patches.md` from the rows: `python -m tests.core.patches_page`."""
+
+from pathlib import Path
+
+from pytensor_bcast import patches
+from pytensor_bcast.patches import watching
+
+PAGE = Path(__file__).parents[2] / "docs" / "patches.md"
+MARK = "<!-- The rest of this page is generated. -->\n"
+TITLES = {"pytensor": "PyTensor", "pymc": "PyMC", "nutpie": "nutpie"}
+
+
+def table(title, rows):
+    lines = [f"\n## {title}\n", "| Target | Reason | Releases |", "|---|---|---|"]
+    for row in rows:
+        limits = [f"from {row.since}"] * bool(row.since) + [f"before {row.before}"] * bool(
+            row.before
+        )
+        reason = "**Upstream bug.** " * row.upstream_bug + row.reason
+        target = row.label.removeprefix(f"{row.package}.")
+        lines.append(f"| `{target}` | {reason} | {', '.join(limits) or 'all'} |")
+    return "\n".join(lines) + "\n"
+
+
+def current_page():
+    rows = patches.all_rows()
+    tables = [table(TITLES[name], [row for row in rows if row.package == name]) for name in TITLES]
+    tables.append(table("PyMC, while a `watch` block is open", watching.TABLE["pymc"]()))
+    return PAGE.read_text().partition(MARK)[0] + MARK + "".join(tables)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(current_page())
