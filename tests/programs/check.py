@@ -1,7 +1,7 @@
-"""Compile a program on both paths, and compare each call with NumPy."""
+"""Compile a program on each path, and compare each call with NumPy and with stock PyTensor."""
 
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import product
 from warnings import catch_warnings, filterwarnings
 
@@ -9,6 +9,7 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor import gradient
+from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.tensor.shape import Shape, Shape_i
 
 import pytensor_bcast
@@ -150,10 +151,11 @@ def _check_call(program, function, call, expected):
             np.testing.assert_allclose(np.asarray(got), want, rtol=0, atol=tolerance, strict=True)
     except AssertionError as error:
         raise WrongResult(str(error)) from None
+    return actual
 
 
 @contextmanager
-def _settings(mode):
+def settings(mode):
     flags = {"mode": mode, "on_opt_error": "raise", "on_shape_error": "raise"}
     if mode is LAZY:
         flags["cxx"] = ""  # Or Scan would compile its body to C.
@@ -171,7 +173,7 @@ def _build(program):
     return variables, [*inputs, *tangents, *indices], results
 
 
-def _is_stock_error(error, program, call=None):
+def _is_stock_error(error, program, path, call=None):
     """Whether stock PyTensor raises the same error: in compiling, or in a call of the twin.
 
     A wrong result is never excused, and nor is a refusal to broadcast.
@@ -190,8 +192,8 @@ def _is_stock_error(error, program, call=None):
     for each, outputs in product(programs, choices):
         with stock():
             try:
-                _, inputs, results = _build(each._replace(outputs=outputs))
-                function = pytensor.function(inputs, results, on_unused_input="ignore")
+                part = each._replace(outputs=outputs)
+                function = _compile(*(rewritten(part) if path == "rewritten" else _build(part)[1:]))
                 if call is not None:
                     function(*call.floats(), *call.floats(stream=1), *call.indices())
             except Exception as stock_error:
@@ -200,18 +202,66 @@ def _is_stock_error(error, program, call=None):
     return False
 
 
-def check(program, mode):
-    """Raise if a program is wrong in any call on either path. Return counts of what was checked."""
+def _compile(inputs, results):
+    return pytensor.function(inputs, results, on_unused_input="ignore")
+
+
+def rewritten(program):
+    """Return the inputs of a program's goal, and its outputs after `rewrite_graph`."""
+    _, inputs, results = _build(program)
+    return inputs, rewrite_graph(results, include=("canonicalize", "stabilize"))
+
+
+def _stock_results(program, expectations):
+    """Return what stock gives in each call that it gets right, and in which no length is 1."""
+    calls = {
+        call: expected
+        for call, expected in zip(program.calls, expectations, strict=True)
+        if isinstance(expected, list) and not _has_unknown_one(program, call)
+    }
+    results = {}
+    with stock(), suppress(Exception):
+        function = _compile(*_build(program)[1:]) if calls else None
+        for call, expected in calls.items():
+            with suppress(Exception):
+                results[call] = _check_call(program, function, call, expected)
+    return results
+
+
+def _has_unknown_one(program, call):
+    variables, _ = program.pytensor()
+    values = program.numpy(call.floats(), call.indices())
+    return 1 in call.integers or any(
+        (static, n) == (None, 1)
+        for variable, value in zip(variables, values, strict=True)
+        for static, n in zip(variable.type.shape, value.shape, strict=True)
+    )
+
+
+def _check_bits(actual, theirs):
+    for got, want in zip(actual, theirs, strict=True):
+        np.testing.assert_array_equal(got, want, "Stock rounds differently", strict=True)
+
+
+#: The ways to compile a program. The last is specialised too, but after `rewrite_graph`.
+PATHS = ("specialised", "general", "rewritten")
+
+
+def check(program, mode, paths=PATHS):
+    """Raise if a program is wrong in any call on any path. Return counts of what was checked."""
     counts = Counter()
-    with _settings(mode):
+    with settings(mode):
         variables, inputs, results = _build(program)
         expectations = [_expectation(program, c, variables, results) for c in program.calls]
-        for path in ("specialised", "general"):
-            pytensor_bcast.enable(specialize=path == "specialised")
+        for path in paths:
+            pytensor_bcast.enable(specialize=path != "general")
+            theirs = _stock_results(program, expectations) if path == "specialised" else {}
             try:
-                function = pytensor.function(inputs, results, on_unused_input="ignore")
+                graph = rewritten(program) if path == "rewritten" else (inputs, results)
+                function = _compile(*graph)
             except Exception as error:
-                if not _is_stock_error(error, program):
+                if not _is_stock_error(error, program, path):
+                    error.add_note(f"On the {path} path")
                     raise
                 counts["stock errors"] += len(program.calls)
                 continue
@@ -220,10 +270,13 @@ def check(program, mode):
                     counts["undefined"] += 1
                     continue
                 try:
-                    _check_call(program, function, call, expected)
+                    actual = _check_call(program, function, call, expected)
                     counts["errors" if expected is ValueError else "results"] += 1
+                    if call in theirs:
+                        _check_bits(actual, theirs[call])
+                        counts["as stock"] += 1
                 except Exception as error:
-                    if not _is_stock_error(error, program, call):
+                    if not _is_stock_error(error, program, path, call):
                         error.add_note(f"On the {path} path, in {call}")
                         raise
                     counts["stock errors"] += 1

@@ -77,6 +77,43 @@ FAMILIES = {
         "xp.ones(k) * {a}",
         "{a} * ({a} + {b}).shape[-1]",
     ),
+    "reshape": _steps(
+        "{a}.reshape({b}.shape) * {b}",
+        "({a} + {b}).reshape({a}.shape)",
+        "{a}.reshape((-1, 1)) * {b}",
+        "nonempty({a} * {b}).reshape((k, -1))",
+        "xp.broadcast_to({a}, {b}.shape)[..., :1] + {c}",
+        "xp.broadcast_to(xp.ones({a}.shape), {b}.shape) * {c}",
+        "xp.broadcast_to({a}, (k, *{b}.shape))",
+    ),
+    # NumPy pads a scalar, and PyTensor does not.
+    "pad": [
+        Step(source, requires="len({a})")
+        for source in (
+            "xp.pad({a}, 1) * {b}",
+            "xp.pad({a}[..., 1:], (1, 0)) * {b}",
+            "xp.pad({a} * {b}, 1, constant_values=2.0) + xp.pad({a}, 1)",
+            "xp.pad(nonempty({a} + {b}), (0, 1), mode='edge')",
+        )
+    ],
+    "arithmetic on lengths": _steps(
+        "{a}[: {a}.shape[0] // 2] * {b}",
+        "{a}[: truncate({a}.shape[0] * 70 / 100)] * {b}",
+        "{a}[..., : truncate(k / 49 * 49)] * {b}",
+        "{a}[..., : xp.clip(k, 0, 3)] * {b}",
+        "{a}[..., k - 2 :] + {b}",
+        "xp.arange({a}.shape[-1] - 1) + {a}[..., 1:] * {b}",
+        "xp.ones(k * 3 % 4) * {a}",
+        "xp.ones(xp.maximum({a}.shape[-1] - k, 1)) * {b}",
+        "xp.tile({a}, k) * {b}",
+    ),
+    "sorting": _steps(
+        "xp.sort(distinct({a} * {b}), axis=-1)",
+        "xp.sort(distinct({a}), axis=-1) * {b}",
+        "xp.argsort(distinct({a}), axis=-1) * {b}",
+        "({a} + {b})[..., xp.argsort(distinct({a}.ravel()))[:2]]",
+        Step("xp.sort({a} + {b}, axis=0)", smooth=False),
+    ),
     "slice": _steps(
         "{a}[1:]",
         "{a}[..., :1]",
@@ -105,6 +142,22 @@ FAMILIES = {
         "{a}[..., None] @ {b}[..., None, :]",
         "({a} * {b}) @ ({a} + {b}).swapaxes(-1, -2)",
         "xp.einsum('...i,...i->...', {a}, {b})",
+    ),
+    "einsum": _steps(
+        "xp.einsum('...i,...i,...i->...', {a}, {b}, {c})",
+        "xp.einsum('...i,...j,...j->...i', {a}, {b}, {c})",
+        "xp.einsum('ij,ij,kj->ik', *map(xp.atleast_2d, ({a}, {b}, {c})))",
+        "xp.einsum('ij,kj,kl->il', *map(xp.atleast_2d, ({a}, {b}, {c})))",
+        "xp.einsum('ij,ij,ij->j', *map(xp.atleast_2d, ({a}, {b}, {c})))",
+    ),
+    "linear algebra": _steps(
+        "xp.linalg.solve(definite({a}), {b}[..., None])[..., 0]",
+        "xp.linalg.cholesky(definite({a})) * {b}[..., None]",
+        "xp.log(xp.linalg.det(definite({a} * {b})))",
+        "xp.linalg.inv(definite({a})) @ ({a} + {b})[..., None]",
+        "xp.diagonal({a}, 1, -2, -1) * {b}",
+        "xp.diag({a}.ravel()) * {b}",
+        "xp.outer({a}, {b}) + {c}",
     ),
     "concatenation": _steps(
         "xp.concatenate([{a}, {b}])",
@@ -148,9 +201,27 @@ class Undefined(Exception):
     """The result is ill-conditioned, or PyTensor and NumPy differ for other reasons than ours."""
 
 
+def _definite(xp, x):
+    """A positive definite matrix for each vector along the last axis."""
+    return xp.eye(x.shape[-1]) + xp.sin(x)[..., None] * xp.sin(x)[..., None, :]
+
+
 class _NumPy:
     xp, at, equal = np, np.s_, np.equal
     xlogy = scipy.special.xlogy
+
+    def truncate(x):
+        if int(x) != int(x + 1e-9):  # Stock's rewrites may round the other way.
+            raise Undefined("a length is nearly an integer")
+        return int(x)
+
+    def definite(x):
+        return _definite(np, _NumPy.nonempty(x))
+
+    def distinct(x):
+        if np.any(np.diff(np.sort(x)) < 2e-3):
+            raise Undefined("an order is nearly a tie")
+        return x
 
     def above(x):
         if np.any(abs(x - THRESHOLD) < 2e-3):
@@ -204,7 +275,13 @@ class _PyTensor:
     def nonzero(x):
         return x
 
-    nonempty = nonzero
+    nonempty = distinct = nonzero
+
+    def definite(x):
+        return _definite(pt, x)
+
+    def truncate(x):
+        return x.astype("int64")
 
     def put(x, index, value):
         return pt.set_subtensor(x[index], value)

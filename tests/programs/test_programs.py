@@ -1,11 +1,13 @@
 """The quick run of generated programs, and proof that the check on them can fail."""
 
+import numpy as np
 import pytest
 
 import pytensor_bcast
 from pytensor_bcast.ops.broadcast import SumToShape
 from tests.modes import LAZY
 from tests.programs.check import GOALS, check
+from tests.programs.language import PYTENSOR
 from tests.programs.program import Call, Program
 from tests.programs.search import for_programs
 
@@ -23,14 +25,14 @@ def test_a_seed_decides_the_programs():
 
 
 def _vectors(line, goal, *lengths):
-    calls = tuple(Call(((m,), (n,)), (1, 1, 1), 0) for m, n in lengths)
+    calls = tuple(Call(((m,), (n,)), (2, 2, 2), 0) for m, n in lengths)
     return Program(((None,), (None,)), (line,), (2,), goal, calls)
 
 
 @pytest.mark.parametrize("goal", GOALS)
 def test_results_and_errors_are_both_checked(goal):
     program = _vectors("v0 * v1", goal, (1, 3), (1, 0), (2, 3))
-    assert check(program, LAZY) == {"results": 4, "errors": 2}
+    assert check(program, LAZY) == {"results": 6, "errors": 3}
 
 
 @pytest.mark.parametrize(
@@ -53,3 +55,12 @@ def test_a_slightly_wrong_gradient_fails_the_check(monkeypatch):
     monkeypatch.setattr(SumToShape, "perform", perform)
     with pytest.raises(AssertionError, match="Not equal to tolerance"):
         check(_vectors("v0 * v1", "gradient", (1, 3)), LAZY)
+
+
+def test_a_result_one_bit_from_stocks_fails_the_check(monkeypatch):
+    program = _vectors("nonzero(v0) * v1", "value", (3, 3))
+    assert check(program, LAZY) == {"results": 3, "as stock": 1}
+    nudge = {True: np.nextafter(1.0, 2), False: 1.0}
+    monkeypatch.setitem(PYTENSOR, "nonzero", lambda x: x * nudge[pytensor_bcast.is_enabled()])
+    with pytest.raises(AssertionError, match="Stock rounds differently"):
+        check(program, LAZY)
