@@ -86,3 +86,31 @@ class Facts:
             return sum(not self.is_one(length) for length in set(lengths)) > 1
         # A length that went into the result has been checked against it already.
         return any(length.atoms & ~result.atoms & ~self.ones for length in lengths)
+
+
+class FactsAfterChecks(Facts):
+    """The facts of the general graph, and also that no stretch happens which a check forbids.
+
+    They suit a graph that will be rewritten again before it runs. In one that runs, an Op could
+    meet the forbidden lengths before the check does, and give a worse error.
+    """
+
+    def __init__(self, analysis: Analysis) -> None:
+        super().__init__(analysis)
+        #: By the atoms of a length, the atoms that are 1 whenever it is.
+        self.followers: dict[int, int] = {}
+        for each in analysis.constraints:
+            if each.check is UnstretchedLengths and len(each.lengths) == 2 and not each.conditional:
+                first, other = (length.atoms for length in each.lengths)
+                self.followers[first] = self.followers.get(first, 0) | other
+
+    def verdict(self, scope: Scope, operand: Length, result: Length) -> Verdict:
+        verdict = super().verdict(scope, operand, result)
+        if verdict is not Verdict.OPEN:
+            return verdict
+        covered, previous = operand.atoms, None
+        while covered != previous:
+            previous = covered
+            for first, others in self.followers.items():
+                covered |= 0 if first & ~covered else others
+        return Verdict.OPEN if result.atoms & ~covered else Verdict.KEEPS

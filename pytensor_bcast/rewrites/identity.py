@@ -57,22 +57,21 @@ class Originals:
         if list(outputs) == fgraph.outputs and not self._originals:
             return list(outputs)
         unused = set(self.nodes) - fgraph.apply_nodes
-        known = {_signature(node, node.inputs): node for node in self.nodes[::-1] if node in unused}
-        known.pop(None, None)
+        spare = {_signature(n, n.inputs): n for n in self.nodes[::-1] if n in unused}
+        placed: dict[Hashable, Apply] = {}
         new: dict[Variable, Variable] = {}
         for node in list(toposort(outputs, blockers=fgraph.inputs)):
             inputs = [new.get(v, v) for v in node.inputs]
-            signature, original = _signature(node, inputs), self._originals.get(node)
-            if original is not None and original in unused:
-                known.pop(_signature(original, original.inputs), None)
-                original.inputs[:] = inputs
-                result = original
-            elif node in fgraph.apply_nodes and inputs == node.inputs and signature not in known:
-                result = node
-            else:
-                result = known.get(signature) or remake(node, inputs)[0].owner
-            unused.discard(result)
-            if signature is not None:
-                known.setdefault(signature, result)
-            new.update(zip(node.outputs, result.outputs, strict=True))
+            signature = _signature(node, inputs) or node
+            original = self._originals.get(node)
+            if original not in unused:
+                original = spare.get(signature)
+            if signature not in placed:
+                if original is not None and original in unused:
+                    unused.remove(original)
+                    original.inputs[:] = inputs
+                    placed[signature] = original
+                else:
+                    placed[signature] = remake(node, inputs)[0].owner
+            new.update(zip(node.outputs, placed[signature].outputs, strict=True))
         return [new.get(out, out) for out in outputs]

@@ -15,7 +15,7 @@ from pytensor.tensor.shape import Shape_i
 from pytensor.tensor.subtensor import IncSubtensor
 
 from pytensor_bcast.dims.analysis import OUR_OPS, Analysis, Scope, analyse, may_broadcast
-from pytensor_bcast.dims.facts import Facts
+from pytensor_bcast.dims.facts import FactsAfterChecks
 from pytensor_bcast.ops.broadcast import BroadcastTo
 from pytensor_bcast.ops.checked import Checked, carries_checks, checked
 from pytensor_bcast.ops.lengths import AxisLength, axis_length
@@ -38,7 +38,7 @@ def explicit_meanwhile(fgraph: FunctionGraph) -> Iterator[None]:
         # The caller may drop a matrix product, so its check of the inner lengths is no fact.
         scope = analyse(fgraph.inputs, fgraph.outputs, Analysis(trust_products=False))
         if scope.active:
-            builder = Builder(scope, Facts(scope.analysis), fgraph.inputs)
+            builder = Builder(scope, FactsAfterChecks(scope.analysis), fgraph.inputs)
             replace_outputs(fgraph, builder.build(), "bcast_make_explicit")
             originals = Originals(scope.order, builder.new)
     yield

@@ -8,7 +8,7 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import Shape_i
 
 from pytensor_bcast.dims.analysis import Scope
-from pytensor_bcast.dims.facts import Facts
+from pytensor_bcast.dims.facts import FactsAfterChecks, Verdict
 from pytensor_bcast.dims.registry import alignments
 from pytensor_bcast.dims.symbols import Length
 from pytensor_bcast.ops.broadcast import BroadcastTo
@@ -37,7 +37,7 @@ class BroadcastRemover(Editor):
 
     def __init__(self, scope: Scope) -> None:
         super().__init__(scope)
-        self.facts = Facts(scope.analysis)
+        self.facts = FactsAfterChecks(scope.analysis)
         #: For each variable, by axis, the broadcasts that its new form lacks.
         self.deferred: dict[Variable, dict[int, Deferred]] = {}
         self._made: dict[tuple[Variable, tuple[int, ...]], Variable] = {}
@@ -88,12 +88,15 @@ class BroadcastRemover(Editor):
         own = deferred[axis].length if axis in deferred else self.scope.shape(variable)[axis]
         return self.scope.find(own)
 
+    def _is_full(self, length: Length, full: Length) -> bool:
+        return self.facts.verdict(self.scope, length, full) is Verdict.KEEPS
+
     def _defer(self, node: Apply) -> Variable:
         x, [out] = node.inputs[0], node.outputs
         deferred = self.deferred[out] = dict(self.deferred.get(x, {}))
         for axis, target in node.op.lengths([x, *map(self.value, node.inputs[1:])]).items():
             deferred[axis] = Deferred(self._length(x, axis), target)
-            if deferred[axis].length is self.scope.shape(out)[axis]:
+            if self._is_full(deferred[axis].length, self.scope.shape(out)[axis]):
                 del deferred[axis]
         return self.new.get(x, x)
 
@@ -112,7 +115,7 @@ class BroadcastRemover(Editor):
                 continue
             length = scope.symbols.join([self._length(inputs[i], j) for i, j in each.operands])
             full = scope.symbols.join([scope.shape(inputs[i])[j] for i, j in each.operands])
-            if each.target is None and length is not full:
+            if each.target is None and not self._is_full(length, full):
                 if not (isinstance(node.op, Elemwise) and is_link(node)):
                     continue
                 own = self.deferred.setdefault(node.outputs[0], {})

@@ -5,10 +5,13 @@ not stabilised, and overflows. So a broadcast moves to the leaves of its chain, 
 `log(exp(B(x)) + exp(B(y)))`. Costly links move back out after stabilisation; see `hoisting.py`.
 """
 
+from collections import Counter
 from math import inf
 
 from pytensor.graph.basic import Apply, Variable
+from pytensor.scalar import Add, Exp, Log, Mul, Neg, Reciprocal, Sub, TrueDiv
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.math import Sum
 
 from pytensor_bcast.dims.analysis import Scope
 from pytensor_bcast.dims.constraints import Constraint
@@ -36,6 +39,46 @@ def is_link(node: Apply) -> bool:
     """Whether the node can be computed at larger lengths by broadcasting its inputs."""
     links = Elemwise | DimShuffle | BroadcastTo | Checked
     return isinstance(node.op, links) and len(node.outputs) == 1 and not node.op.destroy_map
+
+
+def _source(variable: Variable) -> Apply | None:
+    """Return the node that computes a variable, looking through `DimShuffle`."""
+    node = variable.owner
+    while node is not None and isinstance(node.op, DimShuffle):
+        node = node.inputs[0].owner
+    return node
+
+
+def _scalar_op(node: Apply | None) -> object:
+    return node and getattr(node.op, "scalar_op", None)
+
+
+def _ends_reduction(node: Apply) -> bool:
+    """Whether a link ends a pattern that stock stabilises, and that reaches beyond the chain.
+
+    Those are ``exp(x) / sum(exp(x))``, and the logarithm of that or of a node that is no link,
+    such as a sum or a softmax. A broadcast stays after them.
+    """
+    last = _source(node.inputs[-1])
+    if last is None or not isinstance(node.op, Elemwise):
+        return False
+    if isinstance(node.op.scalar_op, Log):
+        return not is_link(last) or (
+            isinstance(_scalar_op(last), TrueDiv) and _ends_reduction(last)
+        )
+    is_quotient = isinstance(node.op.scalar_op, TrueDiv) and isinstance(last.op, Sum)
+    return is_quotient and isinstance(_scalar_op(_source(node.inputs[0])), Exp)
+
+
+def _absorbs(client: Apply, node: Apply | None) -> bool:
+    """Whether stock would merge a node into its client if it had no other.
+
+    A copy of a shared node would be merged so, and the result would round differently.
+    """
+    ops = _scalar_op(client), _scalar_op(node)
+    families = (Mul | TrueDiv | Reciprocal, Add | Sub | Neg)
+    is_flattened = any(all(isinstance(op, family) for op in ops) for family in families)
+    return is_flattened or isinstance(client.op, DimShuffle)
 
 
 def operand_demands(
@@ -80,17 +123,21 @@ def plan(scope: Scope, facts: Facts) -> dict[Apply, set[DemandKey]]:
     for out in scope.outputs:
         ask(out, {}, inf)
     planned = {}
+    merged = {scope.number(node.outputs[0]): node for node in scope.order}.values()
+    uses = Counter(map(scope.number, [*scope.outputs, *(v for n in merged for v in n.inputs)]))
     for node in reversed(scope.order):
         asked = pending.pop(node, {})
         if is_link(node):
             builds: dict[DemandKey, tuple[Demand, float]] = {}
             for key, (demand, depth) in asked.items():
                 depth = min(depth, MAX_DUPLICATED_DEPTH) if len(asked) > 1 else depth
-                builds |= {key: (demand, depth - 1)} if key and depth > 0 else {(): ({}, inf)}
+                is_moved = key and depth > 0 and not _ends_reduction(node)
+                builds |= {key: (demand, depth - 1)} if is_moved else {(): ({}, inf)}
             planned[node] = set(builds)
             for demand, depth in builds.values():
                 for operand, needs in operand_demands(scope, facts, node, demand):
-                    ask(operand, needs, depth)
+                    is_barrier = uses[scope.number(operand)] > 1 and _absorbs(node, operand.owner)
+                    ask(operand, needs, 0 if is_barrier else depth)
             if not isinstance(node.op, Elemwise):
                 for length in _valued_inputs(node)[1:]:
                     ask(length, {}, inf)
