@@ -1,6 +1,7 @@
 """Give run-time broadcasting to an Op from another library."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from pytensor.graph.basic import Apply
@@ -19,7 +20,8 @@ from pytensor_bcast.rewrites.static import stretch
 OpClass = TypeVar("OpClass", bound=type)
 CoreNdims = Sequence[int | None]
 
-_registered: list[type] = []
+_ATTRIBUTE = "_bcast_declaration"
+_registered: dict[type, "_Declaration"] = {}
 # The record of the current `enable()`, to which a later registration adds its changes.
 _current: list[Changes] = []
 
@@ -76,17 +78,34 @@ def register_broadcasting(
             )
         core_ndims = tuple(core_ndims)
 
-    def rule(op: Op, node: Apply) -> Sequence[Alignment]:
-        cores = _default_cores(op, node) if core_ndims is None else core_ndims
-        _validate(node, cores)
-        return align_leading(node, cores, dense=copy)
-
-    alignments.register(op_class, rule)
-    if not issubclass(op_class, tuple(_registered)):
-        _registered.append(op_class)
-        for changes in _current:
+    declaration = _Declaration(op_class, core_ndims, copy)
+    is_covered = issubclass(op_class, tuple(_registered))
+    _registered[op_class] = declaration
+    for changes in _current:
+        changes.set(op_class, _ATTRIBUTE, declaration)
+        if not is_covered:
             _cover_family(changes, op_class)
     return op_class
+
+
+class _Declaration:
+    """The rule of a registered class. Making one registers it, and so does unpickling one.
+
+    cloudpickle stores a class from a script or a notebook by value. Its wrapped methods then travel
+    with it, and so must its rule, which is why the class holds this as an attribute.
+    """
+
+    def __init__(self, op_class: type, core_ndims: CoreNdims | None, copy: bool) -> None:
+        self.op_class, self.core_ndims, self.copy = op_class, core_ndims, copy
+        alignments.register(op_class, self.rule)
+
+    def __reduce__(self) -> tuple[type, tuple[type, CoreNdims | None, bool]]:
+        return type(self), (self.op_class, self.core_ndims, self.copy)
+
+    def rule(self, op: Op, node: Apply) -> Sequence[Alignment]:
+        cores = _default_cores(op, node) if self.core_ndims is None else self.core_ndims
+        _validate(node, cores)
+        return align_leading(node, cores, dense=self.copy)
 
 
 def _default_cores(op: Op, node: Apply) -> CoreNdims:
@@ -137,19 +156,25 @@ _WRAPPERS: dict[str, Any] = {
 
 def _cover_family(changes: Changes, op_class: Any) -> None:
     """Wrap the methods of a class, and those that its present and future subclasses override."""
+    _cover(op_class, op_class)
+    changes.each_subclass(op_class, partial(_cover, op_class))
 
-    def cover(cls: Any) -> None:
+
+def _cover(op_class: type, cls: type) -> None:
+    # A class that is pickled by value takes this function along, so it must not hold the record.
+    for changes in _current:
         for name, wrapper in _WRAPPERS.items():
             if name in vars(cls) or (cls is op_class and hasattr(cls, name)):
                 changes.method(cls, name, wrapper)
-
-    cover(op_class)
-    changes.each_subclass(op_class, cover)
 
 
 def cover_registered(changes: Changes) -> None:
     """Wrap the Ops that are registered, and those that will be until the changes are reverted."""
     _current.append(changes)
     changes.on_revert(_current.clear)
-    for op_class in _registered:
-        _cover_family(changes, op_class)
+    covered: tuple[type, ...] = ()
+    for op_class, declaration in _registered.items():
+        changes.set(op_class, _ATTRIBUTE, declaration)
+        if not issubclass(op_class, covered):
+            _cover_family(changes, op_class)
+            covered += (op_class,)

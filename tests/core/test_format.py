@@ -81,8 +81,11 @@ def test_other_classes_keep_their_paths(path):
     assert isinstance(load(path), type)
 
 
-def test_the_marker_of_models_keeps_its_path():
-    assert isinstance(load("patches.pymc.pickles.Marker"), type)
+@pytest.mark.parametrize(
+    "path", ["patches.pymc.pickles.Marker", "patches.third_party._Declaration"]
+)
+def test_classes_that_the_first_release_lacked_keep_their_paths(path):
+    assert isinstance(load(path), type)
 
 
 ARCHIVES = sorted((Path(__file__).parent / "pickles").glob("*.zip"))

@@ -8,6 +8,7 @@ import warnings
 from pathlib import Path
 from types import ModuleType
 
+import numpy as np
 import pytensor
 import pytensor.tensor as pt
 import pytest
@@ -177,3 +178,20 @@ def test_the_supported_releases_are_those_that_pip_installs_and_the_manual_names
 def test_the_manual_shows_the_current_rows():
     pytest.importorskip("nutpie")
     assert patches_page.PAGE.read_text() == patches_page.current_page(), patches_page.__doc__
+
+
+def test_a_registered_op_that_is_pickled_by_value_keeps_its_rule(tmp_path):
+    cloudpickle = pytest.importorskip("cloudpickle")
+
+    @pytensor_bcast.register_broadcasting
+    class Larger(pytensor.graph.Op):
+        itypes, otypes = [pt.dvector, pt.dvector], [pt.dvector]
+
+        def perform(self, node, inputs, outputs):
+            outputs[0][0] = np.array(list(map(max, *inputs)))
+
+    x, y = pt.dvectors("x", "y")
+    function = pytensor.function([x, y], Larger()(x, y), mode=PY)
+    (tmp_path / "function").write_bytes(cloudpickle.dumps(function))
+    script = "import pickle, sys; print(*pickle.load(open(sys.argv[1], 'rb'))([4], [3, 5, 7]))"
+    assert run(script, tmp_path / "function").split() == ["4.0", "5.0", "7.0"]
