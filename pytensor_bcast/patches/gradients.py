@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
-from weakref import WeakSet
 
 from pytensor import config, gradient
 from pytensor.compile.builders import OpFromGraph
@@ -20,9 +19,6 @@ from pytensor_bcast.dims import rules  # noqa: F401 (registers the rules)
 from pytensor_bcast.dims.registry import alignments, open_axes
 from pytensor_bcast.ops.broadcast import BroadcastTo, SumToShape, sum_axes
 from pytensor_bcast.ops.lengths import axis_length, broadcast_lengths, static_length
-
-# The cached derivatives of OpFromGraph that were built by our rules.
-_OUR_DERIVATIVES: WeakSet[Callable] = WeakSet()
 
 
 def unbroadcast(term: Any, x: Variable, axes: Sequence[int]) -> Any:
@@ -128,13 +124,15 @@ def own_pullback(stock: Callable, op: Op, inputs: Any, outputs: Any, cotangents:
 
 
 def fresh_derivative(stock: Callable, op: OpFromGraph, *args: Any) -> Any:
-    """A derivative that was cached before we were enabled sums nothing."""
-    cached = [*op._lop_op_cache.values(), op._rop_op_cache]
-    if not all(each is None or each in _OUR_DERIVATIVES for each in cached):
-        compat.forget_derivatives(op)
-    results = stock(op, *args)
-    _OUR_DERIVATIVES.update(filter(None, [*op._lop_op_cache.values(), op._rop_op_cache]))
-    return results
+    """Build a derivative with caches of our own: stock's sum nothing, and ours hold our Ops."""
+    stocks = op._lop_op_cache, op._rop_op_cache
+    # They live inside stock's, so that whatever resets that one resets them.
+    op._lop_op_cache, op._rop_op_cache = stocks[0].get(__package__, ({}, None))
+    try:
+        return stock(op, *args)
+    finally:
+        stocks[0][__package__] = op._lop_op_cache, op._rop_op_cache
+        op._lop_op_cache, op._rop_op_cache = stocks
 
 
 def op_from_graph_pullback(stock: Callable, op: OpFromGraph, *args: Any) -> Any:

@@ -4,6 +4,7 @@ from pytensor_bcast.compat import DEBUG_PACKAGE, PULLBACK, PUSHFORWARD
 from pytensor_bcast.patches import (
     compilation,
     empty_batch,
+    evaluation,
     gradients,
     helpers,
     nodes,
@@ -55,6 +56,11 @@ COMPILATION: list[Patch] = [
         "An empty batch raises on the Python and C back ends.",
         upstream_bug=True,
     ),
+    Method(
+        "pytensor.graph.basic.Variable.eval",
+        evaluation.eval_with_own_cache,
+        "A function that was cached under another switch, or outside `watch`, is not reused.",
+    ),
 ]
 
 GRADIENTS: list[Patch] = [
@@ -82,12 +88,12 @@ GRADIENTS: list[Patch] = [
     Method(
         f"{_OP_FROM_GRAPH}.{PULLBACK}",
         gradients.op_from_graph_pullback,
-        "A hand-written gradient is summed, and one that stock cached is dropped.",
+        "A hand-written gradient is summed, and none that stock cached is reused.",
     ),
     Method(
         f"{_OP_FROM_GRAPH}.{PUSHFORWARD}",
         gradients.fresh_derivative,
-        "A derivative that stock cached is dropped.",
+        "No derivative that stock cached is reused.",
     ),
     Method(
         f"pytensor.tensor.einsum.Einsum.{PULLBACK}",
@@ -124,6 +130,11 @@ GRADIENTS: list[Patch] = [
         "pytensor.gradient._populate_grad_dict.__code__",
         provenance.with_renamed_frame,
         "The call stacks on a gradient tell whether our rules built it.",
+    ),
+    Function(
+        "pytensor.graph.replace._vectorize_node",
+        provenance.vectorize_node,
+        "A gradient that stock's rules built is still recognised once it is vectorised.",
     ),
 ]
 

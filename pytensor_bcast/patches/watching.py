@@ -6,28 +6,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from pytensor.graph.basic import Variable
-
 from pytensor_bcast import state
 from pytensor_bcast.patches import apply_table
-from pytensor_bcast.patches.base import Changes, Function, Method, Table
+from pytensor_bcast.patches.base import Changes, Function, Table
 from pytensor_bcast.switch import switch_off
 
 _changes = Changes()
 _lock = threading.RLock()
 _open_blocks = 0
-
-
-def _eval(stock: Callable, variable: Variable, *args: Any, **kwargs: Any) -> Any:
-    """`eval` caches its function. One from outside the block must not serve inside, nor back."""
-    if (watcher := state.watcher.get()) is None:
-        return stock(variable, *args, **kwargs)
-    outside = vars(variable).get("_fn_cache", {})
-    variable._fn_cache = watcher.evaluated.setdefault(variable, {})
-    try:
-        return stock(variable, *args, **kwargs)
-    finally:
-        variable._fn_cache = outside
 
 
 def _sample(stock: Callable, *args: Any, **kwargs: Any) -> Any:
@@ -38,13 +24,6 @@ def _sample(stock: Callable, *args: Any, **kwargs: Any) -> Any:
 
 
 TABLE: Table = {
-    "pytensor": lambda: [
-        Method(
-            "pytensor.graph.basic.Variable.eval",
-            _eval,
-            "Watched and unwatched functions are cached apart.",
-        ),
-    ],
     "pymc": lambda: [
         Function(
             "pymc.sampling.mcmc.sample",
