@@ -1,17 +1,20 @@
 """Every difference between the PyTensor releases that we support (2.38 to 3.4)."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from copy import copy
+from functools import wraps
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 from pytensor import config
+from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph, construct_nominal_fgraph
 from pytensor.compile.io import In, Out
 from pytensor.gradient import DisconnectedType, disconnected_type
-from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.graph.traversal import toposort
@@ -79,6 +82,30 @@ def infer_shape(node: Apply, input_shapes: Sequence[Any]) -> Sequence[Any]:
     if INFER_SHAPE_TAKES_FGRAPH:
         return node.op.infer_shape(None, node, input_shapes)
     return node.op.infer_shape(node, input_shapes)
+
+
+def without_test_values() -> AbstractContextManager[object]:
+    """Compute no test values, as stock does not while it rewrites. They are gone from 3.0."""
+    if HAS_PULLBACK or config.compute_test_value == "off":
+        return nullcontext()
+    return config.change_flags(compute_test_value="off")
+
+
+def _with_test_values(make_node: Callable[..., Apply]) -> Callable[..., Apply]:
+    """Compute test values in `make_node`: we call it directly, and stock does so in `__call__`."""
+    from pytensor.graph.op import compute_test_value
+
+    def has_value(v: Variable) -> bool:
+        return isinstance(v, Constant | SharedVariable) or hasattr(v.tag, "test_value")
+
+    @wraps(make_node)
+    def wrapped(*args: object, **kwargs: object) -> Apply:
+        node = make_node(*args, **kwargs)
+        if config.compute_test_value != "off" and all(map(has_value, node.inputs)):
+            compute_test_value(node)
+        return node
+
+    return wrapped
 
 
 def as_profile(profile: Any, name: str | None) -> Any:
@@ -174,6 +201,11 @@ class PortableOp:
         return self.output_shapes(*args[-2:])
 
     if not HAS_PULLBACK:
+
+        def __init_subclass__(cls: Any, **kwargs: Any) -> None:
+            super().__init_subclass__(**kwargs)
+            if "make_node" in vars(cls):
+                cls.make_node = _with_test_values(cls.make_node)
 
         def L_op(self, inputs: Any, outputs: Any, cotangents: Any) -> Any:
             return self.pullback(inputs, outputs, cotangents)

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorType
@@ -11,7 +12,7 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor_bcast.dims import inference, integers, provenance, rules  # noqa: F401 (registers the rules)
 from pytensor_bcast.dims.constraints import Constraint
 from pytensor_bcast.dims.inner import InnerGraph, has_inner_graph, inner_graph
-from pytensor_bcast.dims.integers import Items
+from pytensor_bcast.dims.integers import Items, Table
 from pytensor_bcast.dims.regions import Region, computed_variables, find_regions
 from pytensor_bcast.dims.registry import Alignment, alignments, needs_analysis, rival_operands
 from pytensor_bcast.dims.symbols import Length, Symbols
@@ -56,7 +57,11 @@ class Analysis:
     constraints: list[Constraint] = field(default_factory=list)
     #: The inner lengths of each matrix product, which do not broadcast.
     products: list[tuple[Length, Length]] = field(default_factory=list)
+    #: The sizes before and after each `Reshape`. Stock drops some without comparing the two.
+    sizes: list[tuple[Length, Length]] = field(default_factory=list)
     numbers: dict[Hashable, int] = field(default_factory=dict)
+    #: The inner graphs that have been analysed, by their Op and all that they were given.
+    entered: dict[Hashable, "Scope"] = field(default_factory=dict)
 
 
 def analyse(
@@ -98,10 +103,15 @@ class Scope:
         self.values: dict[Variable, Items] = {}
         #: The values of integer tensors that are the same for every example of a batch.
         self.uniform: dict[Variable, Items] = {}
+        #: The rows of small integer matrices, such as the widths that `pad` is given.
+        self.tables: dict[Variable, Table] = {}
         self.constraints: dict[Apply, list[Constraint]] = {}
         #: Constraints between an inner input and output, by the output's position.
         self.state_constraints: dict[int, list[Constraint]] = {}
+        #: The graph inside each node. Calls of one Op on the same lengths share one.
         self.inner: dict[Apply, Scope] = {}
+        #: How many lengths there were before this graph was entered.
+        self.known_before = len(self.symbols.lengths)
         #: Whether this graph, or one inside it, has a constraint or one of our Ops.
         self.active = False
         self.conditional = False
@@ -170,6 +180,12 @@ class Scope:
                 items = tuple(self.symbols.opaque((key, None, i), False) for i in range(count))
         return items
 
+    def table(self, variable: Variable) -> Table | None:
+        """Return the rows of a small integer matrix, where they can be followed."""
+        if isinstance(variable, Constant):
+            return integers.constant_table(self.symbols, variable)
+        return self.tables.get(variable)
+
     def scalar(self, variable: Variable) -> Length:
         items = self.items(variable)
         return self.find(items[0] if items else self.symbols.opaque(self.number(variable)))
@@ -181,14 +197,17 @@ class Scope:
 
     def enter_later(self, graph: InnerGraph) -> None:
         """Analyse a graph inside a node that the analysis has passed over."""
-        self._enter(graph, [list(self.shape(v)) for v in graph.node.inputs], [])
+        self.inner[graph.node] = self._enter(
+            graph, [list(self.shape(v)) for v in graph.node.inputs]
+        )
 
     def number(self, variable: Variable) -> Hashable:
         """Return a key shared by variables that are the same expression, such as two masks."""
         if variable in self.numbers:
             return self.numbers[variable]
-        if isinstance(variable, Constant) and getattr(variable.data, "size", 2) == 1:
-            return variable.type, variable.data.tobytes()
+        data = variable.data if isinstance(variable, Constant) else None
+        if isinstance(data, np.ndarray | np.generic) and data.size == 1:
+            return variable.type, data.tobytes()
         return variable
 
     def run(self) -> None:
@@ -241,13 +260,17 @@ class Scope:
         if isinstance(op, OUR_OPS):
             self.active = True
         results: Sequence[Sequence[Length | None]]
-        if has_inner_graph(op) and (graph := inner_graph(op, node)) is not None:
-            results = self._enter(graph, shapes, leading)
+        if has_inner_graph(op) and (inner := self._inner_scope(node, shapes)) is not None:
+            self.inner[node] = inner
+            self.active |= inner.active
+            results = self._outer_shapes(node, inner, shapes, leading)
         else:
             results = inference.output_shapes(self, node, shapes, leading)
         for out, lengths in zip(outputs, results, strict=True):
             if len(outputs) == 1 or out not in self.inputs:
                 self.set_shape(out, lengths)
+        if table := inference.output_table(self, node):
+            self.tables[outputs[0]] = table
         if len(outputs) == 1 and (items := inference.output_items(self, node, shapes)) is not None:
             self.values[outputs[0]] = items
         elif isinstance(outputs[0].type, TensorType) and outputs[0].type.dtype[0] in "iub":
@@ -313,11 +336,23 @@ class Scope:
         best, *others = sorted({self.find(length) for length in lengths}, key=rank)
         self.aliases.update((length, best) for length in others if length.kind != "constant")
 
-    def _enter(
-        self, graph: InnerGraph, shapes: list[list[Length]], leading: list[Length]
-    ) -> list[list[Length | None]]:
+    def _inner_scope(self, node: Apply, shapes: list[list[Length]]) -> "Scope | None":
+        """Return the analysis of the graph inside a node: an earlier call's, if it is alike."""
+        given = tuple(
+            (v.type, tuple(shape), self.items(v), self.uniform.get(v), self.table(v))
+            for v, shape in zip(node.inputs, shapes, strict=True)
+        )
+        place = self.always_reaches(node) or self.regions.get(node)
+        key = (node.op, given, id(self.aliases), place, node in self.rigid)
+        if key not in self.analysis.entered:
+            if (graph := inner_graph(node.op, node)) is None:
+                return None
+            self.analysis.entered[key] = self._enter(graph, shapes)
+        return self.analysis.entered[key]
+
+    def _enter(self, graph: InnerGraph, shapes: list[list[Length]]) -> "Scope":
         node = graph.node
-        inner = self.inner[node] = Scope(self.analysis, graph.inputs, graph.outputs, self, graph)
+        inner = Scope(self.analysis, graph.inputs, graph.outputs, self, graph)
         for i, (variable, source) in enumerate(zip(graph.inputs, graph.sources, strict=True)):
             if source is None:
                 continue
@@ -325,12 +360,27 @@ class Scope:
             inner.set_shape(variable, shapes[source][len(shapes[source]) - ndim :])
             if isinstance(node.op, Blockwise):
                 items = inference.core_items(self, node.inputs[source], variable)
+            elif i in graph.invariant:
+                items = self.items(node.inputs[source])
+                if table := self.table(node.inputs[source]):
+                    inner.tables[variable] = table
             else:
-                items = self.items(node.inputs[source]) if i in graph.invariant else None
+                items = None
             if items is not None:
                 inner.values[variable] = items
         inner.run()
-        self.active |= inner.active
+        return inner
+
+    def _outer_shapes(
+        self, node: Apply, inner: "Scope", shapes: list[list[Length]], leading: list[Length]
+    ) -> list[list[Length | None]]:
+        graph, symbols = inner.graph, self.symbols
+        assert graph is not None
+
+        def holds_here(length: Length) -> bool:
+            """What another call's data gave says nothing about this one's."""
+            is_new = length.index >= inner.known_before
+            return graph.node is node or not is_new or symbols.is_decided(length)
 
         results = []
         for out, origin in zip(node.outputs, graph.origins, strict=True):
@@ -340,7 +390,7 @@ class Scope:
             elif origin.inner_output is not None and isinstance(out.type, TensorType):
                 # Read without the inner aliases: outside, they need not hold.
                 inner.shape(result := graph.outputs[origin.inner_output])
-                known += inner.shapes[result]
+                known += [n if holds_here(n) else None for n in inner.shapes[result]]
             front: list[Length | None] = list(leading)
             if origin.count_input is not None:
                 front = [self.scalar(node.inputs[origin.count_input])]

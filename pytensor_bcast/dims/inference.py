@@ -5,15 +5,16 @@ from typing import TYPE_CHECKING
 
 from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor import TensorType, lscalar
+from pytensor.tensor.basic import Alloc, ARange
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot
-from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.shape import Reshape, Shape, Shape_i
 from pytensor.tensor.subtensor import Subtensor, get_idx_list
 
 from pytensor_bcast.compat import IfElse
 from pytensor_bcast.dims import integers
-from pytensor_bcast.dims.integers import Items
+from pytensor_bcast.dims.integers import Items, Table
 from pytensor_bcast.dims.registry import infers_lengths, output_lengths
 from pytensor_bcast.dims.symbols import Length
 from pytensor_bcast.ops.broadcast import Resize
@@ -36,6 +37,8 @@ def output_shapes(
         is_evaluated = scope.always_reaches(node) and outputs[0] in scope.computed
         if scope.analysis.trust_products and is_evaluated:
             scope.unify(pair)
+    if isinstance(op, Reshape):
+        _note_sizes(scope, node, shapes[0])
     if all(len(shape) == len(leading) for shape in static):
         return [leading] * len(outputs)
     unknown = [[*leading, *[None] * (len(shape) - len(leading))] for shape in static]
@@ -45,6 +48,11 @@ def output_shapes(
         return [[None if i == "x" else shapes[0][i] for i in op.new_order]]
     if isinstance(op, Subtensor):
         return [_slice(scope, node, shapes[0])]
+    if isinstance(op, ARange):
+        # Stock's `infer_shape` divides floats, and lets a negative stop through as the length.
+        if not all(map(integers.is_integer, node.inputs)):
+            return [[scope.symbols.opaque((ARange, op.dtype, *map(scope.number, node.inputs)))]]
+        return [[integers.range_length(scope.symbols, *map(scope.scalar, node.inputs))]]
     if isinstance(op, IfElse):
         sides = zip(shapes[1 : len(outputs) + 1], shapes[len(outputs) + 1 :], strict=True)
         return [[a if a is b else None for a, b in zip(*pair, strict=True)] for pair in sides]
@@ -52,6 +60,15 @@ def output_shapes(
         return [[*leading, *core] for core in _core_shapes(scope, node, shapes, len(leading))]
     inferred = _infer(scope, node, shapes) or unknown
     return [[*leading, *shape[len(leading) :]] for shape in inferred]
+
+
+def _note_sizes(scope: "Scope", node: Apply, shape: list[Length]) -> None:
+    """Record the sizes before and after a `Reshape`, unless they are sure to be equal."""
+    wanted = scope.items(node.inputs[1]) or ()
+    if wanted and not scope.inferring and not any(n.is_constant(-1) for n in wanted):
+        before, after = (integers.product(scope.symbols, each) for each in (shape, wanted))
+        if before is not after:
+            scope.analysis.sizes.append((before, after))
 
 
 def _core_shapes(
@@ -151,6 +168,18 @@ def _placeholder(scope: "Scope", length: Length) -> Variable:
     return scope.placeholders[length]
 
 
+def output_table(scope: "Scope", node: Apply) -> Table | None:
+    """Return the rows of a small matrix that is broadcast from known elements."""
+    if not isinstance(node.op, Alloc) or not integers.is_table(node.outputs[0]):
+        return None
+    value, (n_rows, n_columns) = node.inputs[0], node.outputs[0].type.shape
+    given = scope.table(value) or (scope.items(value),)
+    rows = [row for each in given if (row := integers.spread(each, n_columns))]
+    if len(rows) != len(given) or len(rows) not in (1, n_rows):
+        return None
+    return tuple(rows) * (n_rows // len(rows))
+
+
 def output_items(scope: "Scope", node: Apply, shapes: list[list[Length]]) -> Items | None:
     op = node.op
     if isinstance(op, Shape):
@@ -163,8 +192,8 @@ def output_items(scope: "Scope", node: Apply, shapes: list[list[Length]]) -> Ite
     out_type = node.outputs[0].type
     if getattr(out_type, "ndim", 2) > 1 and integers.item_count(node.outputs[0]) != 1:
         return None
-    if not hasattr(out_type, "dtype") or out_type.dtype in ("float32", "float16"):
+    if not integers.is_integer(node.outputs[0]):
         return None
-    if out_type.dtype[0] in "fc" and not any(v in scope.values for v in node.inputs):
-        return None
+    if isinstance(op, Subtensor) and (table := scope.table(node.inputs[0])):
+        return integers.table_items(node, table, [scope.items(v) for v in node.inputs[1:]])
     return integers.node_items(scope.symbols, node, [scope.items(v) for v in node.inputs])

@@ -1,4 +1,8 @@
-"""The symbolic values of the integer scalars and short vectors from which shapes are built."""
+"""The symbolic values of the integer scalars and short vectors from which shapes are built.
+
+Floats are never followed: rewrites reorder their arithmetic, which moves a result across a whole
+number.
+"""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -13,12 +17,14 @@ from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor, get_idx_list
 
-from pytensor_bcast.dims.symbols import Length, Symbols
+from pytensor_bcast.dims.symbols import OVERFLOW, Length, Symbols
 from pytensor_bcast.ops.broadcast import BroadcastTo
 from pytensor_bcast.ops.checked import Checked
 
 #: The elements of a scalar or a vector.
 Items = tuple[Length, ...]
+#: The rows of a matrix.
+Table = tuple[Items, ...]
 
 #: No shape has more elements than this.
 MAX_ITEMS = 16
@@ -39,14 +45,12 @@ _TEMPLATES = {
     "Sub": "{0} - {1}",
     "Mul": "{0} * {1}",
     "IntDiv": "{0} // {1}",
-    "TrueDiv": "{0} / {1}",
     "Mod": "{0} % {1}",
     "Neg": "-{0}",
     "Abs": "abs({0})",
     "Sqr": "{0} * {0}",
     "Sign": "int({0} > 0) - int({0} < 0)",
-    "Ceil": "math.ceil({0})",
-    "Floor": "math.floor({0})",
+    "Clip": "{1} if {0} < {1} else min({0}, {2})",
     "Maximum": "max({0}, {1})",
     "Minimum": "min({0}, {1})",
     "EQ": "int({0} == {1})",
@@ -60,15 +64,20 @@ _TEMPLATES = {
     "Switch": "{1} if {0} else {2}",
 }
 # These may leave the range of a narrow dtype, where Python's integers would not wrap.
-_MAY_OVERFLOW = {"Add", "Sub", "Mul", "Neg", "Abs", "Sqr"}
-_KEEP_SIGN = {"Add", "Mul", "IntDiv", "TrueDiv", "Mod", "Ceil", "Floor", "Minimum", "Sign"}
+_MAY_OVERFLOW = {"Add", "Sub", "Mul", "IntDiv", "Neg", "Abs", "Sqr"}
+_KEEP_SIGN = {"Add", "Mul", "IntDiv", "Mod", "Minimum", "Sign"}
+
+
+def is_integer(variable: Variable) -> bool:
+    """Whether a variable holds integers or booleans, and is not sparse."""
+    dtype = getattr(variable.type, "dtype", "")
+    return dtype.startswith(("int", "uint", "bool")) and not hasattr(variable.type, "format")
 
 
 def item_count(variable: Variable) -> int | None:
     """Return the number of elements of a variable that is small enough to follow."""
     shape = getattr(variable.type, "shape", None)
-    dtype = getattr(variable.type, "dtype", "")
-    if shape is None or None in shape or not dtype.startswith(("int", "uint", "bool", "float64")):
+    if shape is None or None in shape or not is_integer(variable):
         return None
     if len(shape) > 1 and any(n != 1 for n in shape):
         return None
@@ -78,9 +87,31 @@ def item_count(variable: Variable) -> int | None:
 
 def constant_items(symbols: Symbols, variable: Constant) -> Items | None:
     """Return the elements of a constant, if it could take part in a shape."""
-    if item_count(variable) is None or not np.isfinite(variable.data).all():
+    if item_count(variable) is None:
         return None
     return tuple(map(symbols.constant, np.ravel(variable.data).tolist()))
+
+
+def is_table(variable: Variable) -> bool:
+    """Whether a variable is an integer matrix that is small enough to follow."""
+    shape = getattr(variable.type, "shape", ())
+    return len(shape) == 2 and all(n and n <= MAX_ITEMS for n in shape) and is_integer(variable)
+
+
+def constant_table(symbols: Symbols, variable: Constant) -> Table | None:
+    if not is_table(variable):
+        return None
+    return tuple(tuple(map(symbols.constant, row)) for row in variable.data.tolist())
+
+
+def table_items(node: Apply, table: Table, indices: Sequence[Items | None]) -> Items | None:
+    """Return the element, row or column that a `Subtensor` reads from a matrix."""
+    if (index := _constant_index(node, indices)) is None:
+        return None
+    try:
+        return tuple(np.ravel(np.array(table, dtype=object)[index]))
+    except (IndexError, ValueError):  # The graph raises, if it gets there.
+        return None
 
 
 def node_items(symbols: Symbols, node: Apply, inputs: Sequence[Items | None]) -> Items | None:
@@ -163,17 +194,28 @@ def uniform_items(symbols: Symbols, node: Apply, inputs: Sequence[Items | None])
     return None
 
 
+def _constant_index(node: Apply, indices: Sequence[Items | None]) -> tuple[Any, ...] | None:
+    """Return what a `Subtensor` indexes with, as integers and slices, if it is all constant."""
+    values = {}
+    for variable, items in zip(node.inputs[1:], indices, strict=True):
+        if items is None or items[0].kind != "constant":
+            return None
+        values[variable] = items[0].source
+    return tuple(
+        slice(*(values.get(bound, bound) for bound in (index.start, index.stop, index.step)))
+        if isinstance(index, slice)
+        else values.get(index, index)
+        for index in get_idx_list(node.inputs, node.op.idx_list)
+    )
+
+
 def _index(node: Apply, inputs: Sequence[Any], axis: int = 0) -> Items | None:
-    if any(items is None or items[0].kind != "constant" for items in inputs[1:]):
+    if (indices := _constant_index(node, inputs[1:])) is None:
         return None
-    values = {v: items[0].source for v, items in zip(node.inputs[1:], inputs[1:], strict=True)}
-    index = (*get_idx_list(node.inputs, node.op.idx_list), slice(None))[axis]
+    index = (*indices, slice(None))[axis]
     if isinstance(index, slice):
-        bounds = (values.get(bound, bound) for bound in (index.start, index.stop, index.step))
-        start, stop, step = bounds
-        return None if step == 0 else inputs[0][start:stop:step]
-    position = values.get(index, index)
-    return (inputs[0][position],) if -len(inputs[0]) <= position < len(inputs[0]) else None
+        return None if index.step == 0 else inputs[0][index]
+    return (inputs[0][index],) if -len(inputs[0]) <= index < len(inputs[0]) else None
 
 
 def _set_item(node: Apply, inputs: Sequence[Items]) -> Items | None:
@@ -199,26 +241,35 @@ def _apply(
 ) -> Length | None:
     name = type(op).__name__.removeprefix("Scalar")
     if isinstance(op, ps.Cast):
-        if dtype == "float64" or np.can_cast(input_dtype, dtype):
+        if np.can_cast(input_dtype, dtype):
             return args[0]
-        if dtype in ("int32", "int64"):
-            return args[0] if "int" in input_dtype else symbols.formula("int({0})", args)
-        return symbols.formula("int({0} != 0)", args, True) if dtype == "bool" else None
-    if name == "Second" or name == "Identity":
+        if dtype == "bool":
+            return symbols.formula("int({0} != 0)", args, True)
+        return _in_range(symbols, args[0], dtype)
+    if name in ("Second", "Identity", "Ceil", "Floor"):
         return args[-1]
     if name == "Invert" and dtype == "bool":
         return symbols.formula("1 - {0}", args, True)
-    if name not in _TEMPLATES or not dtype.startswith(("int", "uint", "bool", "float64")):
+    if name not in _TEMPLATES:
+        return None
+    if name in _MAY_OVERFLOW and any(
+        n.kind == "constant" and abs(n.source) >= OVERFLOW for n in args
+    ):
         return None
     if folding or name in ("Add", "Mul", "Maximum", "Minimum", "AND", "OR"):
         result = reduce(lambda a, b: combine(symbols, name, a, b), args)
     else:
         result = combine(symbols, name, *args)
-    if name in _MAY_OVERFLOW and dtype not in ("int32", "int64", "float64"):
-        fits = result.kind == "constant" and dtype != "bool" and 0 <= result.source < 128
-        signed = result.kind == "constant" and dtype[0] == "i" and -128 <= result.source < 0
-        return result if fits or signed else None
-    return result
+    return _in_range(symbols, result, dtype) if name in _MAY_OVERFLOW else result
+
+
+def _in_range(symbols: Symbols, n: Length, dtype: str) -> Length:
+    """Return `n`, which has no value outside the range of `dtype`: back ends wrap differently."""
+    if dtype == "int64":  # Every formula is held to that range.
+        return n
+    low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    template = f"{{0}} if {low} <= {{0}} <= {min(high, OVERFLOW)} else {OVERFLOW}"
+    return symbols.formula(template, [n], low == 0)
 
 
 def combine(symbols: Symbols, name: str, *args: Length) -> Length:
@@ -228,11 +279,13 @@ def combine(symbols: Symbols, name: str, *args: Length) -> Length:
         if condition.kind == "constant" or a is b:
             return a if a is b or condition.source else b
         return symbols.formula(_TEMPLATES[name], args, a.nonnegative and b.nonnegative)
+    if name == "Clip":
+        return symbols.formula(_TEMPLATES[name], args, args[1].nonnegative and args[2].nonnegative)
     if name in ("Add", "Mul", "Maximum", "Minimum", "EQ", "NEQ", "AND", "OR"):
         args = tuple(sorted(args, key=lambda arg: (arg.kind == "constant", arg.index)))
     a, b = args[0], args[-1]
     if len(args) == 2 and a.kind != "constant":
-        if b.is_constant({"Add": 0, "Sub": 0, "Mul": 1, "IntDiv": 1, "TrueDiv": 1}.get(name)):
+        if b.is_constant({"Add": 0, "Sub": 0, "Mul": 1, "IntDiv": 1}.get(name)):
             return a
         if a is b and name in ("Maximum", "Minimum"):
             return a
@@ -250,6 +303,20 @@ def combine(symbols: Symbols, name: str, *args: Length) -> Length:
     else:
         nonnegative = name not in ("Sub", "Neg", "AND", "OR")
     return symbols.formula(_TEMPLATES[name], args, nonnegative)
+
+
+def product(symbols: Symbols, factors: Sequence[Length]) -> Length:
+    """Return the product of lengths, which is the same in whatever order they come."""
+    ordered = sorted(factors, key=lambda n: (n.kind == "constant", n.index))
+    return reduce(lambda a, b: combine(symbols, "Mul", a, b), ordered, symbols.one)
+
+
+def range_length(symbols: Symbols, start: Length, stop: Length, step: Length) -> Length:
+    """Return the length of `range(start, stop, step)`."""
+    span = combine(symbols, "Sub", stop, start)
+    if step is not symbols.one:
+        span = symbols.formula("-(-{0} // {1})", (span, step))
+    return combine(symbols, "Maximum", span, symbols.constant(0))
 
 
 def sliced(

@@ -6,7 +6,7 @@ from typing import Any
 
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
-from pytensor.tensor import TensorType, get_vector_length
+from pytensor.tensor import TensorType, eq, get_vector_length, switch
 from pytensor.tensor.basic import Alloc, Choose, MakeVector
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.einsum import Einsum
@@ -16,7 +16,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor, IncSubtensor
 
 from pytensor_bcast import compat
-from pytensor_bcast.dims.registry import Alignment, align_leading, alignments
+from pytensor_bcast.dims.registry import Alignment, align_leading, alignments, output_lengths
 from pytensor_bcast.imports import when_imported
 from pytensor_bcast.ops.lengths import as_length, axis_length, static_length
 
@@ -159,6 +159,17 @@ def _repeat(op: Repeat, node: Apply) -> Sequence[Alignment]:
     if repeats.type.ndim != 1 or repeats.type.shape[0] not in (None, 1):
         return ()
     return [Alignment(op.axis, ((1, 0),), target=axis_length(x, op.axis), dense=True)]
+
+
+@output_lengths.register(Repeat)
+def _repeated_lengths(op: Repeat, node: Apply, shapes: Sequence[Any]) -> Sequence[Any]:
+    """Stock adds up the counts, although a single count stands for one per element."""
+    counts, shape = node.inputs[1], list(shapes[0])
+    if counts.type.ndim != 1:
+        return compat.infer_shape(node, shapes)
+    each = switch(eq(axis_length(counts, 0), 1), shape[op.axis], 1)
+    shape[op.axis] = counts.astype("int64").sum() * each
+    return [shape]
 
 
 @alignments.register(Einsum)

@@ -1,6 +1,5 @@
 """Symbolic integers. A length is the set of atoms that it is the broadcast of."""
 
-import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ Kind = Literal["constant", "axis", "item", "formula", "join", "opaque"]
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
 class Length:
-    """A length, or another scalar from which one is computed. Equal ones are identical.
+    """A length, or another integer from which one is computed. Equal ones are identical.
 
     Attributes
     ----------
@@ -50,7 +49,10 @@ def slice_length(n: int, start: Any, stop: Any, step: int) -> int:
 
 
 #: What a formula may call, besides built-in functions.
-FORMULA_FUNCTIONS = {"slice_length": slice_length, "math": math}
+FORMULA_FUNCTIONS = {"slice_length": slice_length}
+#: A formula whose magnitude reaches this has no value. The graph's integers may have wrapped, and
+#: stock's rewrites round the constants of a sum or a product as if they were floats.
+OVERFLOW = 2**53
 
 
 @cache
@@ -60,13 +62,20 @@ def formula_function(template: str, n_args: int) -> Callable[..., Any]:
     return eval(f"lambda {', '.join(names)}: {template.format(*names)}", dict(FORMULA_FUNCTIONS))
 
 
+def _computed(template: str, args: Sequence[int]) -> int:
+    value = formula_function(template, len(args))(*args)
+    if abs(value) >= OVERFLOW:
+        raise OverflowError
+    return value
+
+
 def evaluate(length: Length, args: Sequence[Any], inputs: Mapping[int, Any]) -> Any:
     """Return an atom's value from those of its `args` and the inputs, by position, or else None."""
     with suppress(LookupError, TypeError, ValueError, ArithmeticError, AttributeError):
         if length.kind == "constant":
             return length.source
         if length.kind == "formula" and None not in args:
-            return formula_function(length.source, len(args))(*args)
+            return _computed(length.source, args)
         if length.kind in ("axis", "item"):
             position, index = length.source
             given = inputs[position]
@@ -116,9 +125,8 @@ class Symbols:
                 self.opaque_atoms |= length.atoms
         return length
 
-    def constant(self, value: Any) -> Length:
-        value = int(value) if value == int(value) else float(value)
-        return self._atom("constant", value, nonnegative=value >= 0)
+    def constant(self, value: int) -> Length:
+        return self._atom("constant", int(value), nonnegative=value >= 0)
 
     def axis(self, position: int, axis: int) -> Length:
         return self._atom("axis", (position, axis))
@@ -132,10 +140,9 @@ class Symbols:
     def formula(self, template: str, args: Sequence[Length], nonnegative: bool = False) -> Length:
         if all(arg.kind == "constant" for arg in args):
             try:
-                function = formula_function(template, len(args))
-                return self.constant(function(*(arg.source for arg in args)))
-            except (ArithmeticError, ValueError):
-                return self.opaque((template, *args), nonnegative)
+                return self.constant(_computed(template, [arg.source for arg in args]))
+            except ArithmeticError:
+                return self.opaque((template, *args), False)
         return self._atom("formula", template, args, nonnegative)
 
     def join(self, lengths: Sequence[Length]) -> Length:

@@ -82,6 +82,13 @@ def stretched_pullback(stock: Callable, op: Op, inputs: Any, outputs: Any, cotan
     return _summed(node, terms, {position: axes.get(position, []) for position in aligned})
 
 
+def sparse_sum_pullback(stock: Callable, op: Op, inputs: Any, outputs: Any, cotangents: Any) -> Any:
+    """Sum the gradient of the dense operand that is added to a sparse matrix."""
+    sparse, dense = stock(op, inputs, outputs, cotangents)
+    unknown = [axis for axis, n in enumerate(inputs[1].type.shape) if n is None]
+    return [sparse, unbroadcast(dense, inputs[1], unknown)]
+
+
 def stretched_pushforward(stock: Callable, op: Op, inputs: Any, *args: Any) -> Any:
     """The forward derivative of an Op whose own one needs operands of equal lengths."""
     *outputs, tangents = args

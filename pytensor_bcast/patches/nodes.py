@@ -3,7 +3,6 @@
 They run when the user builds a graph, when an input is replaced, and when a variant is typed.
 """
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +15,6 @@ from pytensor.tensor import (
     TensorType,
     as_tensor_variable,
     broadcast_arrays,
-    einsum,
     eq,
     inc_subtensor,
     stack,
@@ -27,6 +25,7 @@ from pytensor.tensor.subtensor import AdvancedIncSubtensor
 
 from pytensor_bcast import compat, state
 from pytensor_bcast.dims.rules import is_outdated
+from pytensor_bcast.rewrites.einsum import planned_for, squeezing_first
 
 
 def choose(stock: Callable, op: Op, a: Any, choices: Any) -> Apply:
@@ -86,11 +85,15 @@ def _positions(mask: Variable, x: Variable, first_axis: int) -> list[Variable]:
 def replanned_einsum(stock: Callable, op: Einsum, *inputs: Any) -> Apply:
     """Plan the contraction anew, so that an operand of length 1 is squeezed and not copied."""
     node = stock(op, *inputs)
-    if not is_outdated(node):
-        return node
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The same einsum subscript is used for a broadcastable")
-        return einsum(op.subscripts, *node.inputs).owner
+    return stock(planned_for(op, node.inputs), *node.inputs) if is_outdated(node) else node
+
+
+def einsum(stock: Callable, subscripts: str, *operands: Any, **options: Any) -> Variable:
+    """Give the Op stock's body. Its operands are broadcast outside, so nothing in it stretches."""
+    with state.explicit_graph():
+        out = stock(subscripts, *operands, **options)
+        op = squeezing_first(out.owner.op)
+        return out if op is out.owner.op else op(*out.owner.inputs)
 
 
 def symbolic_elemwise(stock: Callable, op: OpFromGraph, *inputs: Any) -> Apply:

@@ -6,16 +6,51 @@ pass stock's rules are right again, and they keep the compiled graph the same as
 
 from collections.abc import Callable, Iterable
 from copy import copy
+from functools import partial
 from typing import Any
 
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
-from pytensor.tensor import as_tensor_variable, eq, extra_ops, switch
+from pytensor.graph.rewriting.basic import NodeRewriter
+from pytensor.tensor import as_tensor_variable, eq, extra_ops, maximum, switch
+from pytensor.tensor.basic import Alloc, ARange
 
 from pytensor_bcast import compat, state
 from pytensor_bcast.dims.registry import alignments, open_axes
-from pytensor_bcast.ops.lengths import axis_length, broadcast_lengths
+from pytensor_bcast.ops.lengths import AxisLength, as_lengths, axis_length, broadcast_lengths
+from pytensor_bcast.patches.base import Changes, Patch
+
+#: The rewrites of `infer_static_shape` that keep every operand which may be stretching. All others
+#: are kept away from such operands, so one that a release adds or renames is safe from the start.
+SOUND_REWRITES = frozenset(
+    {
+        "local_Shape_i_ground",
+        "local_Shape_of_SpecifyShape",
+        "local_join_1",
+        "local_merge_consecutive_specify_shape",
+        "local_remove_all_assert",
+        "local_shape_ground",
+        "local_shape_to_shape_i",
+        "local_subtensor_make_vector",
+        "local_track_shape_i",
+        "local_useless_reduce",
+        "local_useless_slice",
+        "local_useless_split",
+        "local_view_op",
+    }
+)
+
+
+class SuspectRewrites(Patch):
+    """Each rewrite of a database, but for the sound ones, goes to ``replacement(stock, ...)``."""
+
+    def _make(self, changes: Changes) -> None:
+        database = getattr(*self._attribute())
+        for name in database._names - SOUND_REWRITES:
+            rewrite = database[name]
+            if isinstance(rewrite, NodeRewriter):  # xtensor adds the database that lowers its Ops.
+                changes.set(rewrite, "transform", partial(self.replacement, rewrite.transform))
 
 
 def broadcast_shape_iter(
@@ -69,11 +104,31 @@ def repeat_shape(stock: Callable, op: extra_ops.Repeat, *args: Any) -> Any:
     return [shape]
 
 
+def arange_shape(stock: Callable, op: ARange, *args: Any) -> Any:
+    """Stock takes `stop` for the length of `arange(stop)`, even if it is negative."""
+    [(length,)] = stock(op, *args)
+    if isinstance(length, Constant) or getattr(length.owner, "op", None) == maximum:
+        return [(length,)]
+    [read] = as_lengths([length])
+    is_shape = isinstance(getattr(read.owner, "op", None), AxisLength)
+    return [(length if is_shape else maximum(length, 0),)]
+
+
 def op_from_graph_shape(stock: Callable, op: OpFromGraph, *args: Any) -> Any:
     """Keep the template that the Op caches for explicit graphs, for which stock's is right."""
     if not state.is_explicit():
         op = compat.forget_shapes(copy(op))
     return stock(op, *args)
+
+
+def merge_alloc(transform: Callable, fgraph: Any, node: Apply, *args: Any, **kwargs: Any) -> Any:
+    """Merge two `Alloc` nodes only once each static 1 of the inner one has a constant length."""
+    value = node.inputs[0]
+    if value.owner is not None and isinstance(value.owner.op, Alloc):
+        lengths = zip(value.type.shape, value.owner.inputs[1:], strict=True)
+        if any(static == 1 and not isinstance(n, Constant) for static, n in lengths):
+            return None
+    return transform(fgraph, node, *args, **kwargs)
 
 
 def unless_open(transform: Callable, fgraph: Any, node: Apply, *args: Any, **kwargs: Any) -> Any:

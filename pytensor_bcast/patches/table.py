@@ -24,7 +24,7 @@ from pytensor_bcast.patches.base import (
     Rewrite,
     Table,
 )
-from pytensor_bcast.rewrites.database import ExplicitSequence
+from pytensor_bcast.rewrites import database
 
 _OP_FROM_GRAPH = "pytensor.compile.builders.OpFromGraph"
 
@@ -39,10 +39,13 @@ COMPILATION: list[Patch] = [
         )
         for kind, since, before in [(NewAttribute, None, "3.0"), (Attribute, "3.0", None)]
     ),
-    Attribute(
-        "pytensor.compile.mode.optdb.seq_rewriter_type",
-        ExplicitSequence,
-        "Broadcasts are made explicit before any rewrite can drop one.",
+    *(
+        Method(
+            f"pytensor.graph.rewriting.basic.SequentialGraphRewriter.{name}",
+            database.run_explicitly,
+            "Broadcasts are made explicit before any rewrite of `optdb` can drop one.",
+        )
+        for name in ("rewrite", "apply")
     ),
     Method(
         f"{_OP_FROM_GRAPH}.clone_with_inner_graph",
@@ -198,6 +201,11 @@ NODES: list[Patch] = [
         "The result is given the type of the first index.",
         upstream_bug=True,
     ),
+    Function(
+        "pytensor.tensor.einsum.einsum",
+        nodes.einsum,
+        "The body is built for equal lengths. Of three operands, one that is statically 1 fails.",
+    ),
     Method(
         "pytensor.tensor.einsum.Einsum.make_node",
         nodes.replanned_einsum,
@@ -241,26 +249,29 @@ SHAPES: list[Patch] = [
         shapes.op_from_graph_shape,
         "The shapes that it caches hold only where nothing stretches.",
     ),
-    *(
-        Rewrite(
-            "pytensor.tensor.basic.infer_shape_db",
-            shapes.unless_open,
-            "While static shapes are inferred, it drops or moves a node that may stretch.",
-            name=name,
-            since=since,
-            before=before,
-        )
-        for name, since, before in [
-            ("local_basic_subtensor_of_alloc", "3.0.3", None),
-            ("local_lift_specify_shape_elemwise", "3.0", None),
-            ("local_merge_alloc", None, None),
-            ("local_specify_shape_lift", None, "3.0"),
-            ("local_subtensor_of_alloc", None, "3.0.3"),
-            ("local_useless_alloc", None, None),
-            ("local_useless_elemwise", None, None),
-            ("local_useless_fill", None, None),
-            ("local_useless_switch", None, None),
-        ]
+    Method(
+        "pytensor.tensor.einsum.Einsum.infer_shape",
+        shapes.stretched_infer_shape,
+        "The body's shapes hold for operands of equal lengths.",
+    ),
+    Method(
+        "pytensor.tensor.basic.ARange.infer_shape",
+        shapes.arange_shape,
+        "A negative stop is taken for the length.",
+        upstream_bug=True,
+    ),
+    Rewrite(
+        "pytensor.tensor.basic.infer_shape_db",
+        shapes.merge_alloc,
+        "It refuses to stretch a static 1 whose length has not been folded to a constant yet.",
+        name="local_merge_alloc",
+        before="3.4",
+        upstream_bug=True,
+    ),
+    shapes.SuspectRewrites(
+        "pytensor.tensor.basic.infer_shape_db",
+        shapes.unless_open,
+        "While static shapes are inferred, a rewrite may drop or move a node that stretches.",
     ),
     Function(
         "pytensor.tensor.extra_ops.broadcast_shape_iter",
@@ -277,7 +288,17 @@ DEBUG_MODE: list[Patch] = [
     ),
 ]
 
+SPARSE: list[Patch] = [
+    Method(
+        f"pytensor.sparse.math.add_s_d.__class__.{PULLBACK}",
+        gradients.sparse_sum_pullback,
+        "The dense operand's gradient is not summed over the axes on which it stretches.",
+        upstream_bug=True,
+    ),
+]
+
 TABLE: Table = {
     "pytensor": lambda: [*COMPILATION, *GRADIENTS, *HELPERS, *NODES, *SHAPES],
     f"{DEBUG_PACKAGE}.debugmode": lambda: DEBUG_MODE,
+    "pytensor.sparse": lambda: SPARSE,
 }

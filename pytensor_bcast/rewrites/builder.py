@@ -5,11 +5,13 @@ rewrites are sound. The given graph is never changed; what needs no change is sh
 """
 
 from collections.abc import Sequence
+from copy import copy
 
-from pytensor.graph.basic import Apply, Variable
+from pytensor.compile import SharedVariable
+from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.tensor import TensorType
+from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
-from pytensor.tensor.math import Sum
 from pytensor.tensor.type import DenseTensorType
 
 from pytensor_bcast.compat import IfElse
@@ -20,11 +22,18 @@ from pytensor_bcast.dims.regions import Region
 from pytensor_bcast.dims.symbols import Length
 from pytensor_bcast.ops.broadcast import BroadcastTo, SumToShape
 from pytensor_bcast.ops.checked import Checked
-from pytensor_bcast.ops.lengths import AxisLength, LengthCheck
-from pytensor_bcast.rewrites import late_sums, placement
+from pytensor_bcast.ops.lengths import AxisLength, LengthCheck, as_length
+from pytensor_bcast.rewrites import placement
 from pytensor_bcast.rewrites.lengths import Lengths
 from pytensor_bcast.rewrites.placement import Demand
-from pytensor_bcast.rewrites.static import collapse, declare_ones, inherit, remake, stretch
+from pytensor_bcast.rewrites.static import (
+    collapse,
+    declare_ones,
+    inherit,
+    pin_ones,
+    remake,
+    stretch,
+)
 
 
 def retyped(scope: Scope, facts: Facts, variable: Variable) -> Variable:
@@ -35,14 +44,26 @@ def retyped(scope: Scope, facts: Facts, variable: Variable) -> Variable:
     shape = tuple(1 if facts.is_one(length) else static for static, length in lengths)
     if shape == variable.type.shape:
         return variable
-    return variable.type.clone(shape=shape)(variable.name)
+    # A shared variable stays one, with the same storage: callers tell a function's inputs by that.
+    is_shared = isinstance(variable, SharedVariable)
+    new = variable.clone() if is_shared else variable.type(variable.name)
+    new.type, new.tag = variable.type.clone(shape=shape), copy(variable.tag)
+    return new
 
 
 class Builder:
     """Builds the explicit form of one scope on the given stand-ins for its inputs."""
 
-    def __init__(self, scope: Scope, facts: Facts, inputs: Sequence[Variable]) -> None:
+    def __init__(
+        self,
+        scope: Scope,
+        facts: Facts,
+        inputs: Sequence[Variable],
+        rebuilt: dict[tuple, Apply | None] | None = None,
+    ) -> None:
         self.scope, self.facts = scope, facts
+        #: For an inner graph and its node's input types, the new node, or None for no change.
+        self.rebuilt = {} if rebuilt is None else rebuilt
         self.new: dict[Variable, Variable] = dict(zip(scope.inputs, inputs, strict=True))
         # A proved broadcast stays pending through elementwise work: the new variable is
         # statically 1 on these axes, and is stretched only for a client that needs it whole.
@@ -65,6 +86,7 @@ class Builder:
         """Return the new outputs."""
         for node in self.scope.order:
             self._visit(node)
+        self.lengths.branch = None
         outputs = [self.whole(out) for out in self.scope.outputs]
         for position, constraints in self.scope.state_constraints.items():
             for constraint in constraints:
@@ -81,18 +103,23 @@ class Builder:
         if axes := self.thin.get(variable):
             if (variable, None) not in self.stretched:
                 shape = self.scope.shapes[variable]
-                full = stretch(new, {axis: self.lengths.scalar(shape[axis]) for axis in axes})
+                lengths = {axis: self.lengths.scalar(shape[axis], variable.owner) for axis in axes}
+                full = stretch(new, lengths)
                 self.stretched[variable, None] = full, set()
             return self.stretched[variable, None][0]
         return new
 
     def _scalar(self, variable: Variable, length: Length) -> None:
         """Note that the new form of a scalar has the value `length`."""
-        self.lengths.sources.setdefault(length, self.whole(variable))
+        self.lengths.offer(length, self.whole(variable))
 
     def _visit(self, node: Apply) -> None:
         op, scope = node.op, self.scope
         constraints = scope.constraints.get(node, ())
+        self.lengths.branch = self.lengths.branch_of(node)
+        for v in node.inputs[:1] if isinstance(op, IfElse) else node.inputs:
+            if v.owner is None or (self.lengths.branch and v in self.new and v not in self.thin):
+                self.lengths.record(v, self.new.get(v, v))
         for constraint in constraints:
             if constraint.alignment is not None and constraint.alignment.target is not None:
                 self._scalar(constraint.alignment.target, constraint.lengths[0])
@@ -127,9 +154,6 @@ class Builder:
             outputs = [self.lengths.target(scope.constraints[node][0])]
         elif isinstance(op, SumToShape):
             outputs = [self._sum_to_shape(node)]
-        elif type(op) is Sum and late_sums.is_late(self, node):
-            axes = list(range(node.inputs[0].ndim) if op.axis is None else op.axis)
-            outputs = [late_sums.summed_early(self, node.inputs[0], axes).squeeze(axes)]
         elif node in scope.inner:
             outputs = self._with_inner_graph(node, self._operands(node))
         else:
@@ -180,6 +204,15 @@ class Builder:
             inputs[position] = stretch(inputs[position], lengths)
         if isinstance(node.op, IfElse):
             self.lengths.check_branches(node, inputs[0])
+        elif isinstance(node.op, Alloc):
+            # Stock's rewrites of `Alloc` read its lengths' values, and take no notice of its type.
+            shape = scope.shapes[node.outputs[0]]
+            ones = [axis - len(shape) for axis, n in enumerate(shape) if self.facts.is_one(n)]
+            for axis in ones:
+                if not isinstance(inputs[axis], Constant):
+                    inputs[axis] = as_length(1)
+            ndim = inputs[0].type.ndim
+            inputs[0] = declare_ones(inputs[0], [axis + ndim for axis in ones if axis >= -ndim])
         return inputs
 
     def _verdicts(self, constraint: Constraint) -> list[tuple[int, int, Verdict]]:
@@ -197,7 +230,7 @@ class Builder:
         for constraint in self.scope.constraints.get(node, ()):
             for position, axis, verdict in self._verdicts(constraint):
                 if verdict is Verdict.STRETCHES:
-                    inputs[position] = declare_ones(inputs[position], [axis])
+                    inputs[position] = pin_ones(inputs[position], [axis])
         return inputs
 
     @staticmethod
@@ -207,7 +240,6 @@ class Builder:
             return x
         out = BroadcastTo(axes).make_node(x, *(lengths[axis] for axis in axes)).outputs[0]
         out.tag.trace = getattr(x.tag, "trace", [])
-        out.tag.was_implicit = True
         return out
 
     # Chains of elementwise links
@@ -255,7 +287,7 @@ class Builder:
             for axis, constraint in (own | demand).items():
                 verdict = self.facts.verdict(scope, shape[axis], constraint.result)
                 if verdict is Verdict.STRETCHES:
-                    x = declare_ones(x, [axis])
+                    x = pin_ones(x, [axis])
                     thin.add(axis)
                 elif verdict is Verdict.OPEN and not demand and axis not in thin:
                     lengths[axis] = self.lengths.target(constraint)
@@ -280,10 +312,7 @@ class Builder:
                 summed.append(constraint.axis)
             elif verdict is Verdict.OPEN:
                 lengths[constraint.axis] = self.lengths.scalar(small)
-        if summed and late_sums.is_late(self, node):
-            x = late_sums.summed_early(self, node.inputs[0], summed)
-        else:
-            x = collapse(self.whole(node.inputs[0]), summed)
+        x = collapse(self.whole(node.inputs[0]), summed)
         if lengths:
             x = SumToShape(lengths).make_node(x, *lengths.values()).outputs[0]
             inherit(node, [x])
@@ -303,10 +332,20 @@ class Builder:
                 extra = outer[source].type.ndim - variable.type.ndim
                 ones = [axis + extra for axis, n in enumerate(variable.type.shape) if n == 1]
                 outer[source] = declare_ones(outer[source], ones)
-        outputs = Builder(inner, self.facts, inputs).build()
-        for read, write in graph.states:
-            ones = [axis for axis, n in enumerate(inputs[read].type.shape) if n == 1]
-            outputs[write] = declare_ones(outputs[write], ones)
-        if inputs == graph.inputs and outputs == graph.outputs:
+        key = (inner, *(v.type for v in outer))
+        if key not in self.rebuilt:
+            outputs = Builder(inner, self.facts, inputs, self.rebuilt).build()
+            for read, write in graph.states:
+                ones = [axis for axis, n in enumerate(inputs[read].type.shape) if n == 1]
+                outputs[write] = declare_ones(outputs[write], ones)
+            if inputs == graph.inputs and outputs == graph.outputs:
+                self.rebuilt[key] = None
+            else:
+                results = graph.rebuild(outer, inputs, outputs)
+                new = results[0].owner
+                if new is not None and new.inputs == outer and new.outputs == list(results):
+                    self.rebuilt[key] = new
+                return inherit(node, results)
+        if (earlier := self.rebuilt[key]) is None:
             return remake(node, outer)
-        return inherit(node, graph.rebuild(outer, inputs, outputs))
+        return inherit(node, Apply(earlier.op, outer, [v.type() for v in earlier.outputs]).outputs)

@@ -1,5 +1,7 @@
 """The scalars that stand for symbolic lengths in an explicit graph, and the checks on them."""
 
+from collections.abc import Hashable, Iterator
+
 from pytensor.graph.basic import Apply, Variable
 
 from pytensor_bcast.compat import ifelse
@@ -17,48 +19,72 @@ class Lengths:
 
     def __init__(self, scope: Scope, facts: Facts) -> None:
         self.scope, self.facts = scope, facts
-        #: Where each length can be read: a scalar, or a variable and an axis.
-        self.sources: dict[Length, Variable | tuple[Variable, int]] = {}
-        self.checks: dict[tuple[type, tuple[Length, ...]], Variable] = {}
+        #: The branch of `ifelse` that is being built, or None outside all branches.
+        self.branch: Hashable = None
+        #: Where each length can be read, by branch: a scalar, or a variable and an axis. Reading
+        #: it in another branch would evaluate work that the graph may have to skip.
+        self.sources: dict[Length, dict[Hashable, Variable | tuple[Variable, int]]] = {}
+        self.checks: dict[tuple[type, tuple[Length, ...], Hashable], Variable] = {}
+        self.targets: dict[Constraint, Variable] = {}
         self.anchors: dict[Region | None, list[Variable]] = {}
+
+    def branch_of(self, node: Apply | None) -> Hashable:
+        """Return a key that the nodes which are evaluated together share: None for always."""
+        if node is None or self.scope.always_reaches(node):
+            return None
+        return self.scope.regions.get(node, "only for its shape")
+
+    def offer(self, length: Length, source: Variable | tuple[Variable, int]) -> None:
+        """Note where a length can be read, unless the current branch can read it already."""
+        if not self._is_readable(length):
+            self.sources.setdefault(length, {})[self.branch] = source
 
     def record(self, old: Variable, new: Variable) -> None:
         """Note that the lengths of `old` can be read from `new`."""
         for axis, length in enumerate(self.scope.shapes.get(old, ())):
-            self.sources.setdefault(length, (new, axis))
+            self.offer(length, (new, axis))
 
-    def scalar(self, length: Length) -> Variable:
-        """Return a scalar for a length, read as near to the inputs as possible."""
+    def scalar(self, length: Length, user: Apply | None = None) -> Variable:
+        """Return a scalar for a length, read as near to the inputs as possible.
+
+        It is for the branch of the node `user`, or else for the current one.
+        """
         if self.facts.is_one(length):
             return as_length(1)
         if length.kind == "constant":
-            return as_length(int(length.source))
-        source = self.sources[length]
-        if isinstance(source, tuple):
-            source = self.sources[length] = axis_length(*source)
+            return as_length(length.source)
+        sources = self.sources[length]
+        own = self.branch if user is None else self.branch_of(user)
+        branch = next(each for each in (own, None, *sources) if each in sources)
+        if isinstance(source := sources[branch], tuple):
+            source = sources[branch] = axis_length(*source)
         return source
 
     def check(self, constraint: Constraint, region: Region | None) -> None:
         """Check a constraint in the graph if nothing else does, and record its result."""
         lengths, result = constraint.lengths, constraint.result
+        key = (constraint.check, lengths)
+        check = self.checks.get((*key, self.branch), self.checks.get((*key, None)))
         if self.facts.needs_check(constraint):
-            key = (constraint.check, lengths)
-            if key not in self.checks:
+            if check is None:
                 op = constraint.check(constraint.message)
-                self.checks[key] = op.make_node(*map(self.scalar, lengths)).outputs[0]
-            self.anchor(self.checks[key], region)
-            self.sources.setdefault(result, self.checks[key])
+                check = op.make_node(*map(self.scalar, lengths)).outputs[0]
+                self.checks[*key, self.branch] = check
+            self.targets[constraint] = check
+            self.anchor(check, region)
+            self.offer(result, check)
             if constraint.check is UnstretchedLengths and region and region.branch_of is None:
-                self.sources[result] = self.checks[key]  # So later checks run after this one.
-        elif result not in self.sources and result.kind != "constant":
+                self.sources[result] = {None: check}  # So later checks run after this one.
+        elif not self._is_readable(result):
             verdicts = ((n, self.facts.verdict(self.scope, n, result)) for n in lengths)
             other = next(n for n, verdict in verdicts if verdict is Verdict.KEEPS)
-            self.sources[result] = self.scalar(other)
+            self.offer(result, self.scalar(other))
 
     def target(self, constraint: Constraint) -> Variable:
         """Return the length that a constraint's operands stretch to, by way of its check."""
-        check = self.checks.get((constraint.check, constraint.lengths))
-        return self.scalar(constraint.result) if check is None else check
+        if constraint not in self.targets:
+            self.targets[constraint] = self.scalar(constraint.result, constraint.node)
+        return self.targets[constraint]
 
     def anchor(self, check: Variable, region: Region | None) -> None:
         """Have a check evaluated whenever a region is."""
@@ -85,18 +111,24 @@ class Lengths:
 
     def repeat_checks(self, inner: Scope, region: Region | None) -> None:
         """Check an inner graph's lengths outside too, since a rewrite may drop its node."""
-        if inner.graph is None or not inner.graph.checked_outside:
-            return
-        constraints: list[Constraint | Scope | None] = []
-        for node in inner.order:
-            if node in inner.regions and inner.regions[node].branch_of is None:
-                constraints += [*inner.constraints.get(node, ()), inner.inner.get(node)]
-        constraints += [c for own in inner.state_constraints.values() for c in own]
-        for each in constraints:
-            if isinstance(each, Scope):
-                self.repeat_checks(each, region)
-            elif each is not None and all(map(self._is_readable, each.lengths)):
-                self.check(each, region)
+        for constraint in _checked_outside(inner, set()):
+            if all(map(self._is_readable, constraint.lengths)):
+                self.check(constraint, region)
 
     def _is_readable(self, length: Length) -> bool:
-        return length in self.sources or length.kind == "constant" or self.facts.is_one(length)
+        sources = self.sources.get(length, ())
+        is_fixed = length.kind == "constant" or self.facts.is_one(length)
+        return is_fixed or None in sources or self.branch in sources
+
+
+def _checked_outside(inner: Scope, seen: set[Scope]) -> Iterator[Constraint]:
+    """Yield the constraints that hold whenever the node around an inner graph is reached."""
+    if inner in seen or inner.graph is None or not inner.graph.checked_outside:
+        return
+    seen.add(inner)
+    for node in filter(inner.always_reaches, inner.order):
+        yield from inner.constraints.get(node, ())
+        if node in inner.inner:
+            yield from _checked_outside(inner.inner[node], seen)
+    for constraints in inner.state_constraints.values():
+        yield from constraints

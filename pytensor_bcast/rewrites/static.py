@@ -5,18 +5,33 @@ from copy import copy
 
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Variable
-from pytensor.tensor import alloc, specify_broadcastable
+from pytensor.tensor import alloc, expand_dims, specify_broadcastable
+from pytensor.tensor.einsum import Einsum
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Sum
 
 from pytensor_bcast.dims.registry import has_rule
 from pytensor_bcast.ops.broadcast import sum_axes
+from pytensor_bcast.rewrites.einsum import planned_for
 
 
 def declare_ones(x: Variable, axes: Sequence[int]) -> Variable:
     """Return `x` with a static length of 1 on axes where it is known to have that length."""
     missing = [axis for axis in axes if x.type.shape[axis] != 1]
     return specify_broadcastable(x, *missing) if missing else x
+
+
+def pin_ones(x: Variable, axes: Sequence[int]) -> Variable:
+    """Like `declare_ones`, for lengths that are proved to be 1, in a form that no rewrite loses.
+
+    Stock moves a `SpecifyShape` into the node before it, and may then drop that node. Here the axis
+    is removed and put back, and every rewrite keeps a variable's rank.
+    """
+    missing = [axis for axis in axes if x.type.shape[axis] != 1]
+    if not missing:
+        return x
+    index = tuple(0 if axis in missing else slice(None) for axis in range(max(missing) + 1))
+    return expand_dims(x[index], missing)
 
 
 def stretch(x: Variable, lengths: Mapping[int, Variable]) -> Variable:
@@ -48,6 +63,8 @@ def remake(node: Apply, inputs: Sequence[Variable], retype: bool = False) -> Seq
         return node.outputs
     op = node.op
     retype = retype or any(old.type != new.type for old, new in pairs)
+    if retype and isinstance(op, Einsum):
+        op = planned_for(op, inputs)
     if retype and hasattr(op, "build_inner_graph"):
         return inherit(node, op(*inputs, return_list=True))
     if retype and (not isinstance(op, OpFromGraph) or has_rule(op)):

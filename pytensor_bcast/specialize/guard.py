@@ -5,7 +5,7 @@ from typing import Any
 
 from pytensor_bcast.dims.analysis import Analysis
 from pytensor_bcast.dims.constraints import Constraint
-from pytensor_bcast.dims.symbols import FORMULA_FUNCTIONS, Length, evaluate
+from pytensor_bcast.dims.symbols import FORMULA_FUNCTIONS, OVERFLOW, Length, evaluate
 from pytensor_bcast.ops.lengths import (
     BroadcastLengths,
     EqualLengths,
@@ -34,7 +34,20 @@ class Guard:
             p for p in dict.fromkeys(analysis.products) if all(map(self.symbols.is_decided, p))
         ]
         self._products = pairs + [pair[::-1] for pair in pairs]
+        sizes = dict.fromkeys(analysis.sizes)
+        #: Where something stretches, a `Reshape` that stock drops would hide a wrong size.
+        self._sizes = [pair for pair in sizes if all(map(self.symbols.is_decided, pair))]
+        self._has_opaque_size = len(self._sizes) < len(sizes)
         self._needed = _closure(n for each in [c.lengths for c in relevant] + pairs for n in each)
+        self._evaluated = _closure([*self._needed, *(n for pair in self._sizes for n in pair)])
+        #: All that gives a key its meaning. A stored key holds only where this is the same.
+        self.signature = (
+            [(n.atoms, n.kind, n.source, [a.atoms for a in n.args]) for n in self._decided()],
+            [(c.check.__name__, [n.atoms for n in c.lengths]) for c in relevant],
+        )
+
+    def _decided(self) -> list[Length]:
+        return list(filter(self.symbols.is_decided, self._evaluated))
 
     def _is_checkable(self, constraint: Constraint) -> bool:
         lengths = constraint.lengths
@@ -49,7 +62,7 @@ class Guard:
         The opaque part of a length counts as 1, which broadcasts against anything.
         """
         values: dict[Length, int | None] = {}
-        for length in self._needed:
+        for length in self._evaluated:
             args = [values[arg] for arg in length.args]
             if length.kind == "join":
                 values[length] = next((n for n in args if n != 1), 1)
@@ -93,9 +106,21 @@ class Guard:
                 return constraint
         return None
 
-    def spoils_product(self, values: Mapping[Length, int | None], ones: int) -> bool:
-        """Whether a variant would take a matrix product's inner length to be 1 on one side only."""
-        return any(values[other] != 1 for other in self._unit_partners(ones))
+    def admits(self, values: Mapping[Length, int | None], ones: int) -> bool:
+        """Whether a variant is right for lengths that break no constraint.
+
+        It is not if a length is unknown, if it would take a matrix product's inner length to be 1
+        on one side only, or if it could hide a `Reshape` that must fail.
+        """
+        return (
+            all(values[length] is not None for length in self._needed)
+            and all(values[other] == 1 for other in self._unit_partners(ones))
+            and not (ones and any(values[a] != values[b] for a, b in self._sizes))
+        )
+
+    def vouches_for_reshapes(self, ones: int | None) -> bool:
+        """Whether a variant, or the general graph, may let stock drop a `Reshape`."""
+        return not self._has_opaque_size and (ones is not None or not self._sizes)
 
     def _unit_partners(self, ones: int) -> list[Length]:
         return [b for a, b in self._products if a.atoms and not a.atoms & ~ones and b.atoms & ~ones]
@@ -146,6 +171,7 @@ class Guard:
                 if all(set(map(root, symbols.each_atom(n.atoms))) - passing for n in others):
                     found.append(("unstretched", constraint.lengths))
         found += [("==", (other, symbols.one)) for other in self._unit_partners(ones)]
+        found += [("==", pair) for pair in self._sizes if ones]
         not_one = {}
         for constraint in self._stretching:
             if not all(map(symbols.is_decided, constraint.lengths)):
@@ -191,6 +217,8 @@ class Guard:
                     code = "".join(f"{n} if {n} != 1 else " for n in args[:-1]) + args[-1]
                 names[length] = f"n{length.index}"
                 lines.append(f"n{length.index} = {code}")
+                if length.kind == "formula":
+                    lines.append(f"if abs(n{length.index}) >= {OVERFLOW}: raise OverflowError")
         tests = [
             " and ".join(_test(op, [names[n] for n in lengths]) for op, lengths in each) or "True"
             for each in assumed

@@ -38,7 +38,7 @@ def raise_unless_fit(vm: "GuardedVM", inputs: Mapping[int, Any]) -> None:
     if ones is not None:
         try:
             fits = _fits(vm, ones)(inputs)
-        except KeyError:  # It depends on an input that is not given.
+        except (KeyError, ArithmeticError):  # An input is not given, or decides nothing.
             return
         if not fits:
             raise ValueError(_MISFIT)

@@ -1,29 +1,32 @@
 """Function makers: the plain one for an explicit graph, and the one that keeps its source."""
 
 import copyreg
-import threading
 import time
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from copy import copy
 from typing import Any
 
 from pytensor import config
 from pytensor.compile import SharedVariable
-from pytensor.compile.mode import get_mode
-from pytensor.graph.traversal import applys_between
+from pytensor.compile.mode import Mode, get_mode
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import applys_between, graph_inputs
 
 from pytensor_bcast import assume, compat, state
 from pytensor_bcast.compat import Function, FunctionMaker
 from pytensor_bcast.dims.analysis import may_broadcast
+from pytensor_bcast.specialize.flags import own_flags
 from pytensor_bcast.specialize.original import Original
 from pytensor_bcast.specialize.source import Source, Specs
-from pytensor_bcast.specialize.vm import GuardedVM, Variant
+from pytensor_bcast.specialize.vm import GuardedVM, Variant, logger
 
 # A variant is built under the values that these flags had when its function was.
-_FLAGS = ("floatX", "cast_policy", "cxx", "numba__fastmath", "numba__cache", "on_opt_error")
-_building = threading.RLock()
+_FLAGS = (
+    *("floatX", "cast_policy", "numba__fastmath", "numba__cache"),
+    *("on_opt_error", "profile", "profile_memory"),
+)
 
 
 def function_maker(inputs: Any, outputs: Any, mode: Any = None, **options: Any) -> FunctionMaker:
@@ -33,6 +36,9 @@ def function_maker(inputs: Any, outputs: Any, mode: Any = None, **options: Any) 
         inner = state.is_explicit() or options.get("accept_inplace")
         return (ExplicitMaker if inner else FunctionMaker)(inputs, outputs, mode, **options)
     source = Source.of(inputs, outputs)
+    roots = set(graph_inputs(source.results, source.variables)).difference(source.variables)
+    if not all(isinstance(root, Constant) for root in roots):
+        return FunctionMaker(inputs, outputs, mode, **options)  # It names the missing input.
     if (prepared := _prepared(source, options)) is not source:
         source, inputs = prepared, prepared.inputs
         outputs = source.as_given(source.outputs)
@@ -61,16 +67,16 @@ def _maker(
     if not may_broadcast(applys_between(source.variables, source.results)):
         with state.explicit_graph():
             return FunctionMaker(inputs, outputs, mode, **options)
-    with state.explicit_graph(False):
-        active = source.scope.active
-    if not active:
+    if not source.scope.active:
         return ExplicitMaker(inputs, outputs, mode, **options)
     FunctionMaker.check_unused_inputs(source.inputs, source.outputs, options.get("on_unused_input"))
     recipe = Recipe(source, mode, options)
     if not state.switches.specialize:
         return recipe.maker(None, first=True)
     if not source.guard.assumptions(0):
-        return recipe.maker(0, first=True)
+        with recipe.attempting(0):
+            return recipe.maker(0, first=True)
+        return recipe.maker(None, first=True)
     return GuardedMaker(recipe)
 
 
@@ -97,71 +103,96 @@ class Recipe:
     """All that it takes to compile any variant of one function."""
 
     def __init__(self, source: Source, mode: Any, options: Mapping[str, Any]) -> None:
-        self.source, self.mode = source, mode
+        self.source, self.mode = source, get_mode(mode)
         # A variant may have no use for an input that the source needs for its shape.
         self.options = {**options, "on_unused_input": "ignore"}
         self.flags = {name: getattr(config, name) for name in _FLAGS}
+        if not config.cxx:
+            self.flags["cxx"] = ""
+
+    def building(self) -> AbstractContextManager[None]:
+        """Give this thread the flags that the function was compiled under."""
+        # That C was off is the user's choice. Where the compiler is, is a fact about a machine.
+        return own_flags({k: value for k, value in self.flags.items() if k != "cxx" or not value})
 
     @contextmanager
-    def building(self) -> Iterator[None]:
-        """Restore the flags that have changed since. They are global, so threads take turns."""
-        with _building:
-            changed = {k: value for k, value in self.flags.items() if getattr(config, k) != value}
-            with config.change_flags(**changed):
-                yield
+    def attempting(self, ones: int | None) -> Iterator[None]:
+        """Swallow a failure to build a variant, since the general graph can take its place.
 
-    def specs(self, ones: int | None, first: bool) -> Specs | None:
-        """Return a variant's graph, the general one for None, or None if it cannot be typed."""
-        with state.explicit_graph(False):
-            if ones is None:
-                protect = bool(self.source.guard.constraints)
-                return self.source.general(
-                    protect and not self.options.get("accept_inplace"), first
-                )
-            try:
+        With those lengths declared, an Op may refuse its inputs, or a rewrite may fail. If the
+        fault is the user's, the general graph says so, and only if it reaches that Op.
+        """
+        try:
+            yield
+        except Exception as error:
+            if ones is None or isinstance(error, MemoryError):  # That says nothing of the variant.
+                raise
+            logger.info("Could not build %s.", self.source.describe(ones), exc_info=True)
+
+    def specs(self, ones: int | None, first: bool) -> Specs:
+        """Return a variant's graph, or the general one for None."""
+        with state.explicit_graph(False), compat.without_test_values():
+            if ones is not None:
                 return self.source.variant(ones, first)
-            except (TypeError, ValueError, IndexError, AssertionError):
-                # With those lengths declared, an Op refuses its inputs. The graph itself must say
-                # so, and only if it reaches that Op.
-                if not ones:
-                    raise
-                return None
+            protect = bool(self.source.guard.constraints)
+            return self.source.general(protect and not self.options.get("accept_inplace"), first)
 
-    def maker(self, ones: int | None, first: bool, specs: Specs | None = None) -> ExplicitMaker:
-        specs = specs or self.specs(ones, first)
-        assert specs is not None
-        inputs, outputs = specs
-        mode = get_mode(self.mode)
-        if hasattr(mode._optimizer, "excluding"):
-            if self.source.checks_in_branch(ones):
-                # An in-place Op waits for all readers of its input, even in an untaken branch.
-                mode = mode.excluding("inplace")
-            if ones and type(mode.linker).__name__ == "JAXLinker":
-                mode = mode.excluding(*compat.BROKEN_ON_JAX)
+    def maker(self, ones: int | None, first: bool) -> ExplicitMaker:
+        inputs, outputs = self.specs(ones, first)
+        mode, excluded = get_mode(self.mode), []
+        if self.source.checks_in_branch(ones):
+            # An in-place Op waits for all readers of its input, even in an untaken branch.
+            excluded.append("inplace")
+        if ones != 0 and not self.source.guard.vouches_for_reshapes(ones):
+            excluded.append("local_useless_reshape")
+        if ones and type(mode.linker).__name__ == "JAXLinker":
+            excluded += compat.BROKEN_ON_JAX
+        mode = _excluding(mode, excluded)
         return ExplicitMaker(inputs, self.source.as_given(outputs), mode, **self.options)
 
     def variant(self, ones: int | None, input_storage: Any) -> Variant | None:
-        """Build a later variant, on the function's own input storage."""
-        with self.building(), warnings.catch_warnings():
+        """Build a later variant on the function's own input storage, or return None."""
+        with self.attempting(ones), self.building(), warnings.catch_warnings():
             # The user has had these already, when the function was compiled.
             warnings.simplefilter("ignore", FutureWarning)
             warnings.simplefilter("ignore", DeprecationWarning)
-            if (specs := self.specs(ones, first=False)) is None:
-                return None
-            function = self.maker(ones, False, specs).create(list(input_storage))
-        return Variant(ones, function.maker, function.vm, function)
+            function = self.maker(ones, first=False).create(list(input_storage))
+            return Variant(ones, function.maker, function.vm, function)
+        return None
+
+
+def _excluding(mode: Mode, tags: list[str]) -> Mode:
+    """Like `Mode.excluding`, which builds a subclass anew and so loses its options."""
+    if not tags or not hasattr(mode._optimizer, "excluding"):
+        return mode
+    new = object.__new__(type(mode))
+    vars(new).update(vars(mode))
+    new.provided_optimizer = new._optimizer = mode._optimizer.excluding(*tags)
+    return new
 
 
 class GuardedMaker(ExplicitMaker):
     """The maker of a function's first variant, with the inputs that the user gave."""
 
+    #: The signature of the guard that `ones` is a key of. A pickle may come from another release.
+    signature: object = None
+
     def __init__(self, recipe: Recipe) -> None:
-        source = recipe.source
-        self.ones = source.guard.ones(source.guard.evaluate(source.shared_values()))
-        if (specs := recipe.specs(self.ones, first=True)) is None:
-            self.ones = 0
-        self.__dict__.update(vars(recipe.maker(self.ones, True, specs)))
         self.recipe = recipe
+        self._build_first()
+
+    def _build_first(self) -> None:
+        """Build the variant for the shared variables' values, or else the next best graph."""
+        guard = self.recipe.source.guard
+        current = guard.ones(guard.evaluate(self.recipe.source.shared_values()))
+        for ones in dict.fromkeys([current, 0, None]):
+            with self.recipe.attempting(ones):
+                return self._build(ones)
+
+    def _build(self, ones: int | None) -> None:
+        source = self.recipe.source
+        self.__dict__.update(vars(self.recipe.maker(ones, first=True)))
+        self.ones, self.signature = ones, source.guard.signature
         self.inputs = self.expanded_inputs = source.inputs
         if hasattr(self, "indices"):
             self.indices = [[spec, None, [spec]] for spec in source.inputs]
@@ -171,7 +202,15 @@ class GuardedMaker(ExplicitMaker):
         return {"recipe": self.recipe, **vars(self)}  # The source goes first; see its own state.
 
     def create(self, *args: Any, **kwargs: Any) -> Function:
-        function = super().create(*args, **kwargs)
+        if self.signature != self.recipe.source.guard.signature:
+            with self.recipe.building():
+                self._build_first()
+        function = None
+        with self.recipe.attempting(self.ones):
+            function = super().create(*args, **kwargs)
+        if function is None:
+            self._build(None)
+            function = super().create(*args, **kwargs)
         for container, spec in zip(function.input_storage, self.inputs, strict=True):
             container.type = spec.variable.type
         first = Variant(self.ones, self, function.vm, None)

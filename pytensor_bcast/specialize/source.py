@@ -11,7 +11,7 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorType, constant, stack
 from pytensor.tensor.random.type import RandomType
 
-from pytensor_bcast import compat
+from pytensor_bcast import compat, state
 from pytensor_bcast.dims.analysis import Analysis, Scope, analyse
 from pytensor_bcast.dims.facts import Facts
 from pytensor_bcast.rewrites.builder import retyped
@@ -50,12 +50,13 @@ class Source:
         # With the nodes first, in order, pickle never has to recurse through the graph.
         return list(toposort(self.results, self.variables)), self.inputs, self.outputs, self.single
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        Source.__init__(self, *state[1:])
+    def __setstate__(self, stored: tuple[Any, ...]) -> None:
+        Source.__init__(self, *stored[1:])
 
     @cached_property
     def scope(self) -> Scope:
-        return analyse(self.variables, self.results, Analysis(trust_products=False))
+        with state.explicit_graph(False), compat.without_test_values():
+            return analyse(self.variables, self.results, Analysis(trust_products=False))
 
     @cached_property
     def guard(self) -> Guard:

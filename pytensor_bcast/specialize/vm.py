@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -30,12 +32,23 @@ class Variant:
     function: Any
 
 
+def _is_from_compiler(variant: Variant, error: Exception) -> bool:
+    """Whether an error comes from Numba or JAX, which compile in a call, before anything runs."""
+    linker = type(variant.maker.linker).__name__
+    if linker == "NumbaLinker":
+        from numba.core.errors import NumbaError
+
+        return isinstance(error, NumbaError | NotImplementedError)
+    return linker == "JAXLinker" and isinstance(error, TypeError | NotImplementedError)
+
+
 class GuardedVM:
     """Stands in for the first variant's `vm`, whose other attributes it shows."""
 
     # As a slot, `__call__` can be each instance's own generated function.
     __slots__ = (
         "__call__",
+        "__weakref__",
         "_cells",
         "_input_storage",
         "_jit_fn",
@@ -66,7 +79,7 @@ class GuardedVM:
             raise AttributeError(name)
         attribute = getattr(self.variants[0].vm, name)
         if name == "update_profile":
-            return lambda profile: [variant.vm.update_profile(profile) for variant in self.variants]
+            return self._update_profile
         if name == "jit_fn":
             if self._jit_fn is None:
                 from pytensor_bcast.specialize.jit import checked_jit_fn
@@ -83,15 +96,27 @@ class GuardedVM:
                 if name != "allow_gc" or getattr(variant.vm, name, False) != value:
                     setattr(variant.vm, name, value)
 
-    def select(self, inputs: dict[int, Any]) -> Variant:
+    def _update_profile(self, profile: Any) -> None:
+        """Add every variant's times. Each would replace the shapes that the others recorded."""
+        merged: dict[str, dict] = {f"variable_{n}": {} for n in ("shape", "strides", "offset")}
+        for variant in self.variants:
+            variant.vm.update_profile(profile)
+            for name, values in merged.items():
+                values.update(getattr(profile, name))
+            if hasattr(variant.vm, "node_executed_order"):  # A memory profile reads it from here.
+                variant.maker.fgraph.profile = copy(profile)
+        vars(profile).update(merged)
+
+    def select(self, inputs: dict[int, Any], all_outputs: bool = True) -> Variant:
         """Return the variant for inputs given by position, building it if need be."""
         guard = self.recipe.source.guard
         values = guard.evaluate(inputs)
         if (broken := guard.broken(values)) is not None:
-            guard.raise_if_certain(broken, values)
+            if all_outputs:
+                guard.raise_if_certain(broken, values)
             return self.route(None)
         ones = guard.ones(values)
-        if guard.spoils_product(values, ones):
+        if not guard.admits(values, ones):
             return self.route(None)
         return self.route(ones if ones in self._routes or not self._is_full() else None)
 
@@ -115,23 +140,34 @@ class GuardedVM:
         return self._routes[ones]
 
     def _miss(self, **options: Any) -> Any:
-        variant = self.select({i: cell[0] for i, cell in enumerate(self._cells)})
-        run = variant.vm if options else self._runners[variant]
+        variant = self.select({i: cell[0] for i, cell in enumerate(self._cells)}, not options)
         try:
-            return run(**options)
-        except Exception:
-            self._annotate(self._runners[variant])
-            raise
+            if not options:
+                return self._runners[variant]()
+            outputs = variant.vm(**options)
+        except Exception as error:
+            return self._recover(self._runners[variant], error)
+        if outputs is None and variant.function is not None:
+            return [container.storage[0] for container in variant.function.output_storage]
+        return outputs
 
-    def _annotate(self, runner: Callable) -> None:
-        """Re-raise the current error with the node that caused it, as a stock function does."""
-        for variant, candidate in self._runners.items():
-            vm = variant.vm
-            if candidate is runner and hasattr(vm, "position_of_error"):
-                thunk = vm.thunks[vm.position_of_error] if hasattr(vm, "thunks") else None
-                node = vm.nodes[vm.position_of_error]
-                storage_map = getattr(vm, "storage_map", None)
-                raise_with_op(variant.maker.fgraph, node, thunk, storage_map=storage_map)
+    def _recover(self, runner: Callable, error: Exception) -> Any:
+        """Run the general graph if a variant failed to compile, and raise `error` otherwise."""
+        variant = next((v for v, each in self._runners.items() if each is runner), None)
+        if variant is None:
+            raise error
+        if variant.ones is not None and _is_from_compiler(variant, error):
+            with suppress(Exception):  # If it fails too, the variant's error is nearer to stock's.
+                outputs = self._runners[general := self.route(None)]()
+                self._routes[variant.ones] = general
+                self._install()
+                return outputs
+        vm = variant.vm
+        if hasattr(vm, "position_of_error"):  # Name the node, as a stock function does.
+            thunk = vm.thunks[vm.position_of_error] if hasattr(vm, "thunks") else None
+            node, storage_map = vm.nodes[vm.position_of_error], getattr(vm, "storage_map", None)
+            raise_with_op(variant.maker.fgraph, node, thunk, storage_map=storage_map)
+        raise error
 
     def _runner(self, variant: Variant) -> Callable:
         """Return a callable that runs a variant, and leaves its outputs where the first does."""
@@ -171,7 +207,7 @@ class GuardedVM:
         reads, tests = self.recipe.source.guard.source(keys, "i{}[0]".format)
         scope: dict[str, Any] = {f"i{i}": cell for i, cell in enumerate(self._cells)}
         scope |= {f"run{i}": self._runners[self._routes[ones]] for i, ones in enumerate(keys)}
-        scope |= {"miss": self._miss, "annotate": self._annotate}
+        scope |= {"miss": self._miss, "recover": self._recover}
         general = self._routes.get(None)
         scope["other"] = self._runners[general] if general and self._is_full() else self._miss
         choice = "".join(f"run{i} if {test} else " for i, test in enumerate(tests))
@@ -186,8 +222,7 @@ class GuardedVM:
             "    run = miss",
             "try:",
             "    return run()",
-            "except Exception:",
-            "    annotate(run)",
-            "    raise",
+            "except Exception as error:",
+            "    return recover(run, error)",
         ]
         self.__call__ = define("dispatch", lines, scope)

@@ -60,13 +60,11 @@ def test_squeeze_keeps_unknown_axes():
 
 s, d = sparse.csr_matrix("s", dtype="float64"), pt.matrix("d")
 SPARSE = {
-    "sum": (lambda: s + d, np.add),
     "product": (lambda: s * d, np.multiply),
     "comparison": (lambda: sparse.gt(s, d), np.greater),
     "two sparse": (lambda: s + sparse.csr_from_dense(d), np.add),
     "row": (lambda: s * d[0], lambda a, b: a * b[0]),
-    "shape": (lambda: (s + d).shape, lambda a, b: a.shape),
-    "gradient": (lambda: pt.grad((s + d).sum(), d), lambda a, b: np.ones_like(b)),
+    "shape": (lambda: (s * d).shape, lambda a, b: a.shape),
 }
 
 
@@ -96,7 +94,7 @@ def test_sparse_on_compiled_backends(mode, specialize):
 def test_sparse_refuses_a_static_one():
     row = pt.row("row")
     with pytest.raises(ValueError, match="sparse matrix does not broadcast"):
-        compiled([s, row], s + row, LAZY)(scipy.sparse.csr_matrix(np.eye(2)), np.ones((1, 2)))
+        compiled([s, row], s * row, LAZY)(scipy.sparse.csr_matrix(np.eye(2)), np.ones((1, 2)))
 
 
 def test_dense_operand_of_a_sparse_one_broadcasts(specialize):
