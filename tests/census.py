@@ -47,8 +47,8 @@ def compare(build):
 
 def _survey_program(program):
     group = "values and shapes" if program.goal in ("value", "shape") else "derivatives"
-    yield f"programs: {group}", *compare(lambda: rewritten(program)[1])
-    check(program, LAZY, paths=["rewritten"])
+    if check(program, LAZY, paths=["rewritten"]).keys() != {"stock errors"}:
+        yield f"programs: {group}", *compare(lambda: rewritten(program)[1])
 
 
 def _survey_model(build):
