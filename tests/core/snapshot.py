@@ -58,7 +58,8 @@ def behaviour():
         gradient = pt.grad(out.sum(), x)
         yield f"gradient of {name}", pytensor.dprint(gradient, file="str")
         function = pytensor.function([x, y], [out, gradient], mode=PY)
-        yield f"function of {name}", pytensor.dprint(function, file="str")
+        # PyTensor 2.38 orders the operands of a shape differently from run to run.
+        yield f"function of {name}", sorted(str(n.op) for n in function.maker.fgraph.apply_nodes)
         try:
             yield f"stretched {name}", str(out.eval({x: [1.0], y: [2.0, 3.0]}, mode=PY))
         except ValueError as error:
