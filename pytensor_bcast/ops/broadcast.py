@@ -105,8 +105,6 @@ class Resize(PortableOp, SelfVersionedCOp):
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
         adjoint = SumToShape if self.grows else BroadcastTo
         gradient = adjoint.like(cotangents[0], inputs[0], self.axes)
-        if self.grows and getattr(outputs[0].tag, "was_implicit", False):
-            gradient.tag.was_implicit = True  # The first pass sets the mark, and reads it.
         return [gradient, *(disconnected_type() for _ in self.axes)]
 
     def pushforward(self, inputs: Any, outputs: Any, tangents: Any) -> list[Variable]:

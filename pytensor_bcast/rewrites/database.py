@@ -30,13 +30,15 @@ _LOADED_WITH = {
 
 def holds(nodes: Iterable[Apply], op_classes: Any) -> bool:
     """Whether any of the nodes, or of those in their inner graphs, has such an Op."""
-    for node in nodes:
-        op = getattr(node.op, "core_op", node.op)
+    pending, entered = list(nodes), set()
+    while pending:
+        op = pending.pop().op
+        op = getattr(op, "core_op", op)
         if isinstance(op, op_classes):
             return True
-        inner = getattr(op, "fgraph", None)
-        if inner is not None and holds(inner.toposort(), op_classes):
-            return True
+        if (inner := getattr(op, "fgraph", None)) is not None and id(inner) not in entered:
+            entered.add(id(inner))
+            pending += inner.toposort()
     return False
 
 
@@ -99,14 +101,6 @@ def run_explicitly(
     with explicit_meanwhile(fgraph), state.explicit_graph():
         _LiftLengths().apply(fgraph)
         return stock(theirs, fgraph)
-
-
-class ExplicitSequence(SequentialGraphRewriter):
-    def rewrite(self, fgraph: FunctionGraph) -> Any:
-        return run_explicitly(SequentialGraphRewriter.rewrite, self, fgraph)
-
-    def apply(self, fgraph: FunctionGraph) -> Any:
-        return run_explicitly(SequentialGraphRewriter.apply, self, fgraph)
 
 
 class _LiftLengths(OnOurOps):

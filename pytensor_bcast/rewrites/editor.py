@@ -15,6 +15,8 @@ class Editor:
         self.scope = scope
         #: The new form of each variable.
         self.new: dict[Variable, Variable] = {}
+        #: For each inner graph, which several nodes may share, a node that holds its new form.
+        self._edited: dict[Scope, Apply | None] = {}
 
     def run(self) -> list[Variable]:
         """Return the new outputs."""
@@ -39,7 +41,16 @@ class Editor:
     def copy(self, node: Apply, inputs: Sequence[Variable]) -> Sequence[Variable]:
         """Return the outputs of a node on other inputs, with its inner graph edited."""
         inner = self.scope.inner.get(node)
-        if inner is not None and inner.active and inner.graph is not None:
-            if (outputs := self.enter(inner).run()) != inner.outputs:
-                return inherit(node, inner.graph.rebuild(inputs, inner.inputs, outputs))
-        return remake(node, inputs)
+        if inner is None or not inner.active or inner.graph is None:
+            return remake(node, inputs)
+        if inner in self._edited:
+            return inherit(node, remake(self._edited[inner] or node, inputs))
+        editor = self.enter(inner)
+        editor._edited = self._edited
+        if (outputs := editor.run()) == inner.outputs:
+            self._edited[inner] = None
+            return remake(node, inputs)
+        results = inner.graph.rebuild(inputs, inner.inputs, outputs)
+        if (new := results[0].owner) is not None and new.inputs == list(inputs):
+            self._edited[inner] = new
+        return inherit(node, results)

@@ -20,7 +20,7 @@ Conditions = frozenset[Hashable]
 
 
 def _conditions(
-    scope: Scope, outer: Conditions, into_checks: bool
+    scope: Scope, outer: Conditions, entered: set[tuple[Scope, Conditions]], into_checks: bool
 ) -> Iterator[tuple[Scope, Apply, Conditions]]:
     """Yield each node that is evaluated, at any depth, under as few conditions as possible."""
     queue, seen = [(out, outer) for out in scope.outputs], set()
@@ -33,8 +33,10 @@ def _conditions(
             seen.add(node)
             yield scope, node, conditions
             if (inner := scope.inner.get(node)) is not None and inner.graph is not None:
-                own = conditions if inner.graph.checked_outside else conditions | {node}
-                yield from _conditions(inner, own, into_checks)
+                own = conditions if inner.graph.checked_outside else conditions | {inner}
+                if (inner, own) not in entered:
+                    entered.add((inner, own))
+                    yield from _conditions(inner, own, entered, into_checks)
             first, *others = node.inputs or [variable]
             stack.append(first)
             if isinstance(node.op, IfElse):
@@ -99,21 +101,21 @@ def implied_checks(scope: Scope) -> set[Apply]:
     The analysis must not have taken the checks themselves as facts.
     """
     made: dict[Conditions, list[Constraint]] = {}
-    for own, node, conditions in _conditions(scope, frozenset(), into_checks=False):
+    for own, node, conditions in _conditions(scope, frozenset(), set(), into_checks=False):
         found = made.setdefault(conditions, [])
         found += own.constraints.get(node, ())
         if (inner := own.inner.get(node)) is not None:
             found += [c for states in inner.state_constraints.values() for c in states]
     enforced: dict[Conditions, _Enforced] = {}
-    implied = set()
-    for own, node, conditions in _conditions(scope, frozenset(), into_checks=True):
+    implied: dict[Apply, bool] = {}  # Several nodes may share the inner graph that holds a check.
+    for own, node, conditions in _conditions(scope, frozenset(), set(), into_checks=True):
         if isinstance(node.op, LengthCheck):
             if conditions not in enforced:
                 holding = [c for fewer in made if fewer <= conditions for c in made[fewer]]
                 enforced[conditions] = _Enforced(scope.symbols, holding)
-            if enforced[conditions].implies(own.constraints[node][0]):
-                implied.add(node)
-    return implied
+            if implied.get(node, True):
+                implied[node] = enforced[conditions].implies(own.constraints[node][0])
+    return {node for node, is_implied in implied.items() if is_implied}
 
 
 class CheckRemover(Editor):

@@ -16,6 +16,7 @@ from pytensor.xtensor import vectorization
 
 import pytensor_bcast
 from pytensor_bcast.compat import ifelse
+from pytensor_bcast.rewrites.editor import Editor
 from tests.graphs import all_nodes, op_counts, stock
 from tests.modes import LAZY
 
@@ -195,3 +196,14 @@ def test_a_length_that_only_an_inner_graph_computes():
     out = OpFromGraph([a, v], [a[:, 1:] @ v])(m, kept) * kept * y
     values = {m: np.ones((2, 3)), u: np.array([1.0, -1.0, 2.0]), y: X}
     np.testing.assert_allclose(evaluate(rewrite_graph(out), values), [6, 12])
+
+
+def test_an_inner_graph_that_many_nodes_share_is_edited_once(monkeypatch):
+    op = OpFromGraph([x, y], [x * y])
+    for _ in range(8):
+        op = OpFromGraph([x, y], [op(op(x, y), y)])
+    runs, run = [], Editor.run
+    monkeypatch.setattr(Editor, "run", lambda self: runs.append(self) or run(self))
+    out = rewrite_graph(op(x, y))
+    assert 0 < len(runs) < 2**7
+    assert out.owner.op is op
