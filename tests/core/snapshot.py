@@ -70,6 +70,7 @@ def main(ours):
     if ours:
         import pytensor_bcast
     if find_spec("pymc"):
+        import_module("pymc.model.transform.optimization")  # We patch it; PyMC 5 loads it late.
         for name in ("pymc.dims", "pymc.sampling.jax", *["nutpie"] * bool(find_spec("nutpie"))):
             import_module(name)
     pytensor.compile.get_mode("DebugMode")
