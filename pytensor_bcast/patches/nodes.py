@@ -17,6 +17,7 @@ from pytensor.tensor import (
     broadcast_arrays,
     eq,
     inc_subtensor,
+    specify_broadcastable,
     stack,
 )
 from pytensor.tensor.blockwise import Blockwise
@@ -26,6 +27,17 @@ from pytensor.tensor.subtensor import AdvancedIncSubtensor
 from pytensor_bcast import compat, state
 from pytensor_bcast.dims.rules import is_outdated
 from pytensor_bcast.rewrites.einsum import planned_for, squeezing_first
+
+
+def alloc(stock: Callable, op: Op, value: Any, *shape: Any) -> Apply:
+    """Declare a length of 1 on the value too. Rewrites hand the value to the node's clients."""
+    node = stock(op, value, *shape)
+    value, lengths = node.inputs[0], node.outputs[0].type.shape
+    ndim = value.type.ndim
+    ones = [i for i in range(ndim) if value.type.shape[i] is None and lengths[i - ndim] == 1]
+    if ones and state.is_explicit():
+        return stock(op, specify_broadcastable(value, *ones), *shape)
+    return node
 
 
 def choose(stock: Callable, op: Op, a: Any, choices: Any) -> Apply:

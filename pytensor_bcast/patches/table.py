@@ -190,6 +190,12 @@ NODES: list[Patch] = [
         for op in ("AdvancedSubtensor", "AdvancedIncSubtensor")
     ),
     Method(
+        "pytensor.tensor.basic.Alloc.make_node",
+        nodes.alloc,
+        "A rewrite that replaces the node by its value loses a declared length of 1.",
+        upstream_bug=True,
+    ),
+    Method(
         "pytensor.tensor.basic.Choose.make_node",
         nodes.choose,
         "With a list of choices, the result is given the shape of the index.",

@@ -139,6 +139,8 @@ def test_einsum_of_three_operands(subscripts, specialize):
 # Each runs on NumPy too, and has a length of 1 that its type does not show.
 HIDDEN_ONES = {
     "sliced broadcast": lambda xp, x, y, m: xp.broadcast_to(y, m.shape)[:, :1] + y,
+    "sliced static broadcast": lambda xp, x, y, m: xp.broadcast_to(y, (2, 3))[:, :1] + y,
+    "sliced rows": lambda xp, x, y, m: xp.broadcast_to(y, (m.shape[0], 3))[:, :1] + m,
     "nested broadcast": lambda xp, x, y, m: xp.broadcast_to(xp.ones(x.shape), y.shape),
     "broadcast to one": lambda xp, x, y, m: xp.broadcast_to(y[2:], x.shape) * y,
     "broadcast to a 1": lambda xp, x, y, m: xp.broadcast_to(y[2:], (2, 1)) * y,
@@ -157,6 +159,12 @@ def test_a_declared_one_survives(case, specialize):
     args = ONE, THREE, np.arange(6.0).reshape(2, 3)
     result = compiled([x, y, m], HIDDEN_ONES[case](pt, x, y, m))(*args)
     np.testing.assert_allclose(result, HIDDEN_ONES[case](np, *args), strict=True)
+
+
+def test_a_one_that_the_user_declares_survives(specialize):
+    column = pt.specify_broadcastable(pt.broadcast_to(y, m.shape)[:, :1], 1)
+    result = compiled([y, m], column + y)(THREE, np.ones((2, 3)))
+    np.testing.assert_array_equal(result, [[6, 8, 10]] * 2)
 
 
 def test_every_other_rewrite_of_static_shapes_is_guarded():
