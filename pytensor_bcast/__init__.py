@@ -3,7 +3,7 @@
 import sys
 from importlib import import_module
 from traceback import walk_stack
-from typing import Any
+from typing import TYPE_CHECKING
 
 # PyTensor unpickles every key of its compile cache, and the keys of our Ops name this package. That
 # must not switch broadcasting on in a process that never asked for it. PyTensor passes over a key
@@ -18,62 +18,93 @@ if any(
 from pytensor_bcast.releases import relying_on
 
 with relying_on("pytensor"):
-    from pytensor_bcast import link
+    from pytensor_bcast import link, moved
     from pytensor_bcast.ops.broadcast import BroadcastTo, SumToShape, broadcast_to, sum_to_shape
     from pytensor_bcast.ops.lengths import BroadcastError
     from pytensor_bcast.rewrites import database
     from pytensor_bcast.switch import disable, disabled, enable, enabled, is_enabled
 
-# Public names that load on first use, so that the import stays quick: name -> module.
-_LAZY: dict[str, str] = {
-    "register_broadcasting": "patches.third_party",
-    # Batching
-    "vmap": "batching.vmap",
-    "cond": "batching.cond",
-    "while_loop": "batching.while_loop",
-    "grad": "batching.named_grad",
-    "value_and_grad": "batching.named_grad",
-    # Static sizes
-    "argwhere": "static_size.selection",
-    "as_strided": "static_size.views",
-    "bincount": "static_size.counting",
-    "compress": "static_size.selection",
-    "flatnonzero": "static_size.selection",
-    "nms": "static_size.boxes",
-    "nonzero": "static_size.selection",
-    "repeat": "static_size.counting",
-    "sliding_window_view": "static_size.views",
-    "unique": "static_size.counting",
-    # Inspection
-    "assume_not_one": "assume",
-    "assume_same_length": "assume",
-    "explain": "inspection.explain",
-    "watch": "watching",
-    "StretchWarning": "ops.watched",
-}
+__version__ = "0.2.0"
 
-__all__: list[str] = [
+if TYPE_CHECKING:
+    from pytensor_bcast import testing
+    from pytensor_bcast.batching.cond import cond
+    from pytensor_bcast.batching.named_grad import grad, value_and_grad
+    from pytensor_bcast.batching.vmap import vmap
+    from pytensor_bcast.batching.while_loop import while_loop
+    from pytensor_bcast.inspection.assume import assume_not_one, assume_same_length
+    from pytensor_bcast.inspection.explain import explain
+    from pytensor_bcast.inspection.ops import StretchWarning
+    from pytensor_bcast.inspection.watch import watch
+    from pytensor_bcast.patches.third_party import register_broadcasting
+    from pytensor_bcast.static_size.boxes import nms
+    from pytensor_bcast.static_size.counting import bincount, repeat, unique
+    from pytensor_bcast.static_size.selection import argwhere, compress, flatnonzero, nonzero
+    from pytensor_bcast.static_size.views import as_strided, sliding_window_view
+else:
+    # The same names by module. They load on first use, so that the import stays quick.
+    _LAZY = {
+        name: module
+        for module, names in {
+            "batching.cond": "cond",
+            "batching.named_grad": "grad value_and_grad",
+            "batching.vmap": "vmap",
+            "batching.while_loop": "while_loop",
+            "inspection.assume": "assume_not_one assume_same_length",
+            "inspection.explain": "explain",
+            "inspection.ops": "StretchWarning",
+            "inspection.watch": "watch",
+            "patches.third_party": "register_broadcasting",
+            "static_size.boxes": "nms",
+            "static_size.counting": "bincount repeat unique",
+            "static_size.selection": "argwhere compress flatnonzero nonzero",
+            "static_size.views": "as_strided sliding_window_view",
+        }.items()
+        for name in names.split()
+    }
+
+    def __getattr__(name: str) -> object:
+        if name == "testing":
+            return import_module(f"{__name__}.testing")
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+
+
+__all__ = [
     "BroadcastError",
     "BroadcastTo",
+    "StretchWarning",
     "SumToShape",
+    "argwhere",
+    "as_strided",
+    "assume_not_one",
+    "assume_same_length",
+    "bincount",
     "broadcast_to",
+    "compress",
+    "cond",
     "disable",
     "disabled",
     "enable",
     "enabled",
+    "explain",
+    "flatnonzero",
+    "grad",
     "is_enabled",
+    "nms",
+    "nonzero",
+    "register_broadcasting",
+    "repeat",
+    "sliding_window_view",
     "sum_to_shape",
     "testing",
-    *_LAZY,
+    "unique",
+    "value_and_grad",
+    "vmap",
+    "watch",
+    "while_loop",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    if name == "testing":
-        return import_module(f"{__name__}.testing")
-    if name not in _LAZY:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
 
 
 def __dir__() -> list[str]:
@@ -81,5 +112,6 @@ def __dir__() -> list[str]:
 
 
 enable()  # First, so that an import that fails leaves nothing behind.
-link.register()
+link.register(link.__name__)
 database.register()
+moved.register()

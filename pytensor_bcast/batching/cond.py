@@ -11,10 +11,10 @@ from pytensor.tensor.type import TensorType
 
 from pytensor_bcast.batching import trees
 from pytensor_bcast.batching.lengths import expected_shapes
+from pytensor_bcast.batching.ops.examplewise import Cond
+from pytensor_bcast.batching.ops.results import Result
 from pytensor_bcast.batching.tracing import Trace, as_variable, inputs_of, is_rng, states_of
 from pytensor_bcast.compat import move_default_update
-from pytensor_bcast.ops.batching.examplewise import Cond
-from pytensor_bcast.ops.batching.results import Result
 from pytensor_bcast.ops.lengths import literal
 from pytensor_bcast.ops.subgraph import Subgraph, is_differentiable
 

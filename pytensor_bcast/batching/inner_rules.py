@@ -13,8 +13,11 @@ from pytensor.graph.replace import _vectorize_node
 from pytensor.scan.op import Scan
 from pytensor.tensor.type import TensorType
 
+from pytensor_bcast.analysis.inner import scan_with
 from pytensor_bcast.batching.interpreter import batch_graph
 from pytensor_bcast.batching.lengths import measured
+from pytensor_bcast.batching.ops.examplewise import Cond, Examplewise, RowCond, RowLoop
+from pytensor_bcast.batching.ops.while_loop import While
 from pytensor_bcast.batching.rules import (
     Variables,
     batch_node,
@@ -26,9 +29,6 @@ from pytensor_bcast.batching.rules import (
 from pytensor_bcast.batching.tracing import is_rng
 from pytensor_bcast.batching.vmap import vmap
 from pytensor_bcast.compat import has_own_pullback, inner_variables, with_pullback
-from pytensor_bcast.dims.inner import scan_with
-from pytensor_bcast.ops.batching.examplewise import Cond, Examplewise, RowCond, RowLoop
-from pytensor_bcast.ops.batching.while_loop import While
 from pytensor_bcast.ops.subgraph import Subgraph, is_value, pull_back
 
 

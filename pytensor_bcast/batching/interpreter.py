@@ -17,13 +17,14 @@ from pytensor.tensor.type import TensorType
 
 from pytensor_bcast.batching.cond import choose
 from pytensor_bcast.batching.lengths import Lengths, expected_shapes
+from pytensor_bcast.batching.ops.examplewise import Examplewise, RowLoop
+from pytensor_bcast.batching.ops.results import Result
 from pytensor_bcast.batching.rules import batch_node, has_rule, is_batched
 from pytensor_bcast.batching.tracing import is_rng, states_of
 from pytensor_bcast.compat import IfElse
-from pytensor_bcast.ops.batching.examplewise import Examplewise, RowLoop
-from pytensor_bcast.ops.batching.results import Result
+from pytensor_bcast.graphs import substitute
 from pytensor_bcast.ops.lengths import literal, static_length
-from pytensor_bcast.ops.subgraph import Subgraph, is_dense, substitute
+from pytensor_bcast.ops.subgraph import Subgraph, is_dense
 from pytensor_bcast.static_size.table import static_size_alternative
 
 _FOUND = ": it is {} for one and {} for another"

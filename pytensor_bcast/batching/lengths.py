@@ -13,9 +13,9 @@ from pytensor.tensor.exceptions import ShapeError
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import Subtensor, indices_from_subtensor
 
+from pytensor_bcast.batching.ops.reshape_length import ReshapeLength
+from pytensor_bcast.batching.ops.results import UNKNOWN
 from pytensor_bcast.compat import infer_shape
-from pytensor_bcast.ops.batching.reshape_length import ReshapeLength
-from pytensor_bcast.ops.batching.results import UNKNOWN
 from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.lengths import (
     AxisLength,

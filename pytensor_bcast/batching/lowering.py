@@ -12,7 +12,7 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.type_other import MakeSlice
 
-from pytensor_bcast.ops.subgraph import substitute
+from pytensor_bcast.graphs import substitute
 
 
 def is_named(value: Any) -> bool:

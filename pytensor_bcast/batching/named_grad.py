@@ -14,7 +14,7 @@ from pytensor_bcast.batching.lengths import measured
 from pytensor_bcast.batching.lowering import dims_of, is_named, lower, named
 from pytensor_bcast.batching.one_example import entry, one_example
 from pytensor_bcast.batching.vmap import vmap
-from pytensor_bcast.ops.subgraph import substitute
+from pytensor_bcast.graphs import substitute
 
 
 class _Target(NamedTuple):

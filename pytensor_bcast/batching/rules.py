@@ -29,7 +29,7 @@ from pytensor.tensor.sort import ArgSortOp, SortOp
 from pytensor.tensor.type_other import NoneTypeT
 
 from pytensor_bcast.batching.lengths import measured
-from pytensor_bcast.ops.batching.reshape_length import ReshapeLength
+from pytensor_bcast.batching.ops.reshape_length import ReshapeLength
 from pytensor_bcast.static_size.table import static_size_alternative
 
 Variables = Sequence[Variable]

@@ -18,9 +18,9 @@ from pytensor_bcast.batching.cond import (
     describe,
     like,
 )
+from pytensor_bcast.batching.ops.while_loop import While
 from pytensor_bcast.batching.tracing import Trace, as_variable, inputs_of, is_rng, states_of
 from pytensor_bcast.compat import move_default_update
-from pytensor_bcast.ops.batching.while_loop import While
 from pytensor_bcast.ops.subgraph import Subgraph
 
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from pytensor.graph.basic import Variable
 
-from pytensor_bcast.dims import describe
-from pytensor_bcast.dims.analysis import Scope
-from pytensor_bcast.dims.facts import Verdict
-from pytensor_bcast.dims.symbols import Length
+from pytensor_bcast.analysis import describe
+from pytensor_bcast.analysis.facts import Verdict
+from pytensor_bcast.analysis.scope import Scope
+from pytensor_bcast.analysis.symbols import Length
 from pytensor_bcast.inspection.places import Operand, Place
 from pytensor_bcast.inspection.values import Known
 

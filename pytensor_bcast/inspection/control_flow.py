@@ -6,7 +6,7 @@ from itertools import islice
 
 from pytensor.graph.basic import Apply, Variable
 
-from pytensor_bcast.dims.inner import InnerGraph, Origin
+from pytensor_bcast.analysis.inner import InnerGraph, Origin
 from pytensor_bcast.ops.subgraph import Subgraph
 
 

@@ -7,11 +7,11 @@ from enum import Enum
 from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
-from pytensor_bcast.dims import describe
-from pytensor_bcast.dims.registry import has_rule
+from pytensor_bcast.analysis import describe
+from pytensor_bcast.analysis.registry import has_rule
 from pytensor_bcast.ops.broadcast import BroadcastTo
 
-_GRADIENT_FILES = ("pytensor/gradient.py", "pytensor_bcast/patches/gradients.py")
+_GRADIENT_FILES = ("pytensor/gradient.py", "pytensor_bcast/gradient.py")
 # PyMC names a term after its value, and a transformed value after its transform.
 _TERM_NAME = re.compile(r"(.+?)(_[^_]+__)?_logprob", re.DOTALL)
 

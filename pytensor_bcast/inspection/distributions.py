@@ -6,9 +6,9 @@ from functools import partial
 
 from pytensor.graph.basic import Apply, Variable
 
-from pytensor_bcast.dims import describe
-from pytensor_bcast.dims.analysis import Scope
-from pytensor_bcast.dims.facts import Facts, Verdict
+from pytensor_bcast.analysis import describe
+from pytensor_bcast.analysis.facts import Facts, Verdict
+from pytensor_bcast.analysis.scope import Scope
 from pytensor_bcast.inspection.advice import Origins
 from pytensor_bcast.inspection.findings import (
     FAILS,

@@ -7,15 +7,15 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors, graph_inputs
 
 from pytensor_bcast import state
-from pytensor_bcast.assume import is_marked
+from pytensor_bcast.analysis.walk import analyse
 from pytensor_bcast.compat import Function
-from pytensor_bcast.dims.analysis import analyse
 from pytensor_bcast.inspection.advice import Origins
 from pytensor_bcast.inspection.findings import Finding, failed_checks, judge, rank
 from pytensor_bcast.inspection.models import ModelGraph, is_model
 from pytensor_bcast.inspection.places import find_places
 from pytensor_bcast.inspection.report import Report, VariantRow
 from pytensor_bcast.inspection.values import bind, evaluate, shared_values
+from pytensor_bcast.specialize.marked_inputs import is_marked
 
 _REWRITTEN = "This function no longer has the graph as it was written, so this is the compiled one."
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal, NamedTuple
 
-from pytensor_bcast.dims import describe
-from pytensor_bcast.dims.analysis import Scope
-from pytensor_bcast.dims.facts import Verdict
-from pytensor_bcast.dims.symbols import Length
+from pytensor_bcast.analysis import describe, messages
+from pytensor_bcast.analysis.facts import Verdict
+from pytensor_bcast.analysis.scope import Scope
+from pytensor_bcast.analysis.symbols import Length
 from pytensor_bcast.inspection.advice import Origins, declaration
 from pytensor_bcast.inspection.places import Operand, Place
 from pytensor_bcast.inspection.values import Known
@@ -180,10 +180,10 @@ def failed_checks(scope: Scope, known: Known) -> Iterator[Finding]:
         strict = constraint.check not in (BroadcastLengths, FitLengths)
         if strict and len(lengths) == len(constraint.lengths):
             if constraint.check.fold(lengths) is None:
-                reason = constraint.message.format(*lengths).partition('\n  File "')[0]
-                if (constraint.line, reason) not in seen:
-                    seen.add((constraint.line, reason))
-                    yield Finding(constraint.line, "check", None, FAILS, reason)
+                reason = messages.message(constraint).format(*lengths).partition('\n  File "')[0]
+                if (messages.source_line(constraint), reason) not in seen:
+                    seen.add((messages.source_line(constraint), reason))
+                    yield Finding(messages.source_line(constraint), "check", None, FAILS, reason)
 
 
 def picture(place: Place, known: Known) -> list[Strip]:

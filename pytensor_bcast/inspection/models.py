@@ -9,8 +9,8 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor import TensorType, add
 
-from pytensor_bcast.dims import describe
-from pytensor_bcast.dims.analysis import analyse
+from pytensor_bcast.analysis import describe
+from pytensor_bcast.analysis.walk import analyse
 from pytensor_bcast.inspection import values
 from pytensor_bcast.inspection.advice import Origins
 from pytensor_bcast.inspection.credit import Author, author_of

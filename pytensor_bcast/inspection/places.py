@@ -10,12 +10,13 @@ from pytensor.tensor.basic import Alloc
 from pytensor.tensor.random.op import RandomVariable
 
 from pytensor_bcast import compat
-from pytensor_bcast.dims import describe
-from pytensor_bcast.dims.analysis import Scope
-from pytensor_bcast.dims.constraints import input_names
-from pytensor_bcast.dims.facts import Facts, Verdict
-from pytensor_bcast.dims.registry import Alignment, alignments
-from pytensor_bcast.dims.symbols import Length
+from pytensor_bcast.analysis import describe
+from pytensor_bcast.analysis.facts import Facts, Verdict
+from pytensor_bcast.analysis.messages import input_names
+from pytensor_bcast.analysis.registry import Alignment, alignments
+from pytensor_bcast.analysis.scope import Scope
+from pytensor_bcast.analysis.symbols import Length
+from pytensor_bcast.analysis.walk import enter_later, new_scalar
 from pytensor_bcast.inspection.control_flow import Bodies, subgraphs
 from pytensor_bcast.inspection.credit import Author, author_of, log_density_terms, meetings
 from pytensor_bcast.ops.broadcast import BroadcastTo
@@ -140,7 +141,7 @@ def _places(
     for node in order:
         aligned = stretchable(node)
         if node not in scope.inner and subgraphs(node):
-            scope.enter_later(Bodies(node))
+            enter_later(scope, Bodies(node))
         if not aligned and node not in scope.inner:
             continue
         shown = stands_for.get(node, node)
@@ -192,7 +193,7 @@ def _meet(
     if alignment.target is None:
         result = scope.symbols.join(lengths)
     else:
-        result = scope.new_scalar(alignment.target)
+        result = new_scalar(scope, alignment.target)
     operands = []
     for (i, _, x, axis), n in zip(given, lengths, strict=True):
         verdict, name = facts.verdict(scope, n, result), describe.operand_name(x, names)

@@ -8,10 +8,10 @@ import numpy as np
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Variable
 
-from pytensor_bcast.assume import marks
-from pytensor_bcast.dims import symbols
-from pytensor_bcast.dims.analysis import Scope
-from pytensor_bcast.dims.symbols import Length
+from pytensor_bcast.analysis import symbols
+from pytensor_bcast.analysis.scope import Scope
+from pytensor_bcast.analysis.symbols import Length
+from pytensor_bcast.specialize.marked_inputs import marks
 
 Known = dict[Length, Any]
 

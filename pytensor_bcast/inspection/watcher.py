@@ -7,21 +7,22 @@ from typing import Any
 from pytensor.graph.basic import Apply, NominalVariable, Variable
 from pytensor.graph.traversal import applys_between, toposort
 
-from pytensor_bcast.dims import describe
-from pytensor_bcast.dims.analysis import Analysis, Scope, analyse, may_broadcast
-from pytensor_bcast.dims.facts import Verdict
-from pytensor_bcast.dims.symbols import Length
+from pytensor_bcast.analysis import describe
+from pytensor_bcast.analysis.facts import Verdict
+from pytensor_bcast.analysis.scope import Analysis, Scope
+from pytensor_bcast.analysis.symbols import Length
+from pytensor_bcast.analysis.walk import analyse, may_broadcast
+from pytensor_bcast.graphs import holds, inherit
 from pytensor_bcast.inspection.advice import Origins
 from pytensor_bcast.inspection.control_flow import subgraphs
 from pytensor_bcast.inspection.credit import Author
 from pytensor_bcast.inspection.findings import fails, listed, stretches_now
 from pytensor_bcast.inspection.models import ModelGraph
+from pytensor_bcast.inspection.ops import Alarm, Record, ReportStretch
 from pytensor_bcast.inspection.places import Operand, Place, find_places, stretchable
 from pytensor_bcast.ops.checked import checked
 from pytensor_bcast.ops.lengths import as_length, axis_length, literal
-from pytensor_bcast.ops.watched import Alarm, Record, ReportStretch
-from pytensor_bcast.rewrites.database import holds
-from pytensor_bcast.rewrites.static import inherit, remake
+from pytensor_bcast.rewrites.static import remake
 
 Alarms = dict[Apply, list[tuple[Place, Operand, Alarm]]]
 

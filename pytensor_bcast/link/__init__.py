@@ -9,14 +9,18 @@ from importlib import import_module
 
 from pytensor_bcast.imports import when_imported
 
+_BACKENDS = ("numba", "jax", "pytorch", "mlx")
+
 
 def _load(name: str) -> None:
-    package = import_module(f"{__name__}.{name}")
-    for module in pkgutil.iter_modules(getattr(package, "__path__", ())):
+    """Import a module, or a package with all that it holds."""
+    for module in pkgutil.iter_modules(getattr(import_module(name), "__path__", ())):
         _load(f"{name}.{module.name}")
 
 
-def register() -> None:
-    """Arrange for every module of a back end's package to load when PyTensor loads it."""
-    for backend in ("numba", "jax", "pytorch", "mlx"):
-        when_imported(f"pytensor.link.{backend}.dispatch", partial(_load, backend))
+def register(package: str) -> None:
+    """Have each of a package's modules that is named after a back end load when PyTensor's does."""
+    for module in pkgutil.iter_modules(import_module(package).__path__):
+        if module.name in _BACKENDS:
+            load = partial(_load, f"{package}.{module.name}")
+            when_imported(f"pytensor.link.{module.name}.dispatch", load)

@@ -31,7 +31,7 @@ def literal(text: str) -> str:
     return text.replace("{", "{{").replace("}", "}}")
 
 
-class _LengthOp(PortableOp, SelfVersionedCOp):
+class LengthOp(PortableOp, SelfVersionedCOp):
     """An Op whose one output is a length: an int64 scalar without a derivative."""
 
     def output_shapes(self, node: Apply, input_shapes: Any) -> list[tuple[()]]:
@@ -55,7 +55,7 @@ class _LengthOp(PortableOp, SelfVersionedCOp):
         """
 
 
-class AxisLength(_LengthOp):
+class AxisLength(LengthOp):
     """The length of one axis.
 
     Unlike `x.shape[axis]` it stays a single scalar under `vectorize_graph`, and shape inference
@@ -84,7 +84,7 @@ def _vectorize_axis_length(op: AxisLength, node: Apply, x: Variable) -> Apply:
     return AxisLength(op.axis + x.type.ndim - node.inputs[0].type.ndim).make_node(x)
 
 
-class LengthCheck(_LengthOp):
+class LengthCheck(LengthOp):
     """Fold lengths into one, and raise `BroadcastError` on a pair that conflicts.
 
     Parameters

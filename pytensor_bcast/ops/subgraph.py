@@ -1,6 +1,6 @@
 """The inner graph of a branch or a loop."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pytensor
@@ -10,24 +10,12 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.null_type import NullType
 from pytensor.graph.op import io_connection_pattern
-from pytensor.graph.traversal import toposort
 from pytensor.link.vm import VMLinker
 from pytensor.tensor.type import DenseTensorType, discrete_dtypes
 
 from pytensor_bcast.compat import rewritten_graph
+from pytensor_bcast.graphs import substitute
 from pytensor_bcast.state import explicit_graph
-
-
-def substitute(outputs: Sequence[Variable], replace: Mapping[Variable, Variable]) -> list[Variable]:
-    """Rebuild what depends on the keys of `replace`, inferring its types anew."""
-    new = dict(replace)
-    for node in list(toposort(outputs, blockers=replace)):
-        inputs = [new.get(variable, variable) for variable in node.inputs]
-        if inputs != node.inputs:
-            rebuilt = node.clone_with_new_inputs(inputs, strict=False).outputs
-            for old, variable in zip(node.outputs, rebuilt, strict=True):
-                new.setdefault(old, variable)
-    return [new.get(output, output) for output in outputs]
 
 
 def is_dense(variable: Variable) -> bool:

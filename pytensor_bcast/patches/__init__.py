@@ -10,7 +10,7 @@ from importlib import import_module
 from pytensor_bcast import imports, releases
 from pytensor_bcast.patches import provenance, table, third_party
 from pytensor_bcast.patches.base import Changes, Patch, Table
-from pytensor_bcast.patches.pymc import table as pymc_table
+from pytensor_bcast.pymc import table as pymc_table
 from pytensor_bcast.releases import UnsupportedRelease
 
 TABLE: Table = {**table.TABLE, **pymc_table.TABLE}

@@ -25,7 +25,7 @@ from pytensor.tensor.einsum import Einsum
 from pytensor.tensor.subtensor import AdvancedIncSubtensor
 
 from pytensor_bcast import compat, state
-from pytensor_bcast.dims.rules import is_outdated
+from pytensor_bcast.analysis.rules import is_outdated
 from pytensor_bcast.rewrites.einsum import planned_for, squeezing_first
 
 

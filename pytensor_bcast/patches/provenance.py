@@ -11,7 +11,7 @@ from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.scalar import Second
 
-from pytensor_bcast.dims.provenance import (
+from pytensor_bcast.analysis.provenance import (
     STOCK_FRAME,
     frame_names,
     is_in_stock_gradient,

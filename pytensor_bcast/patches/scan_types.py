@@ -9,7 +9,7 @@ from pytensor.scan.op import Scan
 from pytensor.tensor import TensorType
 
 from pytensor_bcast import compat
-from pytensor_bcast.dims.inner import scan_with
+from pytensor_bcast.analysis.inner import scan_with
 from pytensor_bcast.rewrites.static import declare_ones, remake
 
 

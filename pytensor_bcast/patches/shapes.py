@@ -17,7 +17,7 @@ from pytensor.tensor import as_tensor_variable, eq, extra_ops, maximum, switch
 from pytensor.tensor.basic import Alloc, ARange
 
 from pytensor_bcast import compat, state
-from pytensor_bcast.dims.registry import alignments, open_axes
+from pytensor_bcast.analysis.registry import alignments, open_axes
 from pytensor_bcast.ops.lengths import AxisLength, as_lengths, axis_length, broadcast_lengths
 from pytensor_bcast.patches.base import Changes, Patch
 

@@ -1,11 +1,11 @@
 """Every change that we make to PyTensor. `docs/patches.md` is generated from these rows."""
 
+from pytensor_bcast import gradient
 from pytensor_bcast.compat import DEBUG_PACKAGE, PULLBACK, PUSHFORWARD
 from pytensor_bcast.patches import (
     compilation,
     empty_batch,
     evaluation,
-    gradients,
     helpers,
     nodes,
     provenance,
@@ -70,7 +70,7 @@ GRADIENTS: list[Patch] = [
     *(
         Method(
             f"pytensor.tensor.{op}.{PULLBACK}",
-            gradients.summed_pullback,
+            gradient.summed_pullback,
             "A gradient is summed over the axes that stretch at run time.",
             before=before,
         )
@@ -85,38 +85,38 @@ GRADIENTS: list[Patch] = [
     ),
     Method(
         f"pytensor.tensor.elemwise.Elemwise.{PUSHFORWARD}",
-        gradients.elemwise_pushforward,
+        gradient.elemwise_pushforward,
         "A tangent is broadcast to the output's shape.",
     ),
     Method(
         f"{_OP_FROM_GRAPH}.{PULLBACK}",
-        gradients.op_from_graph_pullback,
+        gradient.op_from_graph_pullback,
         "A hand-written gradient is summed, and none that stock cached is reused.",
     ),
     Method(
         f"{_OP_FROM_GRAPH}.{PUSHFORWARD}",
-        gradients.fresh_derivative,
+        gradient.fresh_derivative,
         "No derivative that stock cached is reused.",
     ),
     Method(
         f"pytensor.tensor.einsum.Einsum.{PULLBACK}",
-        gradients.stretched_pullback,
+        gradient.stretched_pullback,
         "The contraction's gradient needs operands of equal lengths.",
     ),
     Method(
         f"pytensor.tensor.einsum.Einsum.{PUSHFORWARD}",
-        gradients.stretched_pushforward,
+        gradient.stretched_pushforward,
         "The contraction's tangent needs operands of equal lengths.",
     ),
     Function(
         "pytensor.gradient.pushforward_through_pullback",
-        gradients.pushforward_through_pullback,
+        gradient.pushforward_through_pullback,
         "A tangent is lost if one input's gradient is computed from another's.",
     ),
     *(
         Method(
             f"pytensor.tensor.special.{op}.pullback",
-            gradients.own_pullback,
+            gradient.own_pullback,
             "The gradient is not summed over broadcast axes.",
             since=since,
             upstream_bug=True,
@@ -125,9 +125,9 @@ GRADIENTS: list[Patch] = [
     ),
     Overrides(
         f"{_OP_FROM_GRAPH}.{PULLBACK}",
-        gradients.own_pullback,
+        gradient.own_pullback,
         "Another library's hand-written gradient is summed over the axes that stretch.",
-        where=gradients.has_foreign_pullback,
+        where=gradient.has_foreign_pullback,
     ),
     Derived(
         "pytensor.gradient._populate_grad_dict.__code__",
@@ -297,7 +297,7 @@ DEBUG_MODE: list[Patch] = [
 SPARSE: list[Patch] = [
     Method(
         f"pytensor.sparse.math.add_s_d.__class__.{PULLBACK}",
-        gradients.sparse_sum_pullback,
+        gradient.sparse_sum_pullback,
         "The dense operand's gradient is not summed over the axes on which it stretches.",
         upstream_bug=True,
     ),

@@ -10,10 +10,10 @@ from pytensor.tensor import TensorType
 from pytensor.tensor.utils import _parse_gufunc_signature
 
 from pytensor_bcast import compat
-from pytensor_bcast.dims.registry import Alignment, align_leading, alignments, has_rule
+from pytensor_bcast.analysis.registry import Alignment, align_leading, alignments, has_rule
+from pytensor_bcast.gradient import stretched_pullback, stretched_pushforward
 from pytensor_bcast.ops.lengths import axis_length, broadcast_lengths
 from pytensor_bcast.patches.base import Changes
-from pytensor_bcast.patches.gradients import stretched_pullback, stretched_pushforward
 from pytensor_bcast.patches.shapes import stretched_infer_shape
 from pytensor_bcast.rewrites.static import stretch
 

@@ -14,17 +14,16 @@ from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.type import DenseTensorType
 
+from pytensor_bcast.analysis.facts import Facts, Verdict
+from pytensor_bcast.analysis.regions import Region
+from pytensor_bcast.analysis.scope import Constraint, Scope
+from pytensor_bcast.analysis.symbols import Length
 from pytensor_bcast.compat import IfElse
-from pytensor_bcast.dims.analysis import Scope
-from pytensor_bcast.dims.constraints import Constraint
-from pytensor_bcast.dims.facts import Facts, Verdict
-from pytensor_bcast.dims.regions import Region
-from pytensor_bcast.dims.symbols import Length
 from pytensor_bcast.ops.broadcast import BroadcastTo, SumToShape
 from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.lengths import AxisLength, LengthCheck, as_length
 from pytensor_bcast.rewrites import placement
-from pytensor_bcast.rewrites.lengths import Lengths
+from pytensor_bcast.rewrites.length_scalars import Lengths
 from pytensor_bcast.rewrites.placement import Demand
 from pytensor_bcast.rewrites.static import (
     collapse,

@@ -1,45 +1,22 @@
 """Our rewrites in PyTensor's database. The code behind them loads when a graph needs it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from copy import copy
-from functools import partial
 from importlib import import_module
 from typing import Any, TypeVar
 
 from pytensor.compile.mode import optdb
-from pytensor.graph.basic import Apply
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import GraphRewriter, SequentialGraphRewriter
 from pytensor.scan.op import Scan
 
 from pytensor_bcast import state
-from pytensor_bcast.imports import when_imported
+from pytensor_bcast.graphs import holds
 from pytensor_bcast.ops.broadcast import BroadcastTo, Resize, SumToShape
 from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.lengths import AxisLength, EqualLengths, LengthCheck, UnequalLengths
 
 Result = TypeVar("Result")
-
-# The rewrites of the tools load with their Ops, and so are there for an unpickled graph too.
-_LOADED_WITH = {
-    "batching.examplewise": "batching.examplewise",
-    "batching.while_loop": "batching.trip_count",
-    "static_size.sliding_window": "static_size.windows",
-}
-
-
-def holds(nodes: Iterable[Apply], op_classes: Any) -> bool:
-    """Whether any of the nodes, or of those in their inner graphs, has such an Op."""
-    pending, entered = list(nodes), set()
-    while pending:
-        op = pending.pop().op
-        op = getattr(op, "core_op", op)
-        if isinstance(op, op_classes):
-            return True
-        if (inner := getattr(op, "fgraph", None)) is not None and id(inner) not in entered:
-            entered.add(id(inner))
-            pending += inner.toposort()
-    return False
 
 
 def _call(function: str, fgraph: FunctionGraph) -> None:
@@ -139,9 +116,6 @@ def register() -> None:
     """Add our rewrites to the database. Those on our own Ops stay after `disable()`."""
     if "bcast_make_explicit" in optdb:
         return
-    for ops, rewrites in _LOADED_WITH.items():
-        load = partial(import_module, f"{__package__}.{rewrites}")
-        when_imported(f"pytensor_bcast.ops.{ops}", load)
     fast = ("fast_run", "fast_compile", "bcast")
     # Stock's first passes are at -1. Every linker requires the tag "minimum_compile".
     optdb.register("bcast_make_explicit", MakeExplicit(), "bcast", "minimum_compile", position=-2)

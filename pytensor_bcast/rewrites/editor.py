@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from pytensor.graph.basic import Apply, Variable
 
-from pytensor_bcast.dims.analysis import Scope
-from pytensor_bcast.rewrites.static import inherit, remake
+from pytensor_bcast.analysis.scope import Scope
+from pytensor_bcast.graphs import inherit
+from pytensor_bcast.rewrites.static import remake
 
 
 class Editor:

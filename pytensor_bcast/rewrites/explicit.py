@@ -7,8 +7,9 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.traversal import applys_between
 
-from pytensor_bcast.dims.analysis import Scope, analyse, may_broadcast
-from pytensor_bcast.dims.facts import Facts
+from pytensor_bcast.analysis.facts import Facts
+from pytensor_bcast.analysis.scope import Scope
+from pytensor_bcast.analysis.walk import analyse, may_broadcast
 from pytensor_bcast.rewrites.builder import Builder
 from pytensor_bcast.rewrites.sinking import sink_sums
 

@@ -6,8 +6,8 @@ from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import copy_stack_trace
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
-from pytensor_bcast.dims.analysis import analyse
-from pytensor_bcast.dims.symbols import Length
+from pytensor_bcast.analysis.symbols import Length
+from pytensor_bcast.analysis.walk import analyse
 from pytensor_bcast.ops.broadcast import BroadcastTo
 
 # Scalar Ops that cost less than the copy that broadcasting their result would. They stay behind

@@ -12,7 +12,7 @@ from pytensor.graph.op import Op
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
-from pytensor_bcast.dims.inner import has_inner_graph
+from pytensor_bcast.analysis.inner import has_inner_graph
 from pytensor_bcast.rewrites.static import remake
 
 

@@ -14,13 +14,14 @@ from pytensor.graph.traversal import ancestors, applys_between, graph_inputs
 from pytensor.tensor.shape import Shape_i
 from pytensor.tensor.subtensor import IncSubtensor
 
-from pytensor_bcast.dims.analysis import OUR_OPS, Analysis, Scope, analyse, may_broadcast
-from pytensor_bcast.dims.facts import FactsAfterChecks
+from pytensor_bcast.analysis.facts import FactsAfterChecks
+from pytensor_bcast.analysis.scope import Analysis, Scope
+from pytensor_bcast.analysis.walk import OUR_OPS, analyse, may_broadcast
+from pytensor_bcast.graphs import holds
 from pytensor_bcast.ops.broadcast import BroadcastTo
 from pytensor_bcast.ops.checked import Checked, carries_checks, checked
 from pytensor_bcast.ops.lengths import AxisLength, axis_length
 from pytensor_bcast.rewrites.builder import Builder
-from pytensor_bcast.rewrites.database import holds
 from pytensor_bcast.rewrites.draws import is_draw, without_draws
 from pytensor_bcast.rewrites.explicit import replace_outputs
 from pytensor_bcast.rewrites.identity import Originals

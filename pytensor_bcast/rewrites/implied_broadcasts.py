@@ -7,10 +7,10 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import Shape_i
 
-from pytensor_bcast.dims.analysis import Scope
-from pytensor_bcast.dims.facts import FactsAfterChecks, Verdict
-from pytensor_bcast.dims.registry import alignments
-from pytensor_bcast.dims.symbols import Length
+from pytensor_bcast.analysis.facts import FactsAfterChecks, Verdict
+from pytensor_bcast.analysis.registry import alignments
+from pytensor_bcast.analysis.scope import Scope
+from pytensor_bcast.analysis.symbols import Length
 from pytensor_bcast.ops.broadcast import BroadcastTo
 from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.lengths import AxisLength, LengthCheck, axis_read_by

@@ -6,10 +6,9 @@ from operator import or_
 
 from pytensor.graph.basic import Apply, Constant, Variable
 
+from pytensor_bcast.analysis.scope import Constraint, Scope
+from pytensor_bcast.analysis.symbols import Length, Symbols
 from pytensor_bcast.compat import IfElse
-from pytensor_bcast.dims.analysis import Scope
-from pytensor_bcast.dims.constraints import Constraint
-from pytensor_bcast.dims.symbols import Length, Symbols
 from pytensor_bcast.ops.checked import Checked, checked
 from pytensor_bcast.ops.lengths import BroadcastLengths, EqualLengths, FitLengths, LengthCheck
 from pytensor_bcast.rewrites.editor import Editor

@@ -11,7 +11,7 @@ from pytensor.graph.features import Feature
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.traversal import toposort
 
-from pytensor_bcast.dims.regions import find_regions
+from pytensor_bcast.analysis.regions import find_regions
 from pytensor_bcast.ops.lengths import EqualLengths, UnequalLengths
 
 

@@ -13,10 +13,9 @@ from pytensor.scalar import Add, Exp, Log, Mul, Neg, Reciprocal, Sub, TrueDiv
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Sum
 
-from pytensor_bcast.dims.analysis import Scope
-from pytensor_bcast.dims.constraints import Constraint
-from pytensor_bcast.dims.facts import Facts, Verdict
-from pytensor_bcast.dims.symbols import Length
+from pytensor_bcast.analysis.facts import Facts, Verdict
+from pytensor_bcast.analysis.scope import Constraint, Scope
+from pytensor_bcast.analysis.symbols import Length
 from pytensor_bcast.ops.broadcast import BroadcastTo, Resize
 from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.lengths import AxisLength

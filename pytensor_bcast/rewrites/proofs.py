@@ -5,9 +5,9 @@ from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import copy_stack_trace
 from pytensor.tensor.shape import Shape_i
 
-from pytensor_bcast.dims.analysis import analyse
-from pytensor_bcast.dims.facts import Facts, Verdict
-from pytensor_bcast.dims.regions import computed_variables, find_regions
+from pytensor_bcast.analysis.facts import Facts, Verdict
+from pytensor_bcast.analysis.regions import computed_variables, find_regions
+from pytensor_bcast.analysis.walk import analyse
 from pytensor_bcast.ops.broadcast import Resize
 from pytensor_bcast.ops.checked import Checked, checked
 from pytensor_bcast.ops.lengths import AxisLength

@@ -10,8 +10,8 @@ from pytensor.tensor.shape import Shape_i
 from pytensor.tensor.type import DenseTensorType
 
 from pytensor_bcast import compat
-from pytensor_bcast.dims.inner import inner_graph, scan_with
-from pytensor_bcast.dims.regions import find_regions
+from pytensor_bcast.analysis.inner import inner_graph, scan_with
+from pytensor_bcast.analysis.regions import find_regions
 from pytensor_bcast.ops.lengths import AxisLength, LengthCheck, axis_length, axis_read_by
 
 

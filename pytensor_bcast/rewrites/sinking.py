@@ -8,8 +8,8 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.scalar import Mul, Neg, Switch, TrueDiv
 from pytensor.tensor.elemwise import Elemwise
 
-from pytensor_bcast.dims.analysis import Scope
-from pytensor_bcast.dims.facts import Facts, Verdict
+from pytensor_bcast.analysis.facts import Facts, Verdict
+from pytensor_bcast.analysis.scope import Scope
 from pytensor_bcast.ops.broadcast import SumToShape
 from pytensor_bcast.rewrites.static import remake
 

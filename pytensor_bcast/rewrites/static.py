@@ -1,7 +1,6 @@
 """The static forms that our Ops take once an axis is proved to stretch, and graph-building aids."""
 
 from collections.abc import Mapping, Sequence
-from copy import copy
 
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Variable
@@ -10,7 +9,8 @@ from pytensor.tensor.einsum import Einsum
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Sum
 
-from pytensor_bcast.dims.registry import has_rule
+from pytensor_bcast.analysis.registry import has_rule
+from pytensor_bcast.graphs import cloned, inherit
 from pytensor_bcast.ops.broadcast import sum_axes
 from pytensor_bcast.rewrites.einsum import planned_for
 
@@ -69,14 +69,4 @@ def remake(node: Apply, inputs: Sequence[Variable], retype: bool = False) -> Seq
         return inherit(node, op(*inputs, return_list=True))
     if retype and (not isinstance(op, OpFromGraph) or has_rule(op)):
         return inherit(node, op.make_node(*inputs).outputs)
-    twin = node.clone()
-    twin.inputs = list(inputs)
-    return twin.outputs
-
-
-def inherit(node: Apply, outputs: Sequence[Variable]) -> Sequence[Variable]:
-    """Give new outputs the names and source lines of the ones that they replace."""
-    for old, new in zip(node.outputs, outputs, strict=True):
-        if new is not old:
-            new.name, new.tag = old.name, copy(old.tag)
-    return outputs
+    return cloned(node, inputs).outputs

@@ -25,19 +25,17 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import IncSubtensor
 
+from pytensor_bcast.analysis.inner import scan_with
 from pytensor_bcast.compat import INDEX_READS, INDEX_WRITES, indices_of, inner_variables
-from pytensor_bcast.dims.inner import scan_with
-from pytensor_bcast.ops.batching.examplewise import RowLoop
-from pytensor_bcast.ops.batching.reshape_length import ReshapeLength
+from pytensor_bcast.graphs import holds, substitute
 from pytensor_bcast.ops.broadcast import Resize
 from pytensor_bcast.ops.checked import Checked
-from pytensor_bcast.ops.lengths import AxisLength, LengthCheck
-from pytensor_bcast.ops.subgraph import Subgraph, substitute
+from pytensor_bcast.ops.lengths import AxisLength, LengthCheck, LengthOp
+from pytensor_bcast.ops.subgraph import Subgraph
 from pytensor_bcast.ops.trace_time import TraceTime
-from pytensor_bcast.rewrites.database import holds
 
 #: Ops that give JAX a Python int whatever their inputs are.
-_CONCRETE = (Shape_i, AxisLength, LengthCheck, ReshapeLength, TraceTime)
+_CONCRETE = (Shape_i, LengthOp, TraceTime)
 #: Scalar Ops that PyTensor runs with Python's operators.
 _OPERATORS = (ps.Add, ps.Sub, ps.Mul, ps.IntDiv, ps.Mod)
 _ARITHMETIC = (
@@ -93,14 +91,19 @@ def _at_trace_time(value: Variable) -> Variable | None:
 
 
 def _length_inputs(node: Apply, shape_tuple: type) -> Iterator[int]:
-    """Yield the positions of the scalar inputs that JAX needs as Python ints."""
+    """Yield the positions of the scalar inputs that JAX needs as Python ints.
+
+    An Op from outside the core lists them in its attribute `length_inputs`.
+    """
     op = node.op
-    if isinstance(op, basic.AllocEmpty | basic.Eye | LengthCheck | ReshapeLength | shape_tuple):
+    if isinstance(op, AxisLength):
+        return
+    if isinstance(op, basic.AllocEmpty | basic.Eye | LengthOp | shape_tuple):
         yield from range(len(node.inputs))
     elif isinstance(op, basic.Alloc | Resize | SpecifyShape):
         yield from range(1, len(node.inputs))
-    elif isinstance(op, RowLoop):
-        yield 0
+    elif hasattr(op, "length_inputs"):
+        yield from op.length_inputs
     elif isinstance(op, Scan):
         start = op.nit_sot_arg_offset
         yield from (0, *range(start, start + op.info.n_nit_sot))

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from pytensor_bcast.dims.analysis import Analysis
-from pytensor_bcast.dims.constraints import Constraint
-from pytensor_bcast.dims.symbols import FORMULA_FUNCTIONS, OVERFLOW, Length, evaluate
+from pytensor_bcast.analysis import messages
+from pytensor_bcast.analysis.scope import Analysis, Constraint
+from pytensor_bcast.analysis.symbols import FORMULA_FUNCTIONS, OVERFLOW, Length, evaluate
 from pytensor_bcast.ops.lengths import (
     BroadcastLengths,
     EqualLengths,
@@ -130,7 +130,7 @@ class Guard:
         lengths = [values[length] for length in constraint.lengths]
         certain = not constraint.conditional and all(n is not None and n >= 0 for n in lengths)
         if certain and all(map(self.symbols.is_decided, constraint.lengths)):
-            constraint.check(constraint.message).evaluate(*lengths)
+            constraint.check(messages.message(constraint)).evaluate(*lengths)
 
     def assumptions(self, ones: int) -> list[tuple[str, Sequence[Length]]]:
         """Return all that a variant assumes: operators, each with the lengths that it relates."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pytensor_bcast.dims.symbols import slice_length
+from pytensor_bcast.analysis.symbols import slice_length
 from pytensor_bcast.specialize.guard import define
 
 if TYPE_CHECKING:

@@ -14,9 +14,10 @@ from pytensor.compile.mode import Mode, get_mode
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import applys_between, graph_inputs
 
-from pytensor_bcast import assume, compat, state
+from pytensor_bcast import compat, state
+from pytensor_bcast.analysis.walk import may_broadcast
 from pytensor_bcast.compat import Function, FunctionMaker
-from pytensor_bcast.dims.analysis import may_broadcast
+from pytensor_bcast.specialize import marked_inputs
 from pytensor_bcast.specialize.flags import own_flags
 from pytensor_bcast.specialize.original import Original
 from pytensor_bcast.specialize.source import Source, Specs
@@ -50,8 +51,8 @@ def function_maker(inputs: Any, outputs: Any, mode: Any = None, **options: Any) 
 
 def _prepared(source: Source, options: Mapping[str, Any]) -> Source:
     """Add the assumptions that the inputs carry, and the reports that `watch` asks for."""
-    if any(map(assume.is_marked, source.variables)):
-        source = source.with_results(assume.keep_on_inputs(source.variables, source.results))
+    if any(map(marked_inputs.is_marked, source.variables)):
+        source = source.with_results(marked_inputs.keep_on_inputs(source.variables, source.results))
     if (watcher := state.watcher.get()) is not None and not state.is_explicit():
         if (results := watcher.instrument(source.variables, source.results)) is not None:
             source = source.with_results(results)

@@ -12,8 +12,9 @@ from pytensor.tensor import TensorType, constant, stack
 from pytensor.tensor.random.type import RandomType
 
 from pytensor_bcast import compat, state
-from pytensor_bcast.dims.analysis import Analysis, Scope, analyse
-from pytensor_bcast.dims.facts import Facts
+from pytensor_bcast.analysis.facts import Facts
+from pytensor_bcast.analysis.scope import Analysis, Scope
+from pytensor_bcast.analysis.walk import analyse
 from pytensor_bcast.rewrites.builder import retyped
 from pytensor_bcast.rewrites.explicit import build_explicit, make_explicit
 from pytensor_bcast.specialize.guard import Guard

@@ -6,8 +6,8 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Constant, Variable
 
-from pytensor_bcast.ops.static_size.nms import NonMaxSuppression
 from pytensor_bcast.static_size.arguments import fill_scalar, of_rank, real, static_int
+from pytensor_bcast.static_size.ops.nms import NonMaxSuppression
 
 
 def nms(

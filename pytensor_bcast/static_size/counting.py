@@ -5,10 +5,6 @@ from typing import Any
 import pytensor.tensor as pt
 from pytensor.graph.basic import Constant, Variable
 
-from pytensor_bcast.ops.static_size.batched import symbolic_shape
-from pytensor_bcast.ops.static_size.gather import Gather, ScatterAdd
-from pytensor_bcast.ops.static_size.repeat import RepeatIndex
-from pytensor_bcast.ops.static_size.unique import StaticUnique
 from pytensor_bcast.static_size.arguments import (
     as_int64,
     axis_index,
@@ -17,6 +13,10 @@ from pytensor_bcast.static_size.arguments import (
     real,
     static_int,
 )
+from pytensor_bcast.static_size.ops.batched import symbolic_shape
+from pytensor_bcast.static_size.ops.gather import Gather, ScatterAdd
+from pytensor_bcast.static_size.ops.repeat import RepeatIndex
+from pytensor_bcast.static_size.ops.unique import StaticUnique
 
 
 def unique(

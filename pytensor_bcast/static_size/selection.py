@@ -6,9 +6,6 @@ from typing import Any
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from pytensor_bcast.ops.static_size.batched import symbolic_shape
-from pytensor_bcast.ops.static_size.gather import Gather
-from pytensor_bcast.ops.static_size.nonzero import StaticNonzero
 from pytensor_bcast.static_size.arguments import (
     as_items,
     axis_index,
@@ -16,6 +13,9 @@ from pytensor_bcast.static_size.arguments import (
     of_rank,
     static_int,
 )
+from pytensor_bcast.static_size.ops.batched import symbolic_shape
+from pytensor_bcast.static_size.ops.gather import Gather
+from pytensor_bcast.static_size.ops.nonzero import StaticNonzero
 
 
 def _index_fills(function: str, fill_value: Any, ndim: int) -> list[Variable]:

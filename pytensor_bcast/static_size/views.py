@@ -7,9 +7,9 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Constant, Variable
 
-from pytensor_bcast.ops.static_size.as_strided import AsStrided, check_bounds
-from pytensor_bcast.ops.static_size.sliding_window import SlidingWindows
 from pytensor_bcast.static_size.arguments import as_int64, as_items, axis_index, of_rank, static_int
+from pytensor_bcast.static_size.ops.as_strided import AsStrided, check_bounds
+from pytensor_bcast.static_size.ops.sliding_window import SlidingWindows
 
 
 def _integer(name: str, value: Any, *minimum: int) -> Variable:

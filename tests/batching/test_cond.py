@@ -9,7 +9,7 @@ from pytensor.graph.replace import vectorize_graph
 from pytensor.raise_op import Assert
 
 from pytensor_bcast import cond, vmap
-from pytensor_bcast.ops.batching.examplewise import RowCond
+from pytensor_bcast.batching.ops.examplewise import RowCond
 from tests.batching.helpers import (
     assert_all_close,
     assert_close,

@@ -11,7 +11,7 @@ import scipy.special
 from pytensor.graph.traversal import toposort
 
 from pytensor_bcast import vmap
-from pytensor_bcast.ops.batching.examplewise import RowLoop
+from pytensor_bcast.batching.ops.examplewise import RowLoop
 from tests.batching.helpers import (
     SWEEP,
     assert_all_close,

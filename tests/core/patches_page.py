@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pytensor_bcast import patches
-from pytensor_bcast.patches import watching
+from pytensor_bcast.inspection import patches as watching
 
 PAGE = Path(__file__).parents[2] / "docs" / "patches.md"
 MARK = "<!-- The rest of this page is generated. -->\n"

@@ -81,9 +81,7 @@ def test_other_classes_keep_their_paths(path):
     assert isinstance(load(path), type)
 
 
-@pytest.mark.parametrize(
-    "path", ["patches.pymc.pickles.Marker", "patches.third_party._Declaration"]
-)
+@pytest.mark.parametrize("path", ["pymc.pickles.Marker", "patches.third_party._Declaration"])
 def test_classes_that_the_first_release_lacked_keep_their_paths(path):
     assert isinstance(load(path), type)
 

@@ -13,8 +13,9 @@ from pytensor.graph.rewriting.basic import NodeRewriter
 from pytensor.graph.utils import MissingInputError
 from pytensor.tensor.basic import infer_shape_db, infer_static_shape
 
+from pytensor_bcast.analysis import walk
+from pytensor_bcast.analysis.walk import analyse
 from pytensor_bcast.compat import ifelse
-from pytensor_bcast.dims.analysis import Scope, analyse
 from pytensor_bcast.patches.shapes import SOUND_REWRITES
 from pytensor_bcast.rewrites.builder import Builder
 from pytensor_bcast.rewrites.explicit import make_explicit
@@ -243,7 +244,7 @@ def test_nested_graphs_are_not_analysed_at_each_call(monkeypatch):
     depth, op, calls = 8, OpFromGraph([x, y], [x * y]), []
     for _ in range(depth):
         op = OpFromGraph([x, y], [op(op(x, y), y)])
-    for cls, name in [(Scope, "run"), (Builder, "build")]:
+    for cls, name in [(walk, "_run"), (Builder, "build")]:
         method = getattr(cls, name)
         monkeypatch.setattr(cls, name, lambda self, method=method: calls.append(1) or method(self))
     make_explicit([x, y], [op(x, y)])

@@ -5,7 +5,7 @@ import pytest
 from pytensor.graph.replace import vectorize_graph
 
 import pytensor_bcast as pb
-from pytensor_bcast.ops.static_size.as_strided import AsStrided, OverlapAdd
+from pytensor_bcast.static_size.ops.as_strided import AsStrided, OverlapAdd
 from tests.modes import BACKENDS, JAX, every_backend
 from tests.static_size import reference
 from tests.static_size.helpers import assert_same, compiled, run

@@ -9,10 +9,10 @@ import pytensor.tensor as pt
 import pytest
 
 import pytensor_bcast as pb
-from pytensor_bcast.ops.static_size.gather import Gather
-from pytensor_bcast.ops.static_size.nms import NonMaxSuppression
-from pytensor_bcast.ops.static_size.nonzero import StaticNonzero
-from pytensor_bcast.ops.static_size.unique import StaticUnique
+from pytensor_bcast.static_size.ops.gather import Gather
+from pytensor_bcast.static_size.ops.nms import NonMaxSuppression
+from pytensor_bcast.static_size.ops.nonzero import StaticNonzero
+from pytensor_bcast.static_size.ops.unique import StaticUnique
 from tests.modes import BACKENDS, PY, every_backend
 from tests.static_size import reference
 from tests.static_size.helpers import as_list, assert_same, compiled, run, stacked

@@ -10,7 +10,7 @@ import pytest
 from scipy.special import logsumexp
 
 import pytensor_bcast as pb
-from pytensor_bcast.ops.static_size.window_reduce import WindowMax, WindowSum
+from pytensor_bcast.static_size.ops.window_reduce import WindowMax, WindowSum
 from tests.modes import BACKENDS, JAX, PY, UNREWRITTEN, every_backend
 from tests.static_size import reference
 from tests.static_size.helpers import (

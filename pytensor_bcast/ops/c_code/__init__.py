@@ -9,9 +9,9 @@ from pytensor.link.c.op import COp
 
 
 @cache
-def support_source(name: str) -> str:
-    """Return the text of a file in this folder."""
-    return files(__name__).joinpath(f"{name}.hpp").read_text()
+def support_source(name: str, package: str = __name__) -> str:
+    """Return the text of a header in a package's folder."""
+    return files(package).joinpath(f"{name}.hpp").read_text()
 
 
 class SelfVersionedCOp(COp):

@@ -1,0 +1,68 @@
+"""The message that reports a constraint's failure, with the user's names and line."""
+
+from pytensor.graph.basic import Variable
+
+from pytensor_bcast.analysis import describe
+from pytensor_bcast.analysis.scope import Constraint, Scope
+from pytensor_bcast.ops.lengths import LengthCheck, literal
+
+
+def source_line(constraint: Constraint) -> describe.SourceLine | None:
+    """Return the user's line: inside a frozen inner graph, that of the node which holds it."""
+    nodes = (node for _, node in constraint.scope.enclosing(constraint.node))
+    return next(filter(None, (describe.source_line(node.outputs[0]) for node in nodes)), None)
+
+
+def operand_names(constraint: Constraint) -> list[str]:
+    positions = [i for i, _ in constraint.alignment.operands] if constraint.alignment else [0]
+    names = input_names(constraint.scope)
+    return [describe.operand_name(constraint.node.inputs[i], names) for i in positions]
+
+
+def message(constraint: Constraint) -> str:
+    """Return the template of the error, which receives the lengths."""
+    op = constraint.node.op
+    if isinstance(op, LengthCheck):
+        return op.message
+    if constraint.state is not None:
+        name = describe.operand_name(
+            constraint.scope.inputs[constraint.state[0]], input_names(constraint.scope)
+        )
+        text = (
+            f"The scan state `{literal(name)}` has length {{0}} on axis {constraint.axis}, but a "
+            "step returns length {1}. A state cannot change shape: broadcast its initial "
+            "value to the shape that a step returns."
+        )
+    elif constraint.alignment is not None:
+        operation = describe.operation_name(constraint.node)
+        text = describe.mismatch_message(operation, constraint.alignment, operand_names(constraint))
+    else:
+        old, new = ("{1}", "{0}") if op.grows else ("{0}", "{1}")
+        axis = f"{constraint.axis} of `{literal(operand_names(constraint)[0])}`"
+        text = op.message.format(axis, old, new)
+    return describe.located(text, source_line(constraint))
+
+
+def input_names(scope: Scope) -> dict[Variable, str]:
+    """Name the inputs of an inner graph after the outer variables that feed them."""
+    if scope.graph is None or scope.parent is None:
+        return {}
+    outer_names, names = input_names(scope.parent), {}
+    for variable, source in zip(scope.inputs, scope.graph.sources, strict=True):
+        if source is not None:
+            names[variable] = describe.operand_name(
+                _origin(scope.graph.node.inputs[source]), outer_names
+            )
+    return names
+
+
+def _origin(variable: Variable) -> Variable:
+    """Look through the slices and buffers in which `scan` wraps the user's variables."""
+    while variable.name is None and (node := variable.owner) is not None:
+        if hasattr(node.op, "set_instead_of_inc"):
+            variable = node.inputs[1]
+        elif hasattr(node.op, "idx_list"):
+            variable = node.inputs[0]
+        else:
+            break
+    return variable

@@ -1,0 +1,13 @@
+"""The length that a -1 stands for, as a Python int."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pytensor.link.jax.dispatch import jax_funcify
+
+from pytensor_bcast.batching.ops.reshape_length import ReshapeLength
+
+
+@jax_funcify.register(ReshapeLength)
+def jax_funcify_reshape_length(op: ReshapeLength, **kwargs: Any) -> Callable[..., Any]:
+    return lambda *lengths: op.measure([int(n) for n in lengths])

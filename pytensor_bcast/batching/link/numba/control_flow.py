@@ -1,0 +1,205 @@
+"""Branches and loops. The generated code holds numbered names only; messages come in as globals."""
+
+from collections.abc import Sequence
+from string import Formatter
+from typing import Any
+
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.link.numba.dispatch.basic import (
+    numba_funcify_and_cache_key,
+    numba_njit,
+    register_funcify_and_cache_key,
+)
+from pytensor.link.numba.dispatch.compile_ops import numba_deepcopy
+from pytensor.tensor.type import TensorType
+
+from pytensor_bcast.batching.ops.examplewise import Cond, Examplewise, RowCond, RowLoop
+from pytensor_bcast.batching.ops.results import UNKNOWN
+from pytensor_bcast.batching.ops.while_loop import While
+from pytensor_bcast.link.numba.errors import raiser
+from pytensor_bcast.link.numba.source import Compiled, indent, jit
+from pytensor_bcast.ops.lengths import literal
+
+
+@numba_njit
+def _copy_rows(target: Any, to_rows: Any, source: Any, from_rows: Any) -> None:
+    """`target[to_rows] = source[from_rows]` for matrices, without Numba's slow indexing."""
+    for i in range(len(to_rows)):
+        new, old = target[to_rows[i]], source[from_rows[i]]
+        for j in range(len(new)):
+            new[j] = old[j]
+
+
+def _tuple(items: Sequence[str]) -> str:
+    return "(" + "".join(f"{item}, " for item in items) + ")"
+
+
+def _shape(array: str, start: int, ndim: int) -> list[str]:
+    return [f"{array}.shape[{axis}]" for axis in range(start, start + ndim)]
+
+
+def _as_declared(name: str, variable: Variable) -> str:
+    """Some of PyTensor's implementations return a number for a 0-d tensor."""
+    is_scalar = isinstance(variable.type, TensorType) and variable.type.ndim == 0
+    return f"np.asarray({name})" if is_scalar else name
+
+
+def _copy(target: str, to_rows: str, source: str, from_rows: str, shape: Sequence[str]) -> str:
+    width = " * ".join(shape) or "1"
+    matrices = [
+        f"{x}.reshape(len({x}), {width})" for x in (target, f"np.ascontiguousarray({source})")
+    ]
+    return f"copy_rows({matrices[0]}, {to_rows}, {matrices[1]}, {from_rows})"
+
+
+def _require_equal(index: int, first: Sequence[str], second: Sequence[str]) -> list[str]:
+    """Raise a result's error if two shapes differ where both are known."""
+    pairs = zip(first, second, strict=True)
+    differ = " or ".join(f"({a} != {b} and min({a}, {b}) != {UNKNOWN})" for a, b in pairs)
+    return [f"if {differ}:", f"    fail{index}({_tuple([*first, *second])})"] if differ else []
+
+
+def _for_lengths(mismatch: str, ndim: int) -> str:
+    """Turn a template that receives two shapes into one that receives their lengths."""
+    shape = "({},)" if ndim == 1 else f"({', '.join(['{}'] * ndim)})"
+    pieces = Formatter().parse(mismatch)
+    return "".join(literal(text) + ("" if field is None else shape) for text, field, _, _ in pieces)
+
+
+def _compile(
+    node: Apply, body: Sequence[str], fgraphs: Sequence[FunctionGraph], templates: Sequence[str]
+) -> Compiled:
+    """Compile `body`, which reads `x0`... and sets `out0`..., with `graph0` and `fail0`..."""
+    scope: dict[str, Any] = {"copy_rows": _copy_rows, "deepcopy": numba_deepcopy}
+    scope |= {f"fail{index}": raiser(template) for index, template in enumerate(templates)}
+    keys = []
+    for index, fgraph in enumerate(fgraphs):
+        scope[f"graph{index}"], key = numba_funcify_and_cache_key(fgraph, fgraph_name="inner")
+        keys.append(key)
+    lines = [
+        *(f"x{i} = {_as_declared(f'a{i}', variable)}" for i, variable in enumerate(node.inputs)),
+        *body,
+        "return " + ", ".join(f"out{i}" for i in range(len(node.outputs))),
+    ]
+    arguments = [f"a{i}" for i in range(len(node.inputs))]
+    return jit("control_flow", arguments, lines, scope, [*keys, *templates])
+
+
+def _compile_examplewise(
+    op: Examplewise, node: Apply, body: Sequence[str], fgraphs: Sequence[FunctionGraph]
+) -> Compiled:
+    _, _, expected = op.split([f"x{i}.item()" for i in range(len(node.inputs))])
+    checks, templates = [], []
+    for index, (result, shapes) in enumerate(zip(op.results, expected, strict=True)):
+        checks += _require_equal(index, *shapes) if len(shapes) == 2 else []
+        templates.append(_for_lengths(result.mismatch, len(shapes[0])))
+    return _compile(node, [*checks, *body], fgraphs, templates)
+
+
+@register_funcify_and_cache_key(Cond)
+def numba_funcify_cond(op: Cond, node: Apply, **kwargs: Any) -> Compiled:
+    operands = ", ".join(f"x{1 + i}" for i in range(len(op.mapped)))
+
+    def run(graph: int) -> list[str]:
+        results = [
+            f"out{i} = {_as_declared(f'parts{graph}[{i}]', v)}" for i, v in enumerate(node.outputs)
+        ]
+        return indent([f"parts{graph} = graph{graph}({operands})", *results])
+
+    fgraphs = [graph.rewritten("NUMBA", copies=True) for graph in op.linked_graphs(node)]
+    return _compile_examplewise(op, node, ["if x0.item():", *run(0), "else:", *run(1)], fgraphs)
+
+
+def _start(op: Examplewise, node: Apply) -> list[str]:
+    """Set each result to its value for an empty batch."""
+    _, _, expected = op.split([f"x{i}.item()" for i in range(len(node.inputs))])
+    lines = ["first = True"]
+    for i, (result, output) in enumerate(zip(op.results, node.outputs, strict=True)):
+        if result.kind == "rng":
+            lines.append(f"out{i} = deepcopy(x{1 + result.operand})")
+        else:
+            shape = [f"max({', '.join(lengths)}, 0)" for lengths in zip(*expected[i], strict=True)]
+            shape = ["0", *shape] if result.kind == "rows" else shape
+            lines.append(f"out{i} = np.zeros({_tuple(shape)}, np.dtype('{output.type.dtype}'))")
+    return lines
+
+
+def _call(op: Examplewise, graph: int, rows: dict[int, str]) -> str:
+    """Call a graph on the given rows of the mapped operands, and on the generators' states."""
+    arguments = {i: f"x{1 + i}" for i in range(len(op.mapped))} | rows
+    arguments |= {r.operand: f"out{i}" for i, r in enumerate(op.results) if r.kind == "rng"}
+    return f"parts{graph} = graph{graph}({', '.join(arguments.values())})"
+
+
+def _merge(op: Examplewise, index: int, part: str, from_rows: str = "") -> list[str]:
+    """Put one run's part into a result. The first run fixes its shape."""
+    out, kind, ndim = f"out{index}", op.results[index].kind, len(op.example_shape(index))
+    if kind == "rng":
+        return [f"{out} = {part}"]
+    if kind == "sum":
+        have, got = _shape(out, 0, ndim), _shape(part, 0, ndim)
+        create = f"np.zeros({_tuple(got)}, {out}.dtype)"
+        store = f"{out} += {part}" if ndim else f"{out}[()] = {out}.item() + {part}.item()"
+    else:
+        have, got = _shape(out, 1, ndim), _shape(part, op.row_ndim, ndim)
+        create = f"np.empty({_tuple(['size', *got])}, {out}.dtype)"
+        store = f"{out}[row] = {part if ndim else f'{part}.item()'}"
+        store = _copy(out, "rows", part, from_rows, got) if from_rows else store
+    return ["if first:", f"    {out} = {create}", *_require_equal(index, have, got), store]
+
+
+def _run_on_rows(op: RowCond, graph: int, fgraph: FunctionGraph) -> list[str]:
+    """Gather the rows that a branch computes with. Those that it only returns are copied once."""
+    lines, rows, in_place = ["order = np.arange(len(rows))"], {}, {}
+    for i, variable in enumerate(fgraph.inputs):
+        x, shape = f"x{1 + i}", _shape(f"x{1 + i}", 1, getattr(variable.type, "ndim", 0) - 1)
+        if op.mapped[i] and any(variable in node.inputs for node in fgraph.apply_nodes):
+            rows[i] = f"rows{i}"
+            lines.append(f"rows{i} = np.empty({_tuple(['len(rows)', *shape])}, {x}.dtype)")
+            lines.append(_copy(rows[i], "order", x, "rows", shape))
+        elif op.mapped[i]:
+            in_place[variable] = "rows"
+    lines.append(_call(op, graph, rows))
+    for index, output in enumerate(fgraph.outputs):
+        lines.append(f"part{graph}_{index} = {_as_declared(f'parts{graph}[{index}]', output)}")
+        lines += _merge(op, index, f"part{graph}_{index}", in_place.get(output, "order"))
+    return [*lines, "first = False"]
+
+
+@register_funcify_and_cache_key(RowCond)
+def numba_funcify_row_cond(op: RowCond, node: Apply, **kwargs: Any) -> Compiled:
+    fgraphs = [graph.rewritten("NUMBA", copies=False) for graph in op.linked_graphs(node)]
+    body = ["size = len(x0)", *_start(op, node)]
+    for graph, chosen in enumerate(["x0", "~x0"]):
+        body += [f"rows = np.nonzero({chosen})[0]", "if len(rows):"]
+        body += indent(_run_on_rows(op, graph, fgraphs[graph]))
+    return _compile_examplewise(op, node, body, fgraphs)
+
+
+@register_funcify_and_cache_key(RowLoop)
+def numba_funcify_row_loop(op: RowLoop, node: Apply, **kwargs: Any) -> Compiled:
+    [fgraph] = [graph.rewritten("NUMBA", copies=False) for graph in op.linked_graphs(node)]
+    rows = {
+        i: _as_declared(f"x{1 + i}[row]", v) for i, v in enumerate(fgraph.inputs) if op.mapped[i]
+    }
+    step = [_call(op, 0, rows)]
+    for index, output in enumerate(fgraph.outputs):
+        step.append(f"part{index} = {_as_declared(f'parts0[{index}]', output)}")
+        step += _merge(op, index, f"part{index}")
+    body = ["size = x0.item()", *_start(op, node), "for row in range(size):"]
+    return _compile_examplewise(op, node, [*body, *indent([*step, "first = False"])], [fgraph])
+
+
+@register_funcify_and_cache_key(While)
+def numba_funcify_while(op: While, node: Apply, **kwargs: Any) -> Compiled:
+    ndims = [getattr(output.type, "ndim", 0) for output in node.outputs]
+    arguments = [f"out{i}" if i < len(ndims) else f"x{i}" for i in range(len(node.inputs))]
+    step = [f"parts = graph0({', '.join(arguments)})"]
+    for i, (output, ndim) in enumerate(zip(node.outputs, ndims, strict=True)):
+        step.append(f"out{i} = {_as_declared(f'parts[{i}]', output)}")
+        step += _require_equal(i, _shape(f"out{i}", 0, ndim), _shape(f"x{i}", 0, ndim))
+    body = [f"out{i} = deepcopy(x{i})" for i in range(len(ndims))]
+    body += ["while out0.any():", *indent(step)]
+    fgraph = op.linked_graph(node).rewritten("NUMBA", copies=True)
+    return _compile(node, body, [fgraph], list(map(_for_lengths, op.mismatches, ndims)))

@@ -1,0 +1,22 @@
+"""JAX code for `ReportStretch`. Lengths are known, and reported, while JAX traces the graph."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from pytensor.link.jax.dispatch import jax_funcify
+
+from pytensor_bcast.inspection.ops import ReportStretch
+from pytensor_bcast.link.jax.errors import is_traced
+
+
+@jax_funcify.register(ReportStretch)
+def _report_stretch(op: ReportStretch, **kwargs: Any) -> Callable:
+    def report_stretch(*lengths: Any) -> int:
+        if any(map(is_traced, lengths)):
+            jax.debug.callback(op.evaluate, *lengths)
+        else:
+            op.evaluate(*lengths)
+        return 0
+
+    return report_stretch

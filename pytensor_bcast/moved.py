@@ -1,0 +1,40 @@
+"""Keep the import paths that older pickles name: the one table of moved classes."""
+
+import sys
+from importlib import import_module
+from types import ModuleType
+
+#: By its path in format 1, each module whose classes a pickle may name, and where they are now.
+MOVED = {
+    **{
+        f"ops.{tool}.{module}": f"{tool}.ops.{module}"
+        for tool, modules in {
+            "batching": "examplewise reshape_length results while_loop",
+            "static_size": (
+                "as_strided gather nms nonzero repeat sliding_window unique window_reduce"
+            ),
+        }.items()
+        for module in modules.split()
+    },
+    "ops.batching": "batching.ops",
+    "ops.static_size": "static_size.ops",
+    "ops.watched": "inspection.ops",
+}
+
+
+class _MovedModule(ModuleType):
+    """Stands under an old path, and imports the new module when a class is asked for."""
+
+    def __getattr__(self, name: str) -> object:
+        if not name.lstrip("_")[:1].isupper():  # Tools that scan all modules must load nothing.
+            raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
+        path = MOVED[self.__name__.partition(".")[2]]
+        return getattr(import_module(f"{__package__}.{path}"), name)
+
+
+def register() -> None:
+    """Make the old paths importable."""
+    for path in MOVED:
+        name = f"{__package__}.{path}"
+        sys.modules[name] = module = _MovedModule(name)
+        module.__path__ = []

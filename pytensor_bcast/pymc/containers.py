@@ -1,0 +1,88 @@
+"""Refuse to stretch a container along a dim that is longer elsewhere: it has gone stale."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pytensor.compile import SharedVariable
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import applys_between
+
+from pytensor_bcast.analysis.symbols import Length
+from pytensor_bcast.ops.lengths import as_length, literal
+from pytensor_bcast.pymc.shapes import has_draws, undrawn
+from pytensor_bcast.pymc.stretch_checks import Checks, GraphLengths, unstretched, with_checks
+
+_ADVICE = (
+    "Nothing is stretched along its own dim, since that would hide stale data. Update everything "
+    "on this dim with `pm.set_data`, or drop the `dims` of data that is meant to broadcast."
+)
+
+
+def _declared(model: Any) -> Iterator[tuple[str, Variable, int, str]]:
+    """Yield each axis of a container or a value that is on a dim, after the variable's name."""
+    for name, dims in model.named_vars_to_dims.items():
+        variable = model.named_vars[name]
+        holder = model.rvs_to_values.get(variable, variable)
+        if isinstance(variable, SharedVariable) or holder is not variable:
+            transform = model.rvs_to_transforms.get(variable)
+            # A transform may change the support's axes.
+            changed = 0 if transform is None else getattr(transform, "ndim_supp", None)
+            if changed is None:
+                changed = getattr(variable.owner.op, "ndim_supp", len(dims))
+            for axis, dim in enumerate(dims[: len(dims) - changed]):
+                if dim is not None and hasattr(holder.type, "shape") and axis < holder.type.ndim:
+                    yield name, holder, axis, dim
+
+
+def _dim_length(model: Any, dim: str) -> Variable | None:
+    length = undrawn(as_length(model.dim_lengths[dim]))
+    if has_draws(length):
+        [length] = model.replace_rvs_by_values([length])
+    return None if has_draws(length) else length
+
+
+def with_container_checks(model: Any, terms: Sequence[Variable]) -> list[Variable]:
+    """Return log-density terms that raise if they would stretch something along its own dim."""
+    declared = list(_declared(model))
+    if not any(holder.type.shape[axis] is None for _, holder, axis, _ in declared) or not any(
+        isinstance(v, SharedVariable) for v in model.named_vars.values()
+    ):
+        return list(terms)
+    dims = {dim: _dim_length(model, dim) for dim in dict.fromkeys(each[3] for each in declared)}
+    readable = [length for length in dims.values() if length is not None]
+    lengths = GraphLengths([*terms, *(holder for _, holder, _, _ in declared), *readable])
+    on_dim: dict[str, dict[Length, str]] = {dim: {} for dim in dims}
+    data_on_dim: dict[str, set[Length]] = {dim: set() for dim in dims}
+    for name, holder, axis, dim in declared:
+        on_dim[dim].setdefault(lengths.of(holder, axis), f"`{literal(name)}`")
+        if holder is model.named_vars[name]:
+            data_on_dim[dim].add(lengths.of(holder, axis))
+    own_lengths = {dim: lengths.scope.scalar(n) for dim, n in dims.items() if n is not None}
+    for dim, length in own_lengths.items():
+        on_dim[dim].setdefault(length, "the dim")
+
+    results = []
+    for term in terms:
+        checks: Checks = []
+        nodes = set(applys_between([], [term]))
+        for name, holder, axis, dim in declared:
+            own, is_data = lengths.of(holder, axis), holder is model.named_vars[name]
+            start = (
+                f"`{literal(name)}` has length {{0}} on axis {axis}, which is its dim "
+                f"`{literal(dim)}`, but"
+            )
+            for region, atom in lengths.meetings(own, nodes):
+                if not is_data and atom not in data_on_dim[dim]:
+                    continue  # The value's own term reports it, or it is a parameter here.
+                if atom in on_dim[dim]:
+                    message = f"{start} {on_dim[dim][atom]} has length {{1}}. {_ADVICE}"
+                    others = [lengths.scalar(atom)]
+                elif own_lengths.get(dim, own) is not own:
+                    message = f"{start} the dim has length {{1}}. {_ADVICE}"
+                    others = [dims[dim], lengths.scalar(atom)]
+                else:
+                    continue
+                found = unstretched(message, lengths.scalar(own), *others)
+                checks += [(region, check) for check in found]
+        results.append(with_checks(term, checks))
+    return results

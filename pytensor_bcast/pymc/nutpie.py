@@ -1,0 +1,29 @@
+"""Raise before nutpie starts: it takes an error in compiled code for a failed evaluation."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pytensor_bcast.specialize.jit import raise_unless_fit
+from pytensor_bcast.specialize.vm import GuardedVM
+
+
+def compile_model(stock: Callable, model: Any, **kwargs: Any) -> Any:
+    # Not at the top: nutpie also serves Stan, and must not load PyMC for that.
+    from pytensor_bcast.pymc.early_errors import raise_mistakes
+
+    raise_mistakes(model)
+    return stock(model, **kwargs)
+
+
+def with_data(stock: Callable, compiled: Any, **updates: Any) -> Any:
+    result = stock(compiled, **updates)
+    if not hasattr(result, "shared_var_keys"):
+        data = result.shared_data
+    else:
+        data = {v.name: result.shared_data[key] for v, key in result.shared_var_keys.items()}
+    for function in (result.logp_func, result.expand_func):
+        if isinstance(function.vm, GuardedVM):
+            names = [spec.variable.name for spec in function.maker.inputs]
+            values = {i: data[name] for i, name in enumerate(names) if name and name in data}
+            raise_unless_fit(function.vm, values)
+    return result

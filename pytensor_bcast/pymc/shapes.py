@@ -1,0 +1,83 @@
+"""Shapes of random variables: right when parameters stretch, and known without a draw."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from pymc.exceptions import NotConstantValueError
+from pymc.logprob.abstract import MeasurableOp
+from pytensor.gradient import _is_zero
+from pytensor.graph.basic import Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor import extra_ops
+from pytensor.tensor.random.op import RandomVariable
+
+from pytensor_bcast.gradient import stretched_inputs
+from pytensor_bcast.ops.lengths import axis_length
+from pytensor_bcast.rewrites.draws import MAX_NESTING, expose_lengths, without_draws
+from pytensor_bcast.rewrites.static import remake
+
+
+def has_draws(variable: Variable, blockers: Sequence[Variable] = ()) -> bool:
+    return any(
+        v.owner is not None and isinstance(v.owner.op, MeasurableOp) and v not in blockers
+        for v in ancestors([variable], blockers)
+    )
+
+
+def undrawn(length: Variable, blockers: Sequence[Variable] = ()) -> Variable:
+    """Express one length by the sizes and parameters of the random variables behind it."""
+    return without_draws([length], blockers)[0]
+
+
+def simplify_shapes(stock: Callable, shapes: Any) -> tuple[Any, ...]:
+    """Run `constant_fold` or `resolve_shapes` until no length is read from a draw."""
+    results = list(stock(shapes))
+    for _ in range(MAX_NESTING):
+        unfolded = {i: x for i, x in enumerate(results) if isinstance(x, Variable)}
+        fgraph = FunctionGraph(outputs=list(unfolded.values()), clone=True, copy_inputs=False)
+        if not expose_lengths(fgraph):
+            break
+        for i, result in zip(unfolded, stock(fgraph.outputs), strict=True):
+            results[i] = result
+    return tuple(results)
+
+
+def constant_fold(stock: Callable, xs: Any, raise_not_constant: bool = True) -> tuple[Any, ...]:
+    results = simplify_shapes(partial(stock, raise_not_constant=False), xs)
+    if raise_not_constant and any(isinstance(x, Variable) for x in results):
+        raise NotConstantValueError
+    return results
+
+
+def mixture_rv(stock: Callable, weights: Variable, *components: Variable, size: Any = None) -> Any:
+    """Stock takes a mixture's size from its components, though they may stretch to its weights."""
+    if size is None:
+        core_ndim = components[0].owner.op.ndim_supp + (len(components) == 1)
+        batches = [(weights, weights.ndim - 1), *((c, c.ndim - core_ndim) for c in components)]
+        of_weights, *others = (v.type.shape[: max(ndim, 0)][::-1] for v, ndim in batches)
+        if any(n != 1 and m is None for b in others for n, m in zip(of_weights, b, strict=False)):
+            shapes = [[axis_length(v, axis) for axis in range(ndim)] for v, ndim in batches]
+            size = extra_ops.broadcast_shape(*shapes, arrays_are_shapes=True)
+    return stock(weights, *components, size=size)
+
+
+def partial_observed_rv(stock: Callable, rv: Variable, mask: Any) -> Any:
+    """Imputation indexes the parameters with the mask, so they must be whole."""
+    node = rv.owner
+    if isinstance(node.op, RandomVariable):
+        rv = remake(node, stretched_inputs(node))[rv.index]
+    return stock(rv, mask)
+
+
+def transformed_density(stock: Callable, op: Any, values: Any, *outputs: Any, **kwargs: Any) -> Any:
+    """Leave out Jacobians that are zero. Stock may misshape them, and drops them later."""
+    jacobians = (
+        transform.log_jac_det(value.owner.inputs[1], *outputs[0].owner.inputs)
+        for transform, value in zip(op.transforms, values, strict=True)
+        if transform is not None
+    )
+    if all(_is_zero(jacobian) == "yes" for jacobian in jacobians):
+        kwargs["use_jacobian"] = False
+    return stock(op, values, *outputs, **kwargs)

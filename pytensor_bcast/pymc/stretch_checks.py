@@ -1,0 +1,179 @@
+"""Find out which lengths meet in a graph, and add checks that forbid one of them to stretch."""
+
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from functools import cached_property
+
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.traversal import graph_inputs, toposort
+from pytensor.tensor import TensorType
+
+from pytensor_bcast.analysis import describe
+from pytensor_bcast.analysis.regions import Region
+from pytensor_bcast.analysis.scope import Analysis, Constraint
+from pytensor_bcast.analysis.symbols import Length
+from pytensor_bcast.analysis.walk import analyse
+from pytensor_bcast.graphs import inherit
+from pytensor_bcast.ops.checked import checked
+from pytensor_bcast.ops.lengths import (
+    BroadcastLengths,
+    FitLengths,
+    UnstretchedLengths,
+    as_length,
+    axis_length,
+    broadcast_lengths,
+    literal,
+)
+from pytensor_bcast.pymc.shapes import undrawn
+
+#: What a message calls a variable until `named` puts the model's name for it there.
+UNNAMED = "the random variable"
+
+#: Checks, each with the branch of `ifelse` that needs it, or None if it always applies.
+Checks = list[tuple[Region | None, Variable]]
+
+
+class GraphLengths:
+    """The analysed lengths of a graph, which is followed back as far as `blockers`."""
+
+    def __init__(self, outputs: Sequence[Variable], blockers: Iterable[Variable] = ()) -> None:
+        self.blockers = list(blockers)
+        roots = graph_inputs(outputs, self.blockers)
+        inputs = dict.fromkeys([*(v for v in roots if v.owner is None), *self.blockers])
+        self.inputs = [v for v in inputs if not isinstance(v, Constant)]
+        self.scope = analyse(self.inputs, outputs, Analysis(trust_products=False))
+        self.symbols = self.scope.symbols
+
+    def of(self, variable: Variable, axis: int) -> Length:
+        self.scope.shape(variable)
+        return self.scope.shapes[variable][axis]
+
+    def meetings(
+        self, length: Length, nodes: Container[Apply] | None = None
+    ) -> list[tuple[Region | None, Length]]:
+        """Return the atoms that `length` is broadcast against in `nodes`, and where."""
+        forms = [n.atoms for n in (length, self.scope.find(length))]
+        if any(not atoms or atoms & self.symbols.constant_atoms for atoms in forms):
+            return []
+        found: dict[Region | None, int] = {None: 0}
+        for node, region, constraint in self._broadcasts:
+            if nodes is None or node in nodes:
+                if any(not own & ~n.atoms for own in forms for n in constraint.lengths):
+                    for n in constraint.lengths:
+                        found[region] = found.get(region, 0) | n.atoms & ~forms[0] & ~forms[1]
+        return [
+            (region, atom)
+            for region, atoms in found.items()
+            for atom in self.symbols.each_atom(atoms & ~found[None] if region else atoms)
+        ]
+
+    @cached_property
+    def _broadcasts(self) -> list[tuple[Apply, Region | None, Constraint]]:
+        return [
+            (*self.place(constraint), constraint)
+            for constraint in self.scope.analysis.constraints
+            if constraint.check in (BroadcastLengths, FitLengths)
+        ]
+
+    def place(self, constraint: Constraint) -> tuple[Apply, Region | None]:
+        """Return the outermost node that holds a constraint, and its branch if it is in one."""
+        *_, (scope, node) = constraint.scope.enclosing(constraint.node)
+        region = scope.regions.get(node)
+        return node, region if region is not None and region.branch_of is not None else None
+
+    @cached_property
+    def _holders(self) -> dict[Length, tuple[Variable, int]]:
+        """The first variable that has each length, and the axis."""
+        found: dict[Length, tuple[Variable, int]] = {}
+        for variable in (*self.inputs, *(v for node in self.scope.order for v in node.outputs)):
+            for axis, length in enumerate(self.scope.shapes.get(variable, ())):
+                found.setdefault(length, (variable, axis))
+        return found
+
+    def scalar(self, length: Length) -> Variable | None:
+        """Return a variable for a length, or None if only an inner graph knows it."""
+        if length.kind == "constant":
+            return as_length(length.source) if length.nonnegative else None
+        if length.kind == "item":
+            position, index = length.source
+            variable = _as_tensor(self.inputs[position])
+            return as_length(variable if index is None else variable[index])
+        if length.kind == "join":
+            parts = [self.scalar(atom) for atom in self.symbols.each_atom(length.atoms)]
+            return None if None in parts else broadcast_lengths(*parts)
+        if length not in self._holders:
+            return None
+        variable, axis = self._holders[length]
+        result = axis_length(_as_tensor(variable), axis)
+        return undrawn(result, self.blockers)
+
+    def origin(self, length: Length) -> str:
+        """Return words for a message template that say where a length comes from."""
+        if length.kind == "item":
+            name = self.inputs[length.source[0]].name
+            return f" (the length of `{literal(name)}`)" if name else ""
+        if length.kind == "constant" or length not in self._holders:
+            return ""
+        variable, axis = self._holders[length]
+        return f" (from axis {axis} of `{literal(describe.operand_name(variable))}`)"
+
+
+def _as_tensor(variable: Variable) -> Variable:
+    """Drop the labels of an xtensor."""
+    return variable.values if hasattr(variable.type, "dims") else variable
+
+
+def open_axes_of(variable: Variable) -> Iterator[int]:
+    """Yield the axes of a tensor whose lengths are not known until run time."""
+    if isinstance(variable.type, TensorType):
+        yield from (axis for axis, n in enumerate(variable.type.shape) if n is None)
+
+
+def unstretched(message: str, *lengths: Variable | None) -> list[Variable]:
+    """Return a check that the first length is not the only one that is 1, if all can be read."""
+    if any(n is None for n in lengths):
+        return []
+    return [UnstretchedLengths(message).make_node(*lengths).outputs[0]]
+
+
+def with_checks(term: Variable, checks: Checks) -> Variable:
+    """Return a graph that evaluates checks where they apply."""
+    if not isinstance(term.type, TensorType):
+        return term
+    places: dict[Region | None, list[Variable]] = {}
+    for region, check in checks:
+        places.setdefault(region, []).append(check)
+    always = places.pop(None, [])
+    branching = {region.branch_of for region in places if region is not None}
+
+    def in_branches(node: Apply, inputs: list[Variable]) -> Apply | None:
+        if node not in branching:
+            return None
+        inputs = [checked(v, places.get(Region(node, i), ())) for i, v in enumerate(inputs)]
+        return node.clone_with_new_inputs(inputs)
+
+    return checked(_edited(term, in_branches) if places else term, always)
+
+
+def named(term: Variable, name: str) -> Variable:
+    """Return a graph whose checks call their variable by its name."""
+
+    def rename(node: Apply, inputs: list[Variable]) -> Apply | None:
+        if not isinstance(node.op, UnstretchedLengths) or UNNAMED not in node.op.message:
+            return None
+        message = node.op.message.replace(UNNAMED, f"`{literal(name)}`", 1)
+        return UnstretchedLengths(message).make_node(*inputs)
+
+    return _edited(term, rename)
+
+
+def _edited(output: Variable, edit: Callable[[Apply, list[Variable]], Apply | None]) -> Variable:
+    """Copy the nodes that `edit` replaces and those after them, and share the rest."""
+    new: dict[Variable, Variable] = {}
+    for node in toposort([output]):
+        inputs = [new.get(v, v) for v in node.inputs]
+        twin = edit(node, inputs)
+        if twin is None and inputs != node.inputs:
+            twin = node.clone_with_new_inputs(inputs)
+        if twin is not None:
+            new.update(zip(node.outputs, inherit(node, twin.outputs), strict=True))
+    return new.get(output, output)

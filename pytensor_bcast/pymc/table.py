@@ -1,0 +1,213 @@
+"""Every change that we make to PyMC and nutpie. `docs/patches.md` is generated from these rows.
+
+The replacements import those packages, so each list of rows is built only once they are loaded.
+"""
+
+from functools import partial
+
+from pytensor_bcast.patches.base import (
+    Attribute,
+    ClassMethod,
+    Dispatch,
+    Function,
+    Method,
+    Patch,
+    Table,
+)
+
+_MIXTURE = "pymc.distributions.mixture"
+_LOGPROB = "pymc.logprob.abstract._logprob"
+
+
+def _pymc() -> list[Patch]:
+    from pytensor_bcast.pymc import (
+        early_errors,
+        ir,
+        model,
+        pickles,
+        shapes,
+        stretched_draws,
+        values,
+        weights,
+    )
+
+    return [
+        Attribute(
+            "pymc.logprob.rewriting.logprob_rewrites_db.seq_rewriter_type",
+            ir.LogDensitySequence,
+            "The parameters' broadcasts are made explicit before a rewrite can drop one.",
+        ),
+        Attribute(
+            "pymc.initial_point.initial_point_rewrites_db.seq_rewriter_type",
+            ir.PlainSequence,
+            "The rewrites for initial points run as on stock, in either import order.",
+        ),
+        Function(
+            "pymc.distributions.distribution.create_partial_observed_rv",
+            shapes.partial_observed_rv,
+            "Imputation indexes the parameters, so they are broadcast first.",
+        ),
+        *(
+            ClassMethod(
+                f"{_MIXTURE}.{cls}.rv_op",
+                shapes.mixture_rv,
+                "A mixture's components may stretch to its weights.",
+            )
+            for cls in ("Mixture", "_Hurdle")
+        ),
+        Dispatch(
+            _LOGPROB,
+            shapes.transformed_density,
+            "A Jacobian of zeros is not added, since it may have another shape than the density.",
+            on="pymc.logprob.transform_value.TransformedValueRV",
+            upstream_bug=True,
+        ),
+        Function(
+            "pymc.pytensorf.resolve_shapes",
+            shapes.simplify_shapes,
+            "A length is read from a draw's parameters, and never from the draw.",
+            since="6.1",
+        ),
+        Function(
+            "pymc.pytensorf.constant_fold",
+            shapes.constant_fold,
+            "A length is read from a draw's parameters, and never from the draw.",
+        ),
+        *(
+            Function(
+                f"pymc.logprob.basic.{name}",
+                replacement,
+                "A derived density in which a draw stretches is refused.",
+            )
+            for name, replacement in [
+                ("conditional_logp", stretched_draws.conditional_logp),
+                ("logp", stretched_draws.checked_density),
+                ("logcdf", stretched_draws.checked_density),
+                ("logccdf", stretched_draws.checked_density),
+                ("icdf", stretched_draws.checked_density),
+            ]
+        ),
+        Dispatch(
+            _LOGPROB,
+            weights.mixture_density,
+            "One weight is never stretched over several components.",
+            on=f"{_MIXTURE}.MixtureRV",
+        ),
+        Dispatch(
+            "pymc.logprob.abstract._logcdf",
+            weights.mixture_density,
+            "One weight is never stretched over several components.",
+            on=f"{_MIXTURE}._BaseMixtureRV",
+        ),
+        Method(
+            f"{_MIXTURE}.MixtureRV.__init__",
+            weights.mixture_op,
+            "One weight is never stretched over several components in a draw.",
+        ),
+        *(
+            Dispatch(
+                _LOGPROB,
+                partial(weights.categories_density, position, noun),
+                f"One {noun} is never stretched over several categories.",
+                on=f"pymc.distributions.multivariate.{distribution}.rv_type",
+            )
+            for distribution, position, noun in [
+                ("Dirichlet", 2, "concentration"),
+                ("Multinomial", 3, "weight"),
+                ("DirichletMultinomial", 3, "concentration"),
+            ]
+        ),
+        Function(
+            "pymc.logprob.basic.transformed_conditional_logp",
+            values.model_terms,
+            "The value of a model's variable is never stretched.",
+        ),
+        Dispatch(
+            _LOGPROB,
+            values.scaled_term,
+            "A minibatch is never stretched, since its scaling would be wrong.",
+            on="pymc.variational.minibatch_rv.MinibatchRandomVariable",
+        ),
+        Function(
+            "pymc.initial_point.make_initial_point_fn",
+            early_errors.initial_point_fn,
+            "A free variable that is shorter than its parameters is named before anything runs.",
+        ),
+        Function(
+            "pymc.model.transform.optimization.freeze_dims_and_data",
+            early_errors.freeze,
+            "A frozen model keeps the errors of its source.",
+        ),
+        Function(
+            "pymc.model.core.Model.logp", model.logp, "Nothing is stretched along its own dim."
+        ),
+        Function(
+            "pymc.model.core.Model.potentiallogp.fget",
+            model.potentiallogp,
+            "Nothing in a potential is stretched along its own dim.",
+        ),
+        Method(
+            "pymc.model.core.Model.__init__",
+            pickles.mark_model,
+            "A model that is built now imports this package when it is unpickled.",
+        ),
+        Method(
+            "pymc.util.WithMemoization.__getstate__",
+            pickles.marked_state,
+            "A model or an approximation that is pickled now does so too.",
+        ),
+    ]
+
+
+def _dims() -> list[Patch]:
+    from pytensor_bcast.pymc import named_dims
+
+    return [
+        Function(
+            "pymc.logprob.basic.conditional_logp",
+            named_dims.conditional_logp,
+            "With `pymc.dims`, one dim name has one length in a log-density too.",
+        ),
+    ]
+
+
+def _jax_samplers() -> list[Patch]:
+    from pytensor_bcast.pymc import jax_samplers
+
+    return [
+        Function(
+            "pymc.sampling.jax.get_jaxified_logp",
+            jax_samplers.jaxified_logp,
+            "A model's mistakes are named before its data become constants.",
+        ),
+        Function(
+            "pymc.sampling.jax._replace_shared_variables",
+            jax_samplers.replace_shared_variables,
+            "The graph is stabilised before the exponential of its data is folded.",
+        ),
+    ]
+
+
+def _nutpie() -> list[Patch]:
+    from pytensor_bcast.pymc import nutpie
+
+    return [
+        Function(
+            "nutpie.compile_pymc.compile_pymc_model",
+            nutpie.compile_model,
+            "A model's mistakes are raised before sampling, which would swallow them.",
+        ),
+        Method(
+            "nutpie.compile_pymc.CompiledPyMCModel.with_data",
+            nutpie.with_data,
+            "New data must fit the pattern that was compiled.",
+        ),
+    ]
+
+
+TABLE: Table = {
+    "pymc": _pymc,
+    "pymc.dims": _dims,
+    "pymc.sampling.jax": _jax_samplers,
+    "nutpie": _nutpie,
+}

@@ -1,0 +1,62 @@
+"""Refuse to stretch a parameter that holds one weight per component or category.
+
+One weight stretched over three would give a density that does not integrate to 1.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from pytensor.graph.basic import Variable
+
+from pytensor_bcast.analysis import describe
+from pytensor_bcast.ops.checked import checked
+from pytensor_bcast.ops.lengths import as_length, axis_length, literal
+from pytensor_bcast.pymc.shapes import has_draws, undrawn
+from pytensor_bcast.pymc.stretch_checks import UNNAMED, unstretched
+
+
+def _one_each(weights: Variable, count: Variable, noun: str, parts: str) -> list[Variable]:
+    if not weights.type.ndim or weights.type.shape[-1] is not None:
+        return []
+    axis = weights.type.ndim - 1
+    message = (
+        f"The {noun}s `{literal(describe.operand_name(weights))}` of {UNNAMED} have length {{0}} "
+        f"on axis {axis}, but there are {{1}} {parts}. They are never stretched, since the density "
+        f"would not integrate to 1. Give one {noun} for each of the {parts}."
+    )
+    return unstretched(message, axis_length(weights, axis), count)
+
+
+def _mixture_checks(weights: Variable, *components: Variable, ndim_supp: int) -> list[Variable]:
+    count = as_length(len(components))
+    if len(components) == 1:
+        count = axis_length(components[0], -ndim_supp - 1)
+    return _one_each(weights, count, "mixture weight", "components")
+
+
+def mixture_density(stock: Callable, op: Any, value: Any, *inputs: Variable, **kwargs: Any) -> Any:
+    checks = _mixture_checks(*inputs[1:], ndim_supp=op.ndim_supp)
+    checks = list(map(undrawn, checks))
+    density = stock(op, value, *inputs, **kwargs)
+    return checked(density, (check for check in checks if not has_draws(check)))
+
+
+def mixture_op(stock: Callable, op: Any, *args: Any, **kwargs: Any) -> None:
+    """Stock draws from a mixture by broadcasting its weights to its components."""
+    if {"inputs", "outputs"} <= kwargs.keys():
+        (_, weights, *components), (rng, draw) = kwargs["inputs"], kwargs["outputs"]
+        ndim_supp = getattr(getattr(components[0].owner, "op", None), "ndim_supp", None)
+        if ndim_supp is not None:
+            checks = _mixture_checks(weights, *components, ndim_supp=ndim_supp)
+            kwargs["outputs"] = [rng, checked(draw, checks)]
+    stock(op, *args, **kwargs)
+
+
+def categories_density(
+    position: int, noun: str, stock: Callable, op: Any, values: Any, *inputs: Any, **kwargs: Any
+) -> Any:
+    density = stock(op, values, *inputs, **kwargs)
+    if not values[0].type.ndim:
+        return density
+    count = axis_length(values[0], -1)
+    return checked(density, _one_each(inputs[position], count, noun, "categories"))

@@ -1,0 +1,1 @@
+"""Native code for this tool's Ops, by back end."""
