@@ -1,15 +1,17 @@
 """Every difference between the PyTensor releases that we support (2.38 to 3.4)."""
 
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from copy import copy
 from functools import wraps
 from importlib import import_module
 from importlib.util import find_spec
+from types import ModuleType
 from typing import Any
 
-from pytensor import config
+from pytensor import config, gradient
 from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph, construct_nominal_fgraph
 from pytensor.compile.io import In, Out
@@ -19,6 +21,7 @@ from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.graph.traversal import toposort
 from pytensor.tensor import special, subtensor
+from pytensor.tensor.basic import Split
 from pytensor.tensor.elemwise import Elemwise
 
 #: 3.0 renamed `L_op` and `R_op`, and marks a missing tangent as disconnected instead of None.
@@ -28,20 +31,23 @@ INFER_SHAPE_TAKES_FGRAPH = "fgraph" in inspect.signature(Elemwise.infer_shape).p
 #: The name of the method that gives an Op's reverse derivative, and of the forward one.
 PULLBACK, PUSHFORWARD = ("pullback", "pushforward") if HAS_PULLBACK else ("L_op", "R_op")
 
-#: Elementwise functions that newer releases build as an OpFromGraph.
-SYMBOLIC_ELEMWISE = tuple(
-    getattr(special, name) for name in ("LogAddExp", "XLogY", "XLog1PY") if hasattr(special, name)
-)
+#: The functions that take those derivatives of a graph.
+pullback = getattr(gradient, "pullback" if HAS_PULLBACK else "Lop")
+pushforward = getattr(gradient, "pushforward" if HAS_PULLBACK else "Rop")
 
 
-def _indexing_ops(*names: str) -> tuple[type, ...]:
-    return tuple(vars(subtensor)[name] for name in names if name in vars(subtensor))
+def _present(module: ModuleType, *names: str) -> tuple[type[Op], ...]:
+    return tuple(vars(module)[name] for name in names if name in vars(module))
 
+
+#: Functions that newer releases build as an OpFromGraph. A tuple is empty where there is none.
+SYMBOLIC_ELEMWISE = _present(special, "LogAddExp", "XLogY", "XLog1PY")
+LOG_ADD_EXP, LOG_SUM_EXP = _present(special, "LogAddExp"), _present(special, "LogSumExp")
 
 #: The Ops that read or write at an index. Those that end in 1 are gone from 3.4.
-INDEX_READS = _indexing_ops("Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1")
-INDEX_WRITES = _indexing_ops("IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1")
-ADVANCED_INC_SUBTENSOR_1 = _indexing_ops("AdvancedIncSubtensor1")
+INDEX_READS = _present(subtensor, "Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1")
+INDEX_WRITES = _present(subtensor, "IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1")
+ADVANCED_INC_SUBTENSOR_1 = _present(subtensor, "AdvancedIncSubtensor1")
 
 if HAS_PULLBACK:
     from pytensor.compile.aliasing import add_supervisor_to_fgraph, insert_deepcopy
@@ -116,6 +122,34 @@ def as_profile(profile: Any, name: str | None) -> Any:
         stats = import_module(f"{DEBUG_PACKAGE}.profiling").ProfileStats
         return stats(message=name if profile is True else profile)
     return profile
+
+
+def axis_and_operands(node: Apply) -> tuple[int | None, list[Variable]]:
+    """Return the axis of a `Join` or a `Split`, None if it is not constant, and the other inputs.
+
+    The axis used to be an input: the first of `Join`, and the second of `Split`.
+    """
+    inputs = list(node.inputs)
+    if hasattr(node.op, "axis"):
+        return node.op.axis, inputs
+    axis = inputs.pop(isinstance(node.op, Split))
+    return int(axis.data) % inputs[0].type.ndim if isinstance(axis, Constant) else None, inputs
+
+
+def builds_own_body(op: Op) -> bool:
+    """Whether calling an OpFromGraph builds its inner graph anew, for the inputs' types."""
+    return hasattr(op, "build_inner_graph")
+
+
+def ignores_duplicates(op: Op) -> bool:
+    """Whether an Op that increments at an index adds only once where indices repeat."""
+    return getattr(op, "ignore_duplicates", False)
+
+
+def is_pymc_model(candidate: object) -> bool:
+    """Whether an object is a PyMC model, frozen or not. This does not import PyMC."""
+    core = sys.modules.get("pymc.model.core")
+    return core is not None and isinstance(candidate, getattr(core, "BaseModel", core.Model))
 
 
 def written_region(node: Apply) -> Variable:

@@ -9,6 +9,7 @@ from pytensor.tensor.einsum import Einsum
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Sum
 
+from pytensor_bcast import compat
 from pytensor_bcast.analysis.registry import has_rule
 from pytensor_bcast.graphs import cloned, inherit
 from pytensor_bcast.ops.broadcast import sum_axes
@@ -65,7 +66,7 @@ def remake(node: Apply, inputs: Sequence[Variable], retype: bool = False) -> Seq
     retype = retype or any(old.type != new.type for old, new in pairs)
     if retype and isinstance(op, Einsum):
         op = planned_for(op, inputs)
-    if retype and hasattr(op, "build_inner_graph"):
+    if retype and compat.builds_own_body(op):
         return inherit(node, op(*inputs, return_list=True))
     if retype and (not isinstance(op, OpFromGraph) or has_rule(op)):
         return inherit(node, op.make_node(*inputs).outputs)
