@@ -27,6 +27,13 @@ m, k = pt.matrix("m"), pt.lscalar("k")
 ONE, THREE = np.array([2.0]), np.array([3.0, 5.0, 7.0])
 
 
+@pytest.fixture(autouse=True)
+def _inner_graphs_compile_nothing():
+    """Older releases link an inner graph in the default mode, whatever its function's is."""
+    with pytensor.config.change_flags(mode=PY):
+        yield
+
+
 def compiled(inputs, outputs, mode=PY):
     return pytensor.function(inputs, outputs, mode=mode, on_unused_input="ignore")
 
