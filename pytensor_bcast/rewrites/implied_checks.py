@@ -102,7 +102,9 @@ def implied_checks(scope: Scope) -> set[Apply]:
     made: dict[Conditions, list[Constraint]] = {}
     for own, node, conditions in _conditions(scope, frozenset(), set(), into_checks=False):
         found = made.setdefault(conditions, [])
-        found += own.constraints.get(node, ())
+        # A node behind a stock gradient refuses to stretch only while a mark on that one survives.
+        if node not in own.rigid:
+            found += own.constraints.get(node, ())
         if (inner := own.inner.get(node)) is not None:
             found += [c for states in inner.state_constraints.values() for c in states]
     enforced: dict[Conditions, _Enforced] = {}

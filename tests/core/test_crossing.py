@@ -92,6 +92,14 @@ def test_stock_gradient_that_changed_after_the_switch(step):
     assert_refused(*step(gradient, x, y), y)
 
 
+def test_stock_gradient_that_a_rewrite_reduces_to_the_forward_graph():
+    x, y = pt.vectors("x", "y")
+    with disabled():
+        gradient = pt.grad(pt.exp(x + y).sum(), x)
+    with pytest.raises(ValueError, match="Take the gradient again"):
+        rewrite_graph(gradient).eval({x: X, y: Y}, mode=PY)
+
+
 def test_stock_gradient_without_call_stacks():
     x, y = pt.vectors("x", "y")
     with disabled(), pytensor.config.change_flags(traceback__limit=0):
