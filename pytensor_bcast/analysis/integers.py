@@ -14,10 +14,12 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import Alloc, Join, MakeVector, ScalarFromTensor, TensorFromScalar
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor, get_idx_list
 
 from pytensor_bcast.analysis.symbols import OVERFLOW, Length, Symbols
+from pytensor_bcast.compat import INDEX_READS, axis_and_operands
 from pytensor_bcast.ops.broadcast import BroadcastTo
 from pytensor_bcast.ops.checked import Checked
 
@@ -29,14 +31,12 @@ Table = tuple[Items, ...]
 #: No shape has more elements than this.
 MAX_ITEMS = 16
 
-_SAME_ITEMS = (
-    ScalarFromTensor,
-    TensorFromScalar,
-    SpecifyShape,
-    CheckAndRaise,
-    Checked,
-    DimShuffle,
-    Reshape,
+_SAME_ITEMS = (ScalarFromTensor, TensorFromScalar, SpecifyShape, CheckAndRaise, Checked, DimShuffle)
+#: The Ops with which graphs compute on lengths and shapes. NumPy can run them on Python's integers.
+ARITHMETIC_OPS = (
+    *_SAME_ITEMS,
+    *(Join, MakeVector, IncSubtensor, *INDEX_READS),
+    *(ps.ScalarOp, Elemwise, CAReduce, CumOp),
 )
 
 # By the name of the scalar Op's class. An Op with more inputs than its template is folded.
@@ -117,16 +117,14 @@ def table_items(node: Apply, table: Table, indices: Sequence[Items | None]) -> I
 def node_items(symbols: Symbols, node: Apply, inputs: Sequence[Items | None]) -> Items | None:
     """Return the elements of a node's only output from those of its inputs, if we can."""
     op, out = node.op, node.outputs[0]
-    if isinstance(op, _SAME_ITEMS):
+    if isinstance(op, (*_SAME_ITEMS, Reshape)):
         return inputs[0]
     known = [items for items in inputs if items is not None]
     if not known or len(known) < len(inputs):
         return None
     if isinstance(op, MakeVector | Join):
-        # Older releases pass `Join` its axis as a scalar first input.
-        rank = 0 if isinstance(op, MakeVector) else 1
-        parts = [items for items, v in zip(known, node.inputs, strict=True) if v.type.ndim == rank]
-        return sum(parts, ()) if out.type.ndim == 1 else None
+        operands = axis_and_operands(node)[1] if isinstance(op, Join) else node.inputs
+        return sum(known[-len(operands) :], ()) if out.type.ndim == 1 else None
     if isinstance(op, Subtensor) and node.inputs[0].type.ndim == 1:
         return _index(node, known)
     if isinstance(op, IncSubtensor) and op.set_instead_of_inc and out.type.ndim == 1:

@@ -16,20 +16,22 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
-from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
 from pytensor.tensor import basic
-from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
-from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
-from pytensor.tensor.subtensor import IncSubtensor
 
 from pytensor_bcast.analysis.inner import scan_with
-from pytensor_bcast.compat import INDEX_READS, INDEX_WRITES, indices_of, inner_variables
+from pytensor_bcast.analysis.integers import ARITHMETIC_OPS
+from pytensor_bcast.compat import (
+    INDEX_READS,
+    INDEX_WRITES,
+    axis_and_operands,
+    indices_of,
+    inner_variables,
+)
 from pytensor_bcast.graphs import holds, substitute
 from pytensor_bcast.ops.broadcast import Resize
-from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.lengths import AxisLength, LengthCheck, LengthOp
 from pytensor_bcast.ops.subgraph import Subgraph
 from pytensor_bcast.ops.trace_time import TraceTime
@@ -38,22 +40,6 @@ from pytensor_bcast.ops.trace_time import TraceTime
 _CONCRETE = (Shape_i, LengthOp, TraceTime)
 #: Scalar Ops that PyTensor runs with Python's operators.
 _OPERATORS = (ps.Add, ps.Sub, ps.Mul, ps.IntDiv, ps.Mod)
-_ARITHMETIC = (
-    basic.Join,
-    basic.MakeVector,
-    basic.ScalarFromTensor,
-    basic.TensorFromScalar,
-    CAReduce,
-    CheckAndRaise,
-    Checked,
-    CumOp,
-    DimShuffle,
-    Elemwise,
-    IncSubtensor,
-    ps.ScalarOp,
-    SpecifyShape,
-    *INDEX_READS,
-)
 
 
 def _is_concrete(length: Variable) -> bool:
@@ -78,7 +64,7 @@ def _at_trace_time(value: Variable) -> Variable | None:
             leaves[variable] = [Shape_i(axis)(x) for axis in range(x.type.ndim)]
         elif isinstance(op, _CONCRETE) and variable.type == pt.lscalar:
             leaves[variable] = [variable]
-        elif isinstance(op, _ARITHMETIC):
+        elif isinstance(op, ARITHMETIC_OPS):
             pending += variable.owner.inputs
         else:
             return None
@@ -168,10 +154,10 @@ def _carry_as_shapes(fgraph: FunctionGraph, node: Apply) -> None:
 
 def _split(fgraph: FunctionGraph, node: Apply) -> None:
     """Turn a `Split`, which is the gradient of a concatenation, into slices."""
-    x, *axis, sizes = node.inputs
-    if not all(isinstance(variable, Constant) for variable in axis):
+    axis, (x, sizes) = axis_and_operands(node)
+    if axis is None:
         return
-    before = [slice(None)] * (int(axis[0].data if axis else node.op.axis) % x.type.ndim)
+    before = [slice(None)] * (axis % x.type.ndim)
     ends = accumulate(sizes[index] for index in range(len(node.outputs)))
     bounds = [_at_trace_time(pt.scalar_from_tensor(end)) for end in ends]
     if all(bound is not None for bound in bounds):
