@@ -1,5 +1,8 @@
 """Every difference between the PyTensor releases that we support (2.38 to 3.4)."""
 
+# Much here names attributes that the newest release, which mypy checks against, no longer has.
+# mypy: disable-error-code="attr-defined"
+
 import inspect
 import sys
 from collections.abc import Callable, Sequence
@@ -9,20 +12,25 @@ from functools import wraps
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pytensor import config, gradient
 from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph, construct_nominal_fgraph
 from pytensor.compile.io import In, Out
+from pytensor.compile.mode import Mode
 from pytensor.gradient import DisconnectedType, disconnected_type
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
-from pytensor.graph.traversal import toposort
 from pytensor.tensor import special, subtensor
 from pytensor.tensor.basic import Split
 from pytensor.tensor.elemwise import Elemwise
+
+from pytensor_bcast.graphs import cloned, rebuild
+
+#: For each variable, its lengths as scalars, or None if it has no shape.
+Shapes = Sequence[Sequence[Any] | None]
 
 #: 3.0 renamed `L_op` and `R_op`, and marks a missing tangent as disconnected instead of None.
 HAS_PULLBACK = hasattr(Op, "pullback")
@@ -49,7 +57,7 @@ INDEX_READS = _present(subtensor, "Subtensor", "AdvancedSubtensor", "AdvancedSub
 INDEX_WRITES = _present(subtensor, "IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1")
 ADVANCED_INC_SUBTENSOR_1 = _present(subtensor, "AdvancedIncSubtensor1")
 
-if HAS_PULLBACK:
+if HAS_PULLBACK or TYPE_CHECKING:
     from pytensor.compile.aliasing import add_supervisor_to_fgraph, insert_deepcopy
     from pytensor.compile.executor import Function as Function
     from pytensor.compile.executor import _pickle_Function as pickle_function
@@ -83,7 +91,7 @@ def is_disconnected(variable: Variable | None) -> bool:
     return variable is None or isinstance(variable.type, DisconnectedType)
 
 
-def infer_shape(node: Apply, input_shapes: Sequence[Any]) -> Sequence[Any]:
+def infer_shape(node: Apply, input_shapes: Shapes) -> Shapes:
     """Call the `infer_shape` of the node's Op."""
     if INFER_SHAPE_TAKES_FGRAPH:
         return node.op.infer_shape(None, node, input_shapes)
@@ -114,7 +122,7 @@ def _with_test_values(make_node: Callable[..., Apply]) -> Callable[..., Apply]:
     return wrapped
 
 
-def as_profile(profile: Any, name: str | None) -> Any:
+def as_profile(profile: object, name: str | None) -> object:
     """Turn the `profile` argument of `Function.copy` into what a maker takes."""
     if profile is None:
         profile = config.profile or config.print_global_stats
@@ -155,6 +163,7 @@ def is_pymc_model(candidate: object) -> bool:
 def written_region(node: Apply) -> Variable:
     """Build `x[indices]` for a node that sets or increments it."""
     op, (x, _, *indices) = node.op, node.inputs
+    read: Op
     if isinstance(op, subtensor.IncSubtensor):
         read = subtensor.Subtensor(op.idx_list)
     elif isinstance(op, ADVANCED_INC_SUBTENSOR_1):
@@ -168,18 +177,17 @@ def clone_graph(
     inputs: Sequence[Variable], outputs: Sequence[Variable], new_inputs: Sequence[Variable]
 ) -> list[Variable]:
     """Copy a graph onto inputs of the same types, with any inner graphs that could be changed."""
-    memo = dict(zip(inputs, new_inputs, strict=True))
-    for node in toposort(outputs, blockers=inputs):
-        twin = node.clone()
-        twin.inputs = [memo.get(v, v) for v in node.inputs]
+
+    def visit(node: Apply, inputs: list[Variable]) -> list[Variable]:
+        clone = cloned(node, inputs)
         if isinstance(getattr(node.op, "fgraph", None), FunctionGraph):
-            twin.op = node.op.clone()
+            clone.op = node.op.clone()
         elif isinstance(getattr(getattr(node.op, "core_op", None), "fgraph", None), FunctionGraph):
-            twin.op = copy(node.op)
-            twin.op.core_op = node.op.core_op.clone()
-        for old, new in zip(node.outputs, twin.outputs, strict=True):
-            memo.setdefault(old, new)
-    return [memo.get(out, out) for out in outputs]
+            clone.op = copy(node.op)
+            clone.op.core_op = node.op.core_op.clone()
+        return clone.outputs
+
+    return rebuild(outputs, dict(zip(inputs, new_inputs, strict=True)), visit).of(outputs)
 
 
 def inner_variables(op: Op) -> tuple[list[Variable], list[Variable]]:
@@ -215,7 +223,7 @@ def forget_shapes(op: Op) -> Op:
     return op
 
 
-def forget_derivatives(op: OpFromGraph) -> None:
+def forget_derivatives(op: Op) -> None:
     """Drop the derivative Ops that an OpFromGraph has cached."""
     op._lop_op_cache, op._rop_op_cache = {}, None
 
@@ -253,11 +261,11 @@ class PortableOp:
 
 
 def rewritten_graph(
-    inputs: Sequence[Variable], outputs: Sequence[Variable], mode: Any, copies: bool
-) -> Any:
+    inputs: Sequence[Variable], outputs: Sequence[Variable], mode: Mode, copies: bool
+) -> FunctionGraph:
     """Return a rewritten copy of a graph. With `copies`, no output shares memory with an input."""
     # Before inner graphs were frozen, linking rewrote them in place.
-    options = {"clone_inner_graphs": True} if INFER_SHAPE_TAKES_FGRAPH else {}
+    options: dict[str, Any] = {"clone_inner_graphs": True} if INFER_SHAPE_TAKES_FGRAPH else {}
     fgraph = FunctionGraph(list(inputs), list(outputs), clone=True, **options)
     specs = [In(variable, borrow=True, mutable=False) for variable in fgraph.inputs]
     add_supervisor_to_fgraph(fgraph=fgraph, input_specs=specs, accept_inplace=True)
@@ -269,7 +277,7 @@ def rewritten_graph(
     return fgraph
 
 
-def with_pullback(pullback: Any) -> dict[str, Any]:
+def with_pullback(pullback: Callable) -> dict[str, Any]:
     """Return the keyword that gives an `OpFromGraph` a hand-written pullback."""
     return {"pullback" if HAS_PULLBACK else "lop_overrides": pullback}
 
@@ -293,7 +301,7 @@ def indices_of(op: Op, variables: Sequence[Variable]) -> tuple[Any, ...]:
     if getattr(op, "idx_list", None) is not None and not type(op).__name__.endswith("1"):
         return tuple(subtensor.indices_from_subtensor(list(variables), op.idx_list))
 
-    def decode(index: Any) -> Any:
+    def decode(index: Variable) -> object:
         # Before 3.0, slices and None were inputs of the advanced Ops.
         if hasattr(index.type, "dtype"):
             return index

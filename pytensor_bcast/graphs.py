@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from types import UnionType
+from typing import cast
 
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
 from pytensor.graph.traversal import toposort
+from pytensor.tensor.variable import TensorVariable
 
 #: Takes a node and its new inputs. Returns its new outputs, or None to have it copied.
 Visitor = Callable[[Apply, list[Variable]], Sequence[Variable] | None]
@@ -61,6 +63,11 @@ def inherit(node: Apply, outputs: Sequence[Variable]) -> Sequence[Variable]:
         if new is not old:
             new.name, new.tag = old.name, copy(old.tag)
     return outputs
+
+
+def call(op: Op, *inputs: object) -> TensorVariable:
+    """Return the one output of an Op. Calling the Op is typed as giving a variable or a list."""
+    return cast(TensorVariable, op(*inputs))
 
 
 def op_of(variable: Variable) -> Op | None:

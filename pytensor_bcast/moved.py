@@ -1,4 +1,7 @@
-"""Keep the import paths that older pickles name: the one table of moved classes."""
+"""Keep the import paths that older pickles name: the one table of moved classes.
+
+A class whose old module still exists, such as `specialize.maker.Recipe`, is imported there.
+"""
 
 import sys
 from importlib import import_module

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from types import FrameType
+from typing import NamedTuple
 
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.tensor.basic import ScalarFromTensor
@@ -80,7 +81,7 @@ def source_line(variable: Variable) -> SourceLine | None:
 
 def calling_line() -> SourceLine | None:
     """Return the innermost line of the user's code that is running now."""
-    frame: Any = sys._getframe()
+    frame: FrameType | None = sys._getframe()
     while frame is not None and library_path(frame.f_code.co_filename) is not None:
         frame = frame.f_back
     if frame is None:
@@ -139,7 +140,7 @@ def _applied(node: Apply, names: Mapping[Variable, str], depth: int) -> tuple[st
         text, compound = _expression(value, names, depth)
         return f"({text})" if compound else text
 
-    def index(value: Any) -> str:
+    def index(value: object) -> str:
         if isinstance(value, slice):
             bounds = [value.start, value.stop, *([] if value.step is None else [value.step])]
             return ":".join("" if bound is None else index(bound) for bound in bounds)

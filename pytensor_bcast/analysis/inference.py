@@ -153,8 +153,9 @@ def _infer(
     for out, lengths in zip(node.outputs, inferred, strict=False):
         ndim = len(getattr(out.type, "shape", ()))
         lengths = lengths if lengths is not None and len(lengths) == ndim else [None] * ndim
-        for n in filter(lambda n: n is not None, lengths):
-            visit(scope, n)
+        for n in lengths:
+            if n is not None:
+                visit(scope, n)
         results.append([None if n is None else scope.scalar(n) for n in lengths])
     scope.inferring = was_inferring
     return results if len(results) == len(node.outputs) else None

@@ -33,9 +33,10 @@ MAX_ITEMS = 16
 
 _SAME_ITEMS = (ScalarFromTensor, TensorFromScalar, SpecifyShape, CheckAndRaise, Checked, DimShuffle)
 #: The Ops with which graphs compute on lengths and shapes. NumPy can run them on Python's integers.
-ARITHMETIC_OPS = (
+ARITHMETIC_OPS: tuple[type, ...] = (
     *_SAME_ITEMS,
-    *(Join, MakeVector, IncSubtensor, *INDEX_READS),
+    *INDEX_READS,
+    *(Join, MakeVector, IncSubtensor),
     *(ps.ScalarOp, Elemwise, CAReduce, CumOp),
 )
 
@@ -136,7 +137,7 @@ def node_items(symbols: Symbols, node: Apply, inputs: Sequence[Items | None]) ->
         items = _apply(symbols, op.scalar_op, known[0], out.type.dtype, folding=True)
         return None if items is None else (items,)
     if isinstance(op, Elemwise | ps.ScalarOp):
-        scalar_op = getattr(op, "scalar_op", op)
+        scalar_op = op.scalar_op if isinstance(op, Elemwise) else op
         count = next((len(items) for items in known if len(items) != 1), 1)
         if any(len(items) not in (1, count) for items in known):
             return None

@@ -25,11 +25,6 @@ def frame_names(node: Apply, stacks: int | None = None) -> set[str]:
     return {frame[2] for stack in traces[:stacks] for frame in stack}
 
 
-def is_in_gradient(node: Apply) -> bool:
-    """Whether `grad` is known to have built a node, by stock's rules or by ours."""
-    return any(name.startswith(STOCK_FRAME) for name in frame_names(node, stacks=1))
-
-
 def is_in_stock_gradient(node: Apply) -> bool:
     """Whether stock's rules built a node, or one that it stands for."""
     return STOCK_FRAME in frame_names(node)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import singledispatch
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
@@ -35,7 +35,7 @@ def alignments(op: Op, node: Apply) -> Sequence[Alignment]:
 
 
 @singledispatch
-def output_lengths(op: Op, node: Apply, shapes: Sequence[Any]) -> Sequence[Any]:
+def output_lengths(op: Op, node: Apply, shapes: compat.Shapes) -> compat.Shapes:
     """Infer the outputs' shapes. An Op without `infer_shape` can register a rule here."""
     return compat.infer_shape(node, shapes)
 

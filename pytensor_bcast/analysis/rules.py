@@ -1,12 +1,11 @@
 """The broadcasting rules of PyTensor's own Ops."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
-from typing import Any
 
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
-from pytensor.tensor import TensorType, eq, get_vector_length, switch
+from pytensor.tensor import TensorType, as_tensor_variable, eq, get_vector_length, switch
 from pytensor.tensor.basic import Alloc, Choose, MakeVector
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.einsum import Einsum
@@ -62,7 +61,9 @@ def _blockwise(op: Blockwise, node: Apply) -> Sequence[Alignment]:
     return align_leading(node, [len(core) for core in op.inputs_sig])
 
 
-def _stretch_to(node: Apply, position: int, ndim: int, length: Any) -> list[Alignment]:
+def _stretch_to(
+    node: Apply, position: int, ndim: int, length: Callable[[int], Variable]
+) -> list[Alignment]:
     """Align an input's axes with the last of `ndim` lengths, given by `length(axis)`.
 
     A static length other than 1 cannot stretch, but an unknown target must be checked against it.
@@ -98,7 +99,8 @@ def _index_arrays(node: Apply, first: int) -> list[Alignment]:
     return align_leading(node, cores, in_outputs=False)
 
 
-for _op_class in (IncSubtensor, *compat.ADVANCED_INC_SUBTENSOR_1):
+alignments.register(IncSubtensor, _written_value)
+for _op_class in compat.ADVANCED_INC_SUBTENSOR_1:
     alignments.register(_op_class, _written_value)
 
 
@@ -131,7 +133,7 @@ def _element(vector: Variable, index: int) -> Variable:
         return as_length(vector.data[index])
     if vector.owner is not None and isinstance(vector.owner.op, MakeVector):
         return vector.owner.inputs[index]
-    return vector[index]
+    return as_tensor_variable(vector)[index]
 
 
 @alignments.register(Choose)
@@ -162,13 +164,13 @@ def _repeat(op: Repeat, node: Apply) -> Sequence[Alignment]:
 
 
 @output_lengths.register(Repeat)
-def _repeated_lengths(op: Repeat, node: Apply, shapes: Sequence[Any]) -> Sequence[Any]:
+def _repeated_lengths(op: Repeat, node: Apply, shapes: compat.Shapes) -> compat.Shapes:
     """Stock adds up the counts, although a single count stands for one per element."""
-    counts, shape = node.inputs[1], list(shapes[0])
+    counts, shape = node.inputs[1], list(shapes[0] or ())
     if counts.type.ndim != 1:
         return compat.infer_shape(node, shapes)
     each = switch(eq(axis_length(counts, 0), 1), shape[op.axis], 1)
-    shape[op.axis] = counts.astype("int64").sum() * each
+    shape[op.axis] = as_tensor_variable(counts).astype("int64").sum() * each
     return [shape]
 
 

@@ -33,11 +33,11 @@ class Length:
     def __repr__(self) -> str:
         return f"{self.kind}#{self.index}({self.source})"
 
-    def is_constant(self, value: Any) -> bool:
+    def is_constant(self, value: int | None) -> bool:
         return self.kind == "constant" and self.source == value
 
 
-def slice_length(n: int, start: Any, stop: Any, step: int) -> int:
+def slice_length(n: int, start: int | None, stop: int | None, step: int) -> int:
     """The length of `range(n)[start:stop:step]`, written so that Numba can compile it too."""
     low, high = (0, n) if step > 0 else (-1, n - 1)
     first, last = (low, high) if step > 0 else (high, low)

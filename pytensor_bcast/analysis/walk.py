@@ -46,10 +46,10 @@ def analyse(
     for position, variable in enumerate(inputs):
         if isinstance(variable, Constant) or not hasattr(variable.type, "shape"):
             continue
-        scope.set_shape(variable, [symbols.axis(position, i) for i in range(variable.ndim)])
+        scope.set_shape(variable, [symbols.axis(position, i) for i in range(variable.type.ndim)])
         count = integers.item_count(variable)
-        if count is not None and variable.ndim <= 1 and variable.type.dtype[0] in "iu":
-            indices = range(count) if variable.ndim else [None]
+        if count is not None and variable.type.ndim <= 1 and variable.type.dtype[0] in "iu":
+            indices = range(count) if variable.type.ndim else [None]
             scope.values[variable] = tuple(symbols.item(position, i) for i in indices)
     _run(scope)
     return scope

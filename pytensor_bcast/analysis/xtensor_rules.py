@@ -1,11 +1,13 @@
 """The rules of xtensor. As in xarray, one dim name has one length, and nothing stretches."""
 
 from collections.abc import Iterable, Sequence
+from math import prod
 from typing import Any
 
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
 from pytensor.tensor.type_other import SliceType
+from pytensor.xtensor import as_xtensor
 from pytensor.xtensor.indexing import Index, IndexUpdate, index
 from pytensor.xtensor.math import Dot
 from pytensor.xtensor.reduction import XCumReduce, XReduce
@@ -63,7 +65,7 @@ def _index_axes(node: Apply, first: int) -> tuple[Axes, dict[str, Variable]]:
         if axis >= len(indices):
             axes.setdefault(dim, []).append((0, axis))
         elif isinstance(indices[axis].type, SliceType):
-            part = x.values[(slice(None),) * axis + (to_basic_idx(indices[axis]),)]
+            part = as_xtensor(x).values[(slice(None),) * axis + (to_basic_idx(indices[axis]),)]
             sliced[dim] = axis_length(part, axis)
     return axes, sliced
 
@@ -88,7 +90,7 @@ def _index_update(op: Op, node: Apply) -> Sequence[Alignment]:
 def _lengths_by_name(op: Op, node: Apply, shapes: Sequence[Any]) -> Sequence[Any]:
     """An output's dim has the length that an input gives it, unless the Op makes it anew."""
     axes, made = _index_axes(node, 1) if isinstance(op, Index) else (_shared_axes(node), {})
-    known = {dim: shapes[i][axis] for dim, ((i, axis), *_) in axes.items()} | made
+    known: dict[str, Any] = {dim: shapes[i][axis] for dim, ((i, axis), *_) in axes.items()} | made
     if isinstance(op, Concat):
         parts = zip(map(_dims, node.inputs), shapes, strict=True)
         known[op.dim] = sum(s[dims.index(op.dim)] if op.dim in dims else 1 for dims, s in parts)
@@ -97,10 +99,7 @@ def _lengths_by_name(op: Op, node: Apply, shapes: Sequence[Any]) -> Sequence[Any
     elif isinstance(op, UnStack):
         known.update(zip(op.unstacked_dims, node.inputs[1:], strict=True))
     elif isinstance(op, Stack):
-        product = 1
-        for dim in op.stacked_dims:
-            product = product * known[dim]
-        known[op.new_dim_name] = product
+        known[op.new_dim_name] = prod(known[dim] for dim in op.stacked_dims)
     elif isinstance(op, XRV):
         known.update(zip(op.extra_dims, node.inputs[1:], strict=False))
     elif isinstance(op, XBlockwise):
@@ -118,5 +117,5 @@ def _updated_lengths(op: Op, node: Apply, shapes: Sequence[Any]) -> Sequence[Any
 for _op_class in (Broadcast, Concat, Dot, XBlockwise, XElemwise, XRV):
     alignments.register(_op_class, _by_name)
     output_lengths.register(_op_class, _lengths_by_name)
-for _op_class in (ExpandDims, Index, Squeeze, Stack, Transpose, UnStack, XCumReduce, XReduce):
-    output_lengths.register(_op_class, _lengths_by_name)
+for _unary in (ExpandDims, Index, Squeeze, Stack, Transpose, UnStack, XCumReduce, XReduce):
+    output_lengths.register(_unary, _lengths_by_name)

@@ -23,7 +23,7 @@ from pytensor_bcast.ops.broadcast import BroadcastTo, SumToShape
 from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.lengths import AxisLength, LengthCheck, as_length
 from pytensor_bcast.rewrites import placement
-from pytensor_bcast.rewrites.length_scalars import Lengths
+from pytensor_bcast.rewrites.length_scalars import LengthScalars
 from pytensor_bcast.rewrites.placement import Demand
 from pytensor_bcast.rewrites.static import (
     collapse,
@@ -65,9 +65,9 @@ class Builder:
         self.rebuilt = {} if rebuilt is None else rebuilt
         self.new: dict[Variable, Variable] = dict(zip(scope.inputs, inputs, strict=True))
         # A proved broadcast stays pending through elementwise work: the new variable is
-        # statically 1 on these axes, and is stretched only for a client that needs it whole.
-        self.thin: dict[Variable, set[int]] = {}
-        self.lengths = Lengths(scope, facts)
+        # statically 1 on these axes, and is stretched only for a client that needs all of it.
+        self.unstretched_axes: dict[Variable, set[int]] = {}
+        self.lengths = LengthScalars(scope, facts)
         self.stretched: dict[tuple, tuple[Variable, set[int]]] = {}
         self.plan = placement.plan(scope, facts) if self._has_open_axis() else None
         for old, new in self.new.items():
@@ -86,7 +86,7 @@ class Builder:
         for node in self.scope.order:
             self._visit(node)
         self.lengths.branch = None
-        outputs = [self.whole(out) for out in self.scope.outputs]
+        outputs = [self.at_full_length(out) for out in self.scope.outputs]
         for position, constraints in self.scope.state_constraints.items():
             for constraint in constraints:
                 self.lengths.check(constraint, Region(None, position))
@@ -96,10 +96,10 @@ class Builder:
 
     # Values
 
-    def whole(self, variable: Variable) -> Variable:
+    def at_full_length(self, variable: Variable) -> Variable:
         """Return the new form of a variable, at its full lengths."""
         new = self.new.get(variable, variable)
-        if axes := self.thin.get(variable):
+        if axes := self.unstretched_axes.get(variable):
             if (variable, None) not in self.stretched:
                 shape = self.scope.shapes[variable]
                 lengths = {axis: self.lengths.scalar(shape[axis], variable.owner) for axis in axes}
@@ -110,21 +110,23 @@ class Builder:
 
     def _scalar(self, variable: Variable, length: Length) -> None:
         """Note that the new form of a scalar has the value `length`."""
-        self.lengths.offer(length, self.whole(variable))
+        self.lengths.offer(length, self.at_full_length(variable))
 
     def _visit(self, node: Apply) -> None:
         op, scope = node.op, self.scope
         constraints = scope.constraints.get(node, ())
         self.lengths.branch = self.lengths.branch_of(node)
         for v in node.inputs[:1] if isinstance(op, IfElse) else node.inputs:
-            if v.owner is None or (self.lengths.branch and v in self.new and v not in self.thin):
+            if v.owner is None or (
+                self.lengths.branch and v in self.new and v not in self.unstretched_axes
+            ):
                 self.lengths.record(v, self.new.get(v, v))
         for constraint in constraints:
             if constraint.alignment is not None and constraint.alignment.target is not None:
                 self._scalar(constraint.alignment.target, constraint.lengths[0])
         if isinstance(op, BroadcastTo | SumToShape):
             for axis, scalar in zip(op.axes, node.inputs[1:], strict=True):
-                if not scalar.ndim:
+                if not scalar.type.ndim:
                     self._scalar(scalar, scope.shapes[node.outputs[0]][axis])
                     for constraint in constraints:
                         if constraint.axis == axis:
@@ -135,15 +137,15 @@ class Builder:
         for constraint in constraints:
             self.lengths.check(constraint, scope.regions.get(node))
 
-        if placement.is_link(node):
+        if placement.is_pointwise(node):
             if isinstance(op, Checked):
                 self._keep_foreign_checks(node)
             if self.plan is None or () in self.plan[node]:
                 [out] = node.outputs
-                self._meet_all(placement.operand_demands(scope, self.facts, node, {}))
-                self.new[out], thin = self._link(node, {})
-                if thin:
-                    self.thin[out] = thin
+                self._build_demanded(placement.operand_demands(scope, self.facts, node, {}))
+                self.new[out], unstretched = self._pointwise(node, {})
+                if unstretched:
+                    self.unstretched_axes[out] = unstretched
             return
         if isinstance(op, AxisLength):
             outputs: Sequence[Variable] = [
@@ -164,7 +166,7 @@ class Builder:
         """Move on the checks of a `Checked` that are not plain `LengthCheck` nodes."""
         for check in node.inputs[1:]:
             if check.owner is not None and not isinstance(check.owner.op, LengthCheck):
-                self.lengths.anchor(self.whole(check), self.scope.regions.get(node))
+                self.lengths.anchor(self.at_full_length(check), self.scope.regions.get(node))
 
     def _is_stale(self, node: Apply) -> bool:
         """Whether an output is known to be 1 where its type does not say so."""
@@ -176,18 +178,20 @@ class Builder:
         )
 
     def _operands(self, node: Apply) -> list[Variable]:
-        """Return the new inputs of a node that is not a link, broadcast as it needs them."""
+        """Return the new inputs of a node that is not pointwise, broadcast as it needs them."""
         scope = self.scope
         if isinstance(node.op, Elemwise):
             demands = placement.operand_demands(scope, self.facts, node, {})
-            self._meet_all(demands)
-            met = [self._met(operand, demand) for operand, demand in demands]
-            wholes = [
-                stretch(x, {axis: self.lengths.scalar(scope.shapes[v][axis]) for axis in thin})
-                for (v, _), (x, thin) in zip(demands, met, strict=True)
+            self._build_demanded(demands)
+            operands = [self._as_demanded(operand, demand) for operand, demand in demands]
+            full = [
+                stretch(
+                    x, {axis: self.lengths.scalar(scope.shapes[v][axis]) for axis in unstretched}
+                )
+                for (v, _), (x, unstretched) in zip(demands, operands, strict=True)
             ]
-            return self._declared(node, wholes)
-        inputs = self._declared(node, [self.whole(v) for v in node.inputs])
+            return self._declared(node, full)
+        inputs = self._declared(node, [self.at_full_length(v) for v in node.inputs])
         opened: dict[int, dict[int, Variable]] = {}
         dense: dict[int, dict[int, Variable]] = {}
         for constraint in scope.constraints.get(node, ()):
@@ -241,19 +245,19 @@ class Builder:
         out.tag.trace = getattr(x.tag, "trace", [])
         return out
 
-    # Chains of elementwise links
+    # Chains of pointwise nodes
 
     def _key(self, variable: Variable, demand: Demand) -> tuple:
         return variable, *((axis, self.lengths.target(c)) for axis, c in sorted(demand.items()))
 
-    def _met(self, variable: Variable, demand: Demand) -> tuple[Variable, set[int]]:
-        """Return a variable as `demand` needs it, and the axes on which it is still thin."""
+    def _as_demanded(self, variable: Variable, demand: Demand) -> tuple[Variable, set[int]]:
+        """Return a variable as `demand` needs it, and the axes that are not stretched yet."""
         if not demand:
-            return self.new.get(variable, variable), self.thin.get(variable, set())
+            return self.new.get(variable, variable), self.unstretched_axes.get(variable, set())
         return self.stretched[self._key(variable, demand)]
 
-    def _meet_all(self, demands: Sequence[tuple[Variable, Demand]]) -> None:
-        """Build what `_met` returns. It does not recurse, since a chain may be very long."""
+    def _build_demanded(self, demands: Sequence[tuple[Variable, Demand]]) -> None:
+        """Build what `_as_demanded` returns, without recursion: a chain may be very long."""
         stack = list(demands)
         while stack:
             variable, demand = stack[-1]
@@ -265,39 +269,41 @@ class Builder:
                 if waiting:
                     stack += waiting
                 else:
-                    self.stretched[key] = self._link(variable.owner, demand)
+                    self.stretched[key] = self._pointwise(variable.owner, demand)
             else:
-                x, thin = self._met(variable, {})
-                lengths = {a: self.lengths.target(c) for a, c in demand.items() if a not in thin}
-                self.stretched[key] = self._broadcast(x, lengths), thin
+                x, unstretched = self._as_demanded(variable, {})
+                lengths = {
+                    a: self.lengths.target(c) for a, c in demand.items() if a not in unstretched
+                }
+                self.stretched[key] = self._broadcast(x, lengths), unstretched
 
-    def _link(self, node: Apply, demand: Demand) -> tuple[Variable, set[int]]:
-        """Build a link at `demand`, from operands that are ready."""
+    def _pointwise(self, node: Apply, demand: Demand) -> tuple[Variable, set[int]]:
+        """Build a pointwise node at `demand`, from operands that are ready."""
         scope, op = self.scope, node.op
         needs = placement.operand_demands(scope, self.facts, node, demand)
-        met = [self._met(operand, wanted) for operand, wanted in needs]
-        x, thin = met[0]
+        operands = [self._as_demanded(operand, wanted) for operand, wanted in needs]
+        x, unstretched = operands[0]
         if isinstance(op, Checked):
-            return x, thin
+            return x, unstretched
         if isinstance(op, BroadcastTo):
-            thin, lengths = set(thin), {}
+            unstretched, lengths = set(unstretched), {}
             shape = scope.shapes[node.inputs[0]]
             own = {c.axis: c for c in scope.constraints.get(node, ())}
             for axis, constraint in (own | demand).items():
                 verdict = self.facts.verdict(scope, shape[axis], constraint.result)
                 if verdict is Verdict.STRETCHES:
                     x = pin_ones(x, [axis])
-                    thin.add(axis)
-                elif verdict is Verdict.OPEN and not demand and axis not in thin:
+                    unstretched.add(axis)
+                elif verdict is Verdict.OPEN and not demand and axis not in unstretched:
                     lengths[axis] = self.lengths.target(constraint)
-            return self._broadcast(x, lengths), thin
-        inputs = [value for value, _ in met]
+            return self._broadcast(x, lengths), unstretched
+        inputs = [value for value, _ in operands]
         if isinstance(op, DimShuffle):
             [out] = remake(node, inputs, self._is_stale(node))
-            return out, {axis for axis, source in enumerate(op.new_order) if source in thin}
+            return out, {axis for axis, source in enumerate(op.new_order) if source in unstretched}
         inputs = self._declared(node, inputs)
         [out] = remake(node, inputs, self._is_stale(node))
-        pending = {axis for _, axes in met for axis in axes}
+        pending = {axis for _, axes in operands for axis in axes}
         return out, {axis for axis in pending if out.type.shape[axis] == 1}
 
     # Other nodes
@@ -311,7 +317,7 @@ class Builder:
                 summed.append(constraint.axis)
             elif verdict is Verdict.OPEN:
                 lengths[constraint.axis] = self.lengths.scalar(small)
-        x = collapse(self.whole(node.inputs[0]), summed)
+        x = collapse(self.at_full_length(node.inputs[0]), summed)
         if lengths:
             x = SumToShape(lengths).make_node(x, *lengths.values()).outputs[0]
             inherit(node, [x])

@@ -1,12 +1,13 @@
-"""Our rewrites in PyTensor's database. The code behind them loads when a graph needs it."""
+"""Our rewrites in PyTensor's database. Each imports its code when a graph needs it."""
 
 from collections.abc import Callable
 from copy import copy
-from importlib import import_module
-from typing import Any, TypeVar
+from types import UnionType
+from typing import TypeVar
 
 from pytensor.compile.mode import optdb
 from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import GraphRewriter, SequentialGraphRewriter
 from pytensor.scan.op import Scan
 
@@ -19,30 +20,146 @@ from pytensor_bcast.ops.lengths import AxisLength, EqualLengths, LengthCheck, Un
 Result = TypeVar("Result")
 
 
-def _call(function: str, fgraph: FunctionGraph) -> None:
-    module, _, name = function.partition(".")
-    getattr(import_module(f"{__package__}.{module}"), name)(fgraph)
+Pass = Callable[[FunctionGraph], None]
+_FAST_RUN, _ANY_SPEED = ("fast_run", "bcast"), ("fast_run", "fast_compile", "bcast")
 
 
-class OnOurOps(GraphRewriter):
-    """Runs `function`, named as `module.name`, on graphs that hold one of `op_classes`."""
+class _Entry(GraphRewriter):
+    """Runs a pass on the graphs that hold one of some Ops, or on all."""
 
-    def __init__(self, function: str, op_classes: Any) -> None:
-        self.function, self.op_classes = function, op_classes
-
-    def apply(self, fgraph: FunctionGraph) -> None:
-        if any(isinstance(node.op, self.op_classes) for node in fgraph.apply_nodes):
-            _call(self.function, fgraph)
-
-
-class MakeExplicit(GraphRewriter):
-    """The first pass. After `disable()`, it still serves graphs that hold our Ops."""
+    def __init__(self, run: Pass, on: type | UnionType) -> None:
+        self.run, self.on = run, on
 
     def apply(self, fgraph: FunctionGraph) -> None:
-        if not state.is_explicit() and (
-            state.switches.enabled or holds(fgraph.apply_nodes, (Resize, Checked, LengthCheck))
-        ):
-            _call("explicit.make_fgraph_explicit", fgraph)
+        if self.on is Op or any(isinstance(node.op, self.on) for node in fgraph.apply_nodes):
+            self.run(fgraph)
+
+
+_entries: list[tuple[str, _Entry, tuple[str, ...], float]] = []
+
+
+def _entry(
+    name: str, *tags: str, position: float, on: type | UnionType = Op
+) -> Callable[[Pass], Pass]:
+    def add(run: Pass) -> Pass:
+        _entries.append((f"bcast_{name}", _Entry(run, on), tags, position))
+        return run
+
+    return add
+
+
+def register() -> None:
+    """Add our rewrites to the database. They stay after `disable()`, for graphs with our Ops."""
+    for name, rewriter, tags, position in _entries:
+        if name not in optdb:
+            optdb.register(name, rewriter, *tags, position=position)
+
+
+# Stock's first passes are at -1. Every linker requires the tag "minimum_compile".
+@_entry("make_explicit", "bcast", "minimum_compile", position=-2)
+def _make_explicit(fgraph: FunctionGraph) -> None:
+    if not state.is_explicit():
+        if state.switches.enabled or holds(fgraph.apply_nodes, Resize | Checked | LengthCheck):
+            from pytensor_bcast.rewrites.explicit import make_fgraph_explicit
+
+            make_fgraph_explicit(fgraph)
+
+
+# JAX and MLX read a traced array's length for free, but cannot use one that was computed.
+@_entry("mark_traced", "jax", "mlx", position=-1.9)
+def _mark_traced(fgraph: FunctionGraph) -> None:
+    vars(fgraph)["is_traced"] = True
+
+
+# Between stabilize and specialize: shapes are simplified, and there is time to clean up.
+@_entry("remove_proved", *_ANY_SPEED, position=1.55, on=Resize)
+def _remove_proved(fgraph: FunctionGraph) -> None:
+    from pytensor_bcast.rewrites.proofs import remove_proved
+
+    remove_proved(fgraph)
+
+
+# Before shape inference, and again once inlined inner graphs have brought more lengths.
+@_entry("lift_first", *_ANY_SPEED, "minimum_compile", position=-1.8, on=AxisLength)
+@_entry("lift_lengths", *_ANY_SPEED, position=1.9, on=AxisLength)
+def _lift_lengths(fgraph: FunctionGraph) -> None:
+    from pytensor_bcast.rewrites.proofs import lift_lengths
+
+    if not getattr(fgraph, "is_traced", False):
+        lift_lengths(fgraph)
+
+
+# After stock's rewrites of Scan, and before its body is rewritten.
+@_entry("hoist_scan_lengths", *_FAST_RUN, position=45.5, on=Scan)
+def _hoist_scan_lengths(fgraph: FunctionGraph) -> None:
+    scans = (node for node in fgraph.apply_nodes if isinstance(node.op, Scan))
+    if not getattr(fgraph, "is_traced", False) and holds(scans, LengthCheck):
+        from pytensor_bcast.rewrites.scan_lengths import hoist_scan_lengths
+
+        hoist_scan_lengths(fgraph)
+
+
+# After the stabilisations of specialize and uncanonicalize, and before fusion.
+@_entry("hoist_costly", *_FAST_RUN, position=46, on=BroadcastTo)
+def _hoist_costly(fgraph: FunctionGraph) -> None:
+    from pytensor_bcast.rewrites.hoisting import hoist_costly
+
+    hoist_costly(fgraph)
+
+
+@_entry("fold_sums", *_FAST_RUN, position=46.5, on=SumToShape)
+def _fold_sums(fgraph: FunctionGraph) -> None:
+    from pytensor_bcast.rewrites.fusion import fold_filled_sums
+
+    fold_filled_sums(fgraph)
+
+
+# From fusion on, no rewrite drops a node.
+@_entry("release_checks", *_ANY_SPEED, position=47, on=Checked)
+def _release_checks(fgraph: FunctionGraph) -> None:
+    from pytensor_bcast.rewrites.proofs import release_checks
+
+    release_checks(fgraph)
+
+
+# After stock's elementwise fusion, and before anything works in place.
+@_entry("fuse_stretched", "numba", position=49.2, on=Resize)
+def _fuse_stretched(fgraph: FunctionGraph) -> None:
+    from pytensor_bcast.rewrites.fusion import fuse_stretched
+
+    fuse_stretched(fgraph)
+
+
+@_entry("fuse_stretched_for_c", *_FAST_RUN, "fusion", "cxx_only", position=49.2, on=Resize)
+def _fuse_stretched_for_c(fgraph: FunctionGraph) -> None:
+    from pytensor_bcast.rewrites.fusion import fuse_stretched_for_c
+
+    fuse_stretched_for_c(fgraph)
+
+
+# After stock's rewrites for JAX, at 100, have turned what shapes they can into tuples.
+@_entry("concrete_lengths", "jax", position=100.5)
+def _concrete_lengths(fgraph: FunctionGraph) -> None:
+    modules = (type(node.op).__module__ for node in fgraph.apply_nodes)
+    is_ours = state.switches.enabled or state.is_explicit()
+    if is_ours or any(module.startswith("pytensor_bcast.") for module in modules):
+        from pytensor_bcast.rewrites.trace_time import make_lengths_concrete
+
+        make_lengths_concrete(fgraph)
+
+
+# Last, because it makes every later sort of the graph slower.
+@_entry(
+    "assumptions_first",
+    *_ANY_SPEED,
+    "minimum_compile",
+    position=101,
+    on=EqualLengths | UnequalLengths,
+)
+def _assumptions_first(fgraph: FunctionGraph) -> None:
+    from pytensor_bcast.rewrites.ordering import assumptions_first
+
+    assumptions_first(fgraph)
 
 
 def _is_query(sequence: SequentialGraphRewriter) -> bool:
@@ -66,8 +183,8 @@ def run_explicitly(
     is_ready = state.is_explicit() or getattr(fgraph, "has_explicit_parameters", False)
     if is_ready or not _is_query(sequence):
         return stock(sequence, fgraph)
-    if any(isinstance(rewriter, MakeExplicit) for rewriter in sequence):
-        MakeExplicit().apply(fgraph)
+    if any(rewriter.name == "bcast_make_explicit" for rewriter in sequence):
+        _make_explicit(fgraph)
         with state.explicit_graph():
             return stock(sequence, fgraph)
 
@@ -76,76 +193,5 @@ def run_explicitly(
     theirs = copy(sequence)
     theirs.data = [rewriter for rewriter in sequence if not rewriter.name.startswith("bcast_")]
     with explicit_meanwhile(fgraph), state.explicit_graph():
-        _LiftLengths().apply(fgraph)
+        _lift_lengths(fgraph)
         return stock(theirs, fgraph)
-
-
-class _LiftLengths(OnOurOps):
-    def __init__(self) -> None:
-        super().__init__("proofs.lift_lengths", AxisLength)
-
-    def apply(self, fgraph: FunctionGraph) -> None:
-        if not getattr(fgraph, "is_traced", False):
-            super().apply(fgraph)
-
-
-class _InScans(OnOurOps):
-    def apply(self, fgraph: FunctionGraph) -> None:
-        scans = (node for node in fgraph.apply_nodes if isinstance(node.op, Scan))
-        if not getattr(fgraph, "is_traced", False) and holds(scans, self.op_classes):
-            _call(self.function, fgraph)
-
-
-class _MarkTraced(GraphRewriter):
-    def apply(self, fgraph: FunctionGraph) -> None:
-        fgraph.is_traced = True
-
-
-class _ConcreteLengths(GraphRewriter):
-    def apply(self, fgraph: FunctionGraph) -> None:
-        modules = (type(node.op).__module__ for node in fgraph.apply_nodes)
-        if (
-            state.switches.enabled
-            or state.is_explicit()
-            or any(module.startswith("pytensor_bcast.") for module in modules)
-        ):
-            _call("trace_time.make_lengths_concrete", fgraph)
-
-
-def register() -> None:
-    """Add our rewrites to the database. Those on our own Ops stay after `disable()`."""
-    if "bcast_make_explicit" in optdb:
-        return
-    fast = ("fast_run", "fast_compile", "bcast")
-    # Stock's first passes are at -1. Every linker requires the tag "minimum_compile".
-    optdb.register("bcast_make_explicit", MakeExplicit(), "bcast", "minimum_compile", position=-2)
-    # JAX and MLX read a traced array's length for free, but cannot use one that was computed.
-    optdb.register("bcast_mark_traced", _MarkTraced(), "jax", "mlx", position=-1.9)
-    optdb.register("bcast_lift_first", _LiftLengths(), *fast, "minimum_compile", position=-1.8)
-    # Between stabilize and specialize: shapes are simplified, and there is time to clean up.
-    proofs = OnOurOps("proofs.remove_proved", Resize)
-    optdb.register("bcast_remove_proved", proofs, *fast, position=1.55)
-    # Inlined inner graphs have brought more lengths by now.
-    optdb.register("bcast_lift_lengths", _LiftLengths(), *fast, position=1.9)
-    # After stock's rewrites of Scan, and before its body is rewritten.
-    lengths = _InScans("scan_lengths.hoist_scan_lengths", LengthCheck)
-    optdb.register("bcast_hoist_scan_lengths", lengths, "fast_run", "bcast", position=45.5)
-    # After the stabilisations of specialize and uncanonicalize, and before fusion.
-    hoist = OnOurOps("hoisting.hoist_costly", BroadcastTo)
-    optdb.register("bcast_hoist_costly", hoist, "fast_run", "bcast", position=46)
-    fold = OnOurOps("fusion.fold_filled_sums", SumToShape)
-    optdb.register("bcast_fold_sums", fold, "fast_run", "bcast", position=46.5)
-    # From fusion on, no rewrite drops a node.
-    release = OnOurOps("proofs.release_checks", Checked)
-    optdb.register("bcast_release_checks", release, *fast, position=47)
-    # After stock's elementwise fusion, and before anything works in place.
-    fuse = OnOurOps("fusion.fuse_stretched", Resize)
-    optdb.register("bcast_fuse_stretched", fuse, "numba", position=49.2)
-    fuse = OnOurOps("fusion.fuse_stretched_for_c", Resize)
-    tags = ("fast_run", "fusion", "cxx_only", "bcast")
-    optdb.register("bcast_fuse_stretched_for_c", fuse, *tags, position=49.2)
-    # After stock's rewrites for JAX, at 100, have turned what shapes they can into tuples.
-    optdb.register("bcast_concrete_lengths", _ConcreteLengths(), "jax", position=100.5)
-    # Last, because it makes every later sort of the graph slower.
-    order = OnOurOps("ordering.assumptions_first", (EqualLengths, UnequalLengths))
-    optdb.register("bcast_assumptions_first", order, *fast, "minimum_compile", position=101)

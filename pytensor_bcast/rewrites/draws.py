@@ -11,6 +11,7 @@ from pytensor.tensor.rewriting.shape import ShapeFeature
 from pytensor.tensor.shape import Shape
 
 from pytensor_bcast import compat, state
+from pytensor_bcast.graphs import call
 from pytensor_bcast.ops.lengths import AxisLength
 
 #: Shape inference through an inner graph brings out its lengths, which may read further draws.
@@ -43,7 +44,7 @@ def expose_lengths(fgraph: FunctionGraph, blockers: Sequence[Variable] = ()) -> 
     random = random_variables((node.inputs[0] for node in reads), blockers)
     reads = [node for node in reads if node.inputs[0] in random]
     for node in reads:
-        length = Shape()(node.inputs[0])[node.op.axis]
+        length = call(Shape(), node.inputs[0])[node.op.axis]
         fgraph.replace(node.outputs[0], length, reason="bcast_expose_lengths")
     return bool(reads)
 

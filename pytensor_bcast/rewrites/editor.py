@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pytensor.graph.basic import Apply, Variable
 
 from pytensor_bcast.analysis.scope import Scope
-from pytensor_bcast.graphs import inherit
+from pytensor_bcast.graphs import Replacements, inherit
 from pytensor_bcast.rewrites.static import remake
 
 
@@ -15,7 +15,7 @@ class Editor:
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         #: The new form of each variable.
-        self.new: dict[Variable, Variable] = {}
+        self.new = Replacements()
         #: For each inner graph, which several nodes may share, a node that holds its new form.
         self._edited: dict[Scope, Apply | None] = {}
 
@@ -29,7 +29,7 @@ class Editor:
 
     def value(self, variable: Variable) -> Variable:
         """Return what has the value of `variable` in the new graph."""
-        return self.new.get(variable, variable)
+        return self.new[variable]
 
     def visit(self, node: Apply) -> Sequence[Variable]:
         """Return the new forms of a node's outputs."""

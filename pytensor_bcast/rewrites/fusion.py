@@ -10,6 +10,7 @@ from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import Sum
 
+from pytensor_bcast.graphs import call
 from pytensor_bcast.ops.broadcast import BroadcastTo, SumToShape
 from pytensor_bcast.ops.stretched_elemwise import StretchedElemwise
 
@@ -28,7 +29,7 @@ def fold_filled_sums(fgraph: FunctionGraph) -> None:
             for axis, length in node.op.lengths(node.inputs).items():
                 value = value * pt.switch(pt.eq(length, 1), shape[axis], 1)
                 shape[axis] = length
-            fgraph.replace(node.outputs[0], pt.alloc(value, *shape), reason="bcast_fold_sums")
+            fgraph.replace(node.outputs[0], call(Alloc(), value, *shape), reason="bcast_fold_sums")
 
 
 def _layout(x: Variable, open_axes: tuple[int, ...] = ()) -> str:
@@ -38,13 +39,19 @@ def _layout(x: Variable, open_axes: tuple[int, ...] = ()) -> str:
 
 def _only_sum(fgraph: FunctionGraph, out: Variable) -> Apply | None:
     """Return the node that sums a float, if nothing else needs it."""
-    [(client, position), *others] = fgraph.clients[out] or [(None, 0)]
-    if client is None or others or position or out.type.dtype not in ("float32", "float64"):
+    clients = fgraph.clients[out]
+    if [position for _, position in clients] != [0] or out.type.dtype not in ("float32", "float64"):
         return None
+    [(client, _)] = clients
     if type(client.op) is Sum:
-        is_plain = client.outputs[0].dtype == out.dtype and client.op.acc_dtype in (None, "float64")
+        is_plain = client.outputs[0].type.dtype == out.type.dtype and client.op.acc_dtype in (
+            None,
+            "float64",
+        )
         return client if is_plain else None
-    is_lowered = isinstance(client.op, SumToShape) and not any(n.ndim for n in client.inputs[1:])
+    is_lowered = isinstance(client.op, SumToShape) and not any(
+        n.type.ndim for n in client.inputs[1:]
+    )
     return client if is_lowered else None
 
 
@@ -110,7 +117,7 @@ def fuse_stretched(fgraph: FunctionGraph, suits: Callable[[Apply], bool] | None 
                 given = sorted(total.op.lengths(total.inputs).items(), key=lambda pair: pair[0])
                 targets += [n for axis, n in given if layout[axis] == "?"]
             else:
-                summed = range(out.ndim) if total.op.axis is None else total.op.axis
+                summed = range(out.type.ndim) if total.op.axis is None else total.op.axis
                 shape = tuple(1 if i in summed else n for i, n in enumerate(out.type.shape))
                 results.append(out.type.clone(shape=shape)())
                 output_layouts.append(_layout(results[-1]))
@@ -119,10 +126,12 @@ def fuse_stretched(fgraph: FunctionGraph, suits: Callable[[Apply], bool] | None 
 
         axes = tuple(sorted(lengths))
         op = StretchedElemwise(node.op.scalar_op, tuple(layouts), tuple(output_layouts), axes)
-        Apply(op, [*operands, *map(lengths.get, axes), *targets], results)
+        Apply(op, [*operands, *(lengths[axis] for axis in axes), *targets], results)
         for i, old in enumerate(replaced):
-            if old.ndim < results[i].ndim:
+            if old.type.ndim < results[i].type.ndim:
                 summed = old.owner.op.axis
-                kept = [a for a in range(results[i].ndim) if summed is not None and a not in summed]
+                kept = [
+                    a for a in range(results[i].type.ndim) if summed is not None and a not in summed
+                ]
                 results[i] = results[i].dimshuffle(kept)
         fgraph.replace_all(zip(replaced, results, strict=True), reason="bcast_fuse_stretched")

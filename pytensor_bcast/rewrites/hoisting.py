@@ -8,6 +8,7 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
 from pytensor_bcast.analysis.symbols import Length
 from pytensor_bcast.analysis.walk import analyse
+from pytensor_bcast.graphs import call
 from pytensor_bcast.ops.broadcast import BroadcastTo
 
 # Scalar Ops that cost less than the copy that broadcasting their result would. They stay behind
@@ -30,14 +31,16 @@ def _small_form(node: Apply, small: dict[Variable, Small]) -> Small | None:
         [(x, axes)] = forms
         if not set(axes) <= set(node.op.new_order):
             return None
-        return node.op(x), {node.op.new_order.index(axis): pair for axis, pair in axes.items()}
+        return call(node.op, x), {
+            node.op.new_order.index(axis): pair for axis, pair in axes.items()
+        }
     axes = {axis: pair for _, own in forms for axis, pair in own.items()}
     for operand in node.inputs:
         own = small[operand][1] if operand in small else {}
         for axis, (length, _) in axes.items():
             if operand.type.shape[axis] != 1 and (axis not in own or own[axis][0] is not length):
                 return None
-    return node.op(*(small[v][0] if v in small else v for v in node.inputs)), axes
+    return call(node.op, *(small[v][0] if v in small else v for v in node.inputs)), axes
 
 
 def hoist_costly(fgraph: FunctionGraph) -> None:
@@ -58,6 +61,6 @@ def hoist_costly(fgraph: FunctionGraph) -> None:
     for out in reversed(costly):  # The outermost first: it takes those within it along.
         if out.owner in fgraph.apply_nodes:
             x, axes = small[out]
-            new = BroadcastTo(sorted(axes))(x, *(axes[axis][1] for axis in sorted(axes)))
+            new = call(BroadcastTo(sorted(axes)), x, *(axes[axis][1] for axis in sorted(axes)))
             copy_stack_trace(out, [x, new])
             fgraph.replace(out, new, reason="bcast_hoist_costly")

@@ -9,10 +9,11 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
-from pytensor.graph.traversal import toposort
+from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
 from pytensor_bcast.analysis.inner import has_inner_graph
+from pytensor_bcast.graphs import rebuild
 from pytensor_bcast.rewrites.static import remake
 
 
@@ -27,7 +28,7 @@ def _is_same(old: Op, new: Op) -> bool:
     """Whether an Op is another, apart from the broadcasts in its inner graph."""
     if type(old) is not type(new):
         return False
-    if hasattr(old, "core_op"):
+    if isinstance(old, Blockwise) and isinstance(new, Blockwise):
         return _is_same(old.core_op, new.core_op)
     return old is new or has_inner_graph(old) or old == new
 
@@ -59,9 +60,8 @@ class Originals:
         unused = set(self.nodes) - fgraph.apply_nodes
         spare = {_signature(n, n.inputs): n for n in self.nodes[::-1] if n in unused}
         placed: dict[Hashable, Apply] = {}
-        new: dict[Variable, Variable] = {}
-        for node in list(toposort(outputs, blockers=fgraph.inputs)):
-            inputs = [new.get(v, v) for v in node.inputs]
+
+        def visit(node: Apply, inputs: list[Variable]) -> Sequence[Variable]:
             signature = _signature(node, inputs) or node
             original = self._originals.get(node)
             if original not in unused:
@@ -73,5 +73,6 @@ class Originals:
                     placed[signature] = original
                 else:
                     placed[signature] = remake(node, inputs)[0].owner
-            new.update(zip(node.outputs, placed[signature].outputs, strict=True))
-        return [new.get(out, out) for out in outputs]
+            return placed[signature].outputs
+
+        return rebuild(outputs, {v: v for v in fgraph.inputs}, visit).of(outputs)

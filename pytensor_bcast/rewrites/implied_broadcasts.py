@@ -11,11 +11,12 @@ from pytensor_bcast.analysis.facts import FactsAfterChecks, Verdict
 from pytensor_bcast.analysis.registry import alignments
 from pytensor_bcast.analysis.scope import Scope
 from pytensor_bcast.analysis.symbols import Length
+from pytensor_bcast.graphs import call, cloned
 from pytensor_bcast.ops.broadcast import BroadcastTo
 from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.lengths import AxisLength, LengthCheck, axis_read_by
 from pytensor_bcast.rewrites.editor import Editor
-from pytensor_bcast.rewrites.placement import is_link
+from pytensor_bcast.rewrites.placement import is_pointwise
 from pytensor_bcast.rewrites.static import remake
 
 
@@ -49,7 +50,7 @@ class BroadcastRemover(Editor):
             return new
         if (variable, axes) not in self._made:
             targets = (deferred[axis].target for axis in axes)
-            made = self._made[variable, axes] = BroadcastTo(axes)(new, *targets)
+            made = self._made[variable, axes] = call(BroadcastTo(axes), new, *targets)
             made.name, made.tag.trace = variable.name, getattr(variable.tag, "trace", [])
         return self._made[variable, axes]
 
@@ -60,7 +61,7 @@ class BroadcastRemover(Editor):
         if not any(map(self.deferred.get, node.inputs)) or op.destroy_map:
             return super().visit(node)
         x, *others = node.inputs
-        short, deferred = self.new.get(x, x), self.deferred.get(x, {})
+        short, deferred = self.new[x], self.deferred.get(x, {})
         if isinstance(op, AxisLength | Shape_i):
             axis = axis_read_by(op)
             return [deferred[axis].target] if axis in deferred else remake(node, [short])
@@ -98,14 +99,13 @@ class BroadcastRemover(Editor):
             deferred[axis] = Deferred(self._length(x, axis), target)
             if self._is_full(deferred[axis].length, self.scope.shape(out)[axis]):
                 del deferred[axis]
-        return self.new.get(x, x)
+        return self.new[x]
 
     def _broadcasting(self, node: Apply) -> Sequence[Variable]:
         """Rebuild a node, leaving short the operands that it stretches by itself."""
         scope, inputs = self.scope, node.inputs
         # A rule may pass over lengths that are static, as those after a broadcast can be.
-        trial = node.clone()
-        trial.inputs = [self.new.get(v, v) for v in inputs]
+        trial = cloned(node, self.new.of(inputs))
         short: dict[int, list[int]] = {}
         for each in alignments(node.op, trial):
             waiting = [
@@ -116,7 +116,7 @@ class BroadcastRemover(Editor):
             length = scope.symbols.join([self._length(inputs[i], j) for i, j in each.operands])
             full = scope.symbols.join([scope.shape(inputs[i])[j] for i, j in each.operands])
             if each.target is None and not self._is_full(length, full):
-                if not (isinstance(node.op, Elemwise) and is_link(node)):
+                if not (isinstance(node.op, Elemwise) and is_pointwise(node)):
                     continue
                 own = self.deferred.setdefault(node.outputs[0], {})
                 own[each.axis] = Deferred(length, waiting[0].target)

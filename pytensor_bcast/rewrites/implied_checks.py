@@ -9,6 +9,7 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor_bcast.analysis.scope import Constraint, Scope
 from pytensor_bcast.analysis.symbols import Length, Symbols
 from pytensor_bcast.compat import IfElse
+from pytensor_bcast.graphs import op_of
 from pytensor_bcast.ops.checked import Checked, checked
 from pytensor_bcast.ops.lengths import BroadcastLengths, EqualLengths, FitLengths, LengthCheck
 from pytensor_bcast.rewrites.editor import Editor
@@ -132,7 +133,7 @@ class CheckRemover(Editor):
     def visit(self, node: Apply) -> Sequence[Variable]:
         if not isinstance(node.op, Checked):
             outputs = super().visit(node)
-            if node.inputs and isinstance(_op(node.inputs[0]), Checked):
+            if node.inputs and isinstance(op_of(node.inputs[0]), Checked):
                 return [_unwrapped(out) for out in outputs]
             return outputs
         x, checks = self.value(node.inputs[0]), list(map(self.value, self._needed(node.inputs[1:])))
@@ -146,7 +147,7 @@ class CheckRemover(Editor):
                 continue
             seen.add(check)
             if check.owner in self.implied:
-                stack += [n for n in check.owner.inputs if isinstance(_op(n), LengthCheck)]
+                stack += [n for n in check.owner.inputs if isinstance(op_of(n), LengthCheck)]
             elif not (isinstance(node.op, IfElse) and _all_constant(node.inputs[1:])):
                 needed.append(check)
         return needed
@@ -154,16 +155,12 @@ class CheckRemover(Editor):
 
 def _unwrapped(variable: Variable) -> Variable:
     """Undo the round trip through a tensor by which `checked` tied an xtensor to its checks."""
-    if type(_op(variable)).__name__ == "XTensorFromTensor":
+    if type(op_of(variable)).__name__ == "XTensorFromTensor":
         [values] = variable.owner.inputs
-        if type(_op(values)).__name__ == "TensorFromXTensor":
+        if type(op_of(values)).__name__ == "TensorFromXTensor":
             if (source := values.owner.inputs[0]).type == variable.type:
                 return source
     return variable
-
-
-def _op(variable: Variable) -> object:
-    return variable.owner and variable.owner.op
 
 
 def _all_constant(variables: Iterable[Variable]) -> bool:

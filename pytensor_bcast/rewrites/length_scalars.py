@@ -14,7 +14,7 @@ from pytensor_bcast.ops.checked import carries_checks, checked
 from pytensor_bcast.ops.lengths import UnstretchedLengths, as_length, axis_length
 
 
-class Lengths:
+class LengthScalars:
     """The lengths of one scope, as far as its explicit form has been built."""
 
     def __init__(self, scope: Scope, facts: Facts) -> None:

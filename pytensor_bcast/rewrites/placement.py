@@ -1,8 +1,8 @@
 """Decide where in a chain of elementwise operations each open broadcast goes.
 
-A broadcast between two links hides their pattern from PyTensor: `log(B(exp(x)) + B(exp(y)))` is
+A broadcast between two nodes hides their pattern from PyTensor: `log(B(exp(x)) + B(exp(y)))` is
 not stabilised, and overflows. So a broadcast moves to the leaves of its chain, giving
-`log(exp(B(x)) + exp(B(y)))`. Costly links move back out after stabilisation; see `hoisting.py`.
+`log(exp(B(x)) + exp(B(y)))`. Costly nodes move back out after stabilisation; see `hoisting.py`.
 """
 
 from collections import Counter
@@ -16,6 +16,7 @@ from pytensor.tensor.math import Sum
 from pytensor_bcast.analysis.facts import Facts, Verdict
 from pytensor_bcast.analysis.scope import Constraint, Scope
 from pytensor_bcast.analysis.symbols import Length
+from pytensor_bcast.graphs import scalar_op_of
 from pytensor_bcast.ops.broadcast import BroadcastTo, Resize
 from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.lengths import AxisLength
@@ -25,7 +26,7 @@ from pytensor_bcast.ops.lengths import AxisLength
 Demand = dict[int, Constraint]
 DemandKey = tuple[tuple[int, Length], ...]
 
-#: How many links of a chain may be computed twice when its clients need different lengths.
+#: How many nodes of a chain may be computed twice when its clients need different lengths.
 #: Stock's deepest stabilised patterns fit, and the graph grows by a bounded factor.
 MAX_DUPLICATED_DEPTH = 4
 
@@ -34,10 +35,10 @@ def key_of(demand: Demand) -> DemandKey:
     return tuple((axis, constraint.result) for axis, constraint in sorted(demand.items()))
 
 
-def is_link(node: Apply) -> bool:
+def is_pointwise(node: Apply) -> bool:
     """Whether the node can be computed at larger lengths by broadcasting its inputs."""
-    links = Elemwise | DimShuffle | BroadcastTo | Checked
-    return isinstance(node.op, links) and len(node.outputs) == 1 and not node.op.destroy_map
+    nodes = Elemwise | DimShuffle | BroadcastTo | Checked
+    return isinstance(node.op, nodes) and len(node.outputs) == 1 and not node.op.destroy_map
 
 
 def _source(variable: Variable) -> Apply | None:
@@ -48,25 +49,21 @@ def _source(variable: Variable) -> Apply | None:
     return node
 
 
-def _scalar_op(node: Apply | None) -> object:
-    return node and getattr(node.op, "scalar_op", None)
-
-
 def _ends_reduction(node: Apply) -> bool:
-    """Whether a link ends a pattern that stock stabilises, and that reaches beyond the chain.
+    """Whether a node ends a pattern that stock stabilises, and that reaches beyond the chain.
 
-    Those are ``exp(x) / sum(exp(x))``, and the logarithm of that or of a node that is no link,
-    such as a sum or a softmax. A broadcast stays after them.
+    Those are ``exp(x) / sum(exp(x))``, and the logarithm of that or of a node that is not
+    pointwise, such as a sum or a softmax. A broadcast stays after them.
     """
     last = _source(node.inputs[-1])
     if last is None or not isinstance(node.op, Elemwise):
         return False
     if isinstance(node.op.scalar_op, Log):
-        return not is_link(last) or (
-            isinstance(_scalar_op(last), TrueDiv) and _ends_reduction(last)
+        return not is_pointwise(last) or (
+            isinstance(scalar_op_of(last), TrueDiv) and _ends_reduction(last)
         )
     is_quotient = isinstance(node.op.scalar_op, TrueDiv) and isinstance(last.op, Sum)
-    return is_quotient and isinstance(_scalar_op(_source(node.inputs[0])), Exp)
+    return is_quotient and isinstance(scalar_op_of(_source(node.inputs[0])), Exp)
 
 
 def _absorbs(client: Apply, node: Apply | None) -> bool:
@@ -74,7 +71,7 @@ def _absorbs(client: Apply, node: Apply | None) -> bool:
 
     A copy of a shared node would be merged so, and the result would round differently.
     """
-    ops = _scalar_op(client), _scalar_op(node)
+    ops = scalar_op_of(client), scalar_op_of(node)
     families = (Mul | TrueDiv | Reciprocal, Add | Sub | Neg)
     is_flattened = any(all(isinstance(op, family) for op in ops) for family in families)
     return is_flattened or isinstance(client.op, DimShuffle)
@@ -83,9 +80,9 @@ def _absorbs(client: Apply, node: Apply | None) -> bool:
 def operand_demands(
     scope: Scope, facts: Facts, node: Apply, demand: Demand
 ) -> list[tuple[Variable, Demand]]:
-    """Return what a link, or any Elemwise, needs of its tensor operands to meet `demand`."""
+    """Return what a pointwise node, needs of its tensor operands to meet `demand`."""
     if isinstance(node.op, DimShuffle):
-        return [(node.inputs[0], {node.op.new_order[axis]: c for axis, c in demand.items()})]
+        return [(node.inputs[0], {int(node.op.new_order[axis]): c for axis, c in demand.items()})]
     own = {c.axis: c for c in scope.constraints.get(node, ())}
     if not isinstance(node.op, Elemwise) and not demand:
         return [(node.inputs[0], {})]
@@ -105,12 +102,12 @@ def operand_demands(
 def _valued_inputs(node: Apply) -> list[Variable]:
     """Leave out the inputs that give only a length: the analysis supplies that."""
     if isinstance(node.op, Resize):
-        return [node.inputs[0], *(target for target in node.inputs[1:] if not target.ndim)]
+        return [node.inputs[0], *(target for target in node.inputs[1:] if not target.type.ndim)]
     return [] if isinstance(node.op, AxisLength) else node.inputs
 
 
 def plan(scope: Scope, facts: Facts) -> dict[Apply, set[DemandKey]]:
-    """Return, for each link, the demands at which to compute it. The rest get a `BroadcastTo`."""
+    """Return the demands at which to compute each pointwise node. Others get a `BroadcastTo`."""
     pending: dict[Apply, dict[DemandKey, tuple[Demand, float]]] = {}
 
     def ask(variable: Variable, demand: Demand, depth: float) -> None:
@@ -126,7 +123,7 @@ def plan(scope: Scope, facts: Facts) -> dict[Apply, set[DemandKey]]:
     uses = Counter(map(scope.number, [*scope.outputs, *(v for n in merged for v in n.inputs)]))
     for node in reversed(scope.order):
         asked = pending.pop(node, {})
-        if is_link(node):
+        if is_pointwise(node):
             builds: dict[DemandKey, tuple[Demand, float]] = {}
             for key, (demand, depth) in asked.items():
                 depth = min(depth, MAX_DUPLICATED_DEPTH) if len(asked) > 1 else depth

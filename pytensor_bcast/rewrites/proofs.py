@@ -8,6 +8,7 @@ from pytensor.tensor.shape import Shape_i
 from pytensor_bcast.analysis.facts import Facts, Verdict
 from pytensor_bcast.analysis.regions import computed_variables, find_regions
 from pytensor_bcast.analysis.walk import analyse
+from pytensor_bcast.graphs import call
 from pytensor_bcast.ops.broadcast import Resize
 from pytensor_bcast.ops.checked import Checked, checked
 from pytensor_bcast.ops.lengths import AxisLength
@@ -39,7 +40,7 @@ def remove_proved(fgraph: FunctionGraph) -> None:
         if not node.op.grows:
             x = collapse(x, list(static))
         if still_open:
-            x = type(node.op)(still_open)(x, *still_open.values())
+            x = call(type(node.op)(still_open), x, *still_open.values())
         if node.op.grows:
             x = stretch(declare_ones(x, list(static)), static)
         if x is not node.inputs[0]:
@@ -58,7 +59,7 @@ def lift_lengths(fgraph: FunctionGraph) -> None:
         if isinstance(node.op, AxisLength) and node in fgraph.apply_nodes:
             [x] = node.inputs
             if x.owner is None or x not in computed:
-                new = Shape_i(node.op.axis)(x)
+                new = call(Shape_i(node.op.axis), x)
                 fgraph.replace(node.outputs[0], new, reason="bcast_lift_lengths")
 
 

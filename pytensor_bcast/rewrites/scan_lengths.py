@@ -12,6 +12,7 @@ from pytensor.tensor.type import DenseTensorType
 from pytensor_bcast import compat
 from pytensor_bcast.analysis.inner import inner_graph, scan_with
 from pytensor_bcast.analysis.regions import find_regions
+from pytensor_bcast.graphs import call
 from pytensor_bcast.ops.lengths import AxisLength, LengthCheck, axis_length, axis_read_by
 
 
@@ -46,7 +47,7 @@ def _hoisted(node: Apply) -> Apply | None:
                 moved.add(each)
         elif isinstance(op, LengthCheck) and each in regions and regions[each].branch_of is None:
             if all(v in outer or isinstance(v, Constant) for v in each.inputs):
-                outer[out] = op(*(outer.get(v, v) for v in each.inputs))
+                outer[out] = call(op, *(outer.get(v, v) for v in each.inputs))
                 moved.add(each)
     if not any(isinstance(each.op, LengthCheck) for each in moved):
         return None

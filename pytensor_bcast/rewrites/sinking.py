@@ -4,22 +4,21 @@ Stock turns `switch(c, g, 0) / x` into `switch(c, g / x, 0)`, and cancels `g / p
 NaN out of gradients, and neither sees through a sum. So ``S(u) * v`` becomes ``S(u * v)``.
 """
 
+from collections.abc import Sequence
+
 from pytensor.graph.basic import Apply, Variable
 from pytensor.scalar import Mul, Neg, Switch, TrueDiv
 from pytensor.tensor.elemwise import Elemwise
 
 from pytensor_bcast.analysis.facts import Facts, Verdict
 from pytensor_bcast.analysis.scope import Scope
+from pytensor_bcast.graphs import rebuild, scalar_op_of
 from pytensor_bcast.ops.broadcast import SumToShape
 from pytensor_bcast.rewrites.static import remake
 
 #: How many products a switch or a quotient is carried through. Past that, a gradient of a small
 #: operand is computed at its own size again.
 MAX_DEPTH = 6
-
-
-def _scalar_op(node: Apply | None) -> object:
-    return node.op.scalar_op if node is not None and isinstance(node.op, Elemwise) else None
 
 
 def _axes(scope: Scope, facts: Facts, node: Apply, verdict: Verdict) -> set[int]:
@@ -30,7 +29,7 @@ def _axes(scope: Scope, facts: Facts, node: Apply, verdict: Verdict) -> set[int]
 
 def _stretched_condition(scope: Scope, facts: Facts, node: Apply) -> set[int]:
     """Return the axes on which the condition of a switch is 1, though its type does not say so."""
-    if not isinstance(_scalar_op(node), Switch):
+    if not isinstance(scalar_op_of(node), Switch):
         return set()
     lengths = zip(node.inputs[0].type.shape, scope.shape(node.inputs[0]), strict=True)
     return {axis for axis, (static, n) in enumerate(lengths) if static is None and facts.is_one(n)}
@@ -47,14 +46,14 @@ def sink_sums(scope: Scope, facts: Facts) -> list[Variable] | None:
         _axes(scope, facts, n, Verdict.OPEN) for n in scope.order
     ):
         return None
-    new: dict[Variable, Variable] = {}
     # How much further each value may carry a switch or a quotient, and which are sums of one.
     reach: dict[Variable, int] = {}
     sums: dict[Variable, tuple[Variable, dict[int, Variable]]] = {}
     moved = False
-    for node in scope.order:
-        op, out = _scalar_op(node), node.outputs[0]
-        inputs = [new.get(v, v) for v in node.inputs]
+
+    def visit(node: Apply, inputs: list[Variable]) -> Sequence[Variable]:
+        nonlocal moved
+        op, out = isinstance(node.op, Elemwise) and node.op.scalar_op, node.outputs[0]
         linear = node.inputs if isinstance(op, Mul | Neg) else node.inputs[:1]
         if isinstance(op, Switch | TrueDiv):
             reach[out] = MAX_DEPTH
@@ -76,10 +75,11 @@ def sink_sums(scope: Scope, facts: Facts) -> list[Variable] | None:
                         sums[out] = node.op.make_node(*inputs).outputs[0], lengths
                         moved = True
                         break
-        if out in sums:
-            term, lengths = sums[out]
-            axes = sorted(lengths)
-            new[out] = SumToShape(axes).make_node(term, *map(lengths.get, axes)).outputs[0]
-        else:
-            new.update(zip(node.outputs, remake(node, inputs), strict=True))
-    return [new.get(out, out) for out in scope.outputs] if moved else None
+        if out not in sums:
+            return remake(node, inputs)
+        term, lengths = sums[out]
+        axes = sorted(lengths)
+        return SumToShape(axes).make_node(term, *(lengths[axis] for axis in axes)).outputs
+
+    new = rebuild(scope.outputs, {v: v for v in scope.inputs}, visit)
+    return new.of(scope.outputs) if moved else None

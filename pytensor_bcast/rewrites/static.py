@@ -4,14 +4,15 @@ from collections.abc import Mapping, Sequence
 
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Variable
-from pytensor.tensor import alloc, expand_dims, specify_broadcastable
+from pytensor.tensor import as_tensor_variable, expand_dims, specify_broadcastable
+from pytensor.tensor.basic import Alloc
 from pytensor.tensor.einsum import Einsum
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Sum
 
 from pytensor_bcast import compat
 from pytensor_bcast.analysis.registry import has_rule
-from pytensor_bcast.graphs import cloned, inherit
+from pytensor_bcast.graphs import call, cloned, inherit
 from pytensor_bcast.ops.broadcast import sum_axes
 from pytensor_bcast.rewrites.einsum import planned_for
 
@@ -32,15 +33,15 @@ def pin_ones(x: Variable, axes: Sequence[int]) -> Variable:
     if not missing:
         return x
     index = tuple(0 if axis in missing else slice(None) for axis in range(max(missing) + 1))
-    return expand_dims(x[index], missing)
+    return expand_dims(as_tensor_variable(x)[index], missing)
 
 
 def stretch(x: Variable, lengths: Mapping[int, Variable]) -> Variable:
     """Broadcast axes that are statically 1 to the given lengths, as stock PyTensor does."""
     if not lengths:
         return x
-    shape = enumerate(x.type.shape)
-    return alloc(x, *(lengths.get(i, x.shape[i] if n is None else n) for i, n in shape))
+    shape, own = enumerate(x.type.shape), as_tensor_variable(x).shape
+    return call(Alloc(), x, *(lengths.get(i, own[i] if n is None else n) for i, n in shape))
 
 
 def collapse(x: Variable, axes: Sequence[int]) -> Variable:
@@ -52,7 +53,7 @@ def collapse(x: Variable, axes: Sequence[int]) -> Variable:
         if total is not None and type(total.op) is Sum and kept == list(range(len(kept))):
             source, summed = total.inputs[0], total.op.axis
             restored = summed is not None and list(summed) == list(x.owner.op.augment)
-            if restored and source.type.ndim == x.type.ndim and source.dtype == x.dtype:
+            if restored and source.type.ndim == x.type.ndim and source.dtype == x.type.dtype:
                 return sum_axes(source, sorted({*axes, *summed}))
     return sum_axes(x, axes)
 

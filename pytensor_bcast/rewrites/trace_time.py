@@ -20,6 +20,7 @@ from pytensor.scan.op import Scan
 from pytensor.tensor import basic
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
+from pytensor.tensor.variable import TensorVariable
 
 from pytensor_bcast.analysis.inner import scan_with
 from pytensor_bcast.analysis.integers import ARITHMETIC_OPS
@@ -30,7 +31,7 @@ from pytensor_bcast.compat import (
     indices_of,
     inner_variables,
 )
-from pytensor_bcast.graphs import holds, substitute
+from pytensor_bcast.graphs import call, holds, substitute
 from pytensor_bcast.ops.broadcast import Resize
 from pytensor_bcast.ops.lengths import AxisLength, LengthCheck, LengthOp
 from pytensor_bcast.ops.subgraph import Subgraph
@@ -70,10 +71,11 @@ def _at_trace_time(value: Variable) -> Variable | None:
             return None
     own = {leaf: [pt.lscalar() for _ in lengths] for leaf, lengths in leaves.items()}
     replace = {
-        leaf: basic.MakeVector("int64")(*v) if leaf.ndim else v[0] for leaf, v in own.items()
+        leaf: call(basic.MakeVector("int64"), *v) if leaf.type.ndim else v[0]
+        for leaf, v in own.items()
     }
     graph = Subgraph([n for lengths in own.values() for n in lengths], substitute([value], replace))
-    return TraceTime(graph)(*(n for lengths in leaves.values() for n in lengths))
+    return call(TraceTime(graph), *(n for lengths in leaves.values() for n in lengths))
 
 
 def _length_inputs(node: Apply, shape_tuple: type) -> Iterator[int]:
@@ -100,9 +102,10 @@ def _length_inputs(node: Apply, shape_tuple: type) -> Iterator[int]:
         yield from (i for i in range(first, len(node.inputs)) if node.inputs[i] in bounds)
 
 
-def _entries(vector: Variable) -> list[Variable] | None:
+def _entries(vector: TensorVariable) -> list[Variable] | None:
     entries = [_at_trace_time(vector[i]) for i in range(pt.get_vector_length(vector))]
-    return None if any(entry is None for entry in entries) else entries
+    found = [entry for entry in entries if entry is not None]
+    return found if len(found) == len(entries) else None
 
 
 def make_lengths_concrete(fgraph: FunctionGraph) -> None:
@@ -123,8 +126,8 @@ def make_lengths_concrete(fgraph: FunctionGraph) -> None:
         if isinstance(op, Reshape | RandomVariable):
             source = node.inputs[1].owner
             accepted = source is None or isinstance(source.op, Shape | JAXShapeTuple)
-            if not accepted and (entries := _entries(node.inputs[1])):
-                change(node, 1, JAXShapeTuple()(*entries))
+            if not accepted and (entries := _entries(pt.as_tensor(node.inputs[1]))):
+                change(node, 1, call(JAXShapeTuple(), *entries))
         elif isinstance(op, basic.ARange):
             accepted = all(v.owner is None or isinstance(v.owner.op, Shape_i) for v in node.inputs)
             if not accepted and (new := _at_trace_time(node.outputs[0])) is not None:
@@ -139,14 +142,14 @@ def _carry_as_shapes(fgraph: FunctionGraph, node: Apply) -> None:
     """Pass a length into a Scan as the shape of an empty array: JAX traces every value passed."""
     op, outer = node.op, list(node.inputs)
     inputs, outputs = inner_variables(op)
-    replace = {}
+    replace: dict[Variable, Variable] = {}
     for i in range(-op.info.n_non_seqs, 0):
         if outer[i].type == pt.lscalar:
             length = outer[i] if _is_concrete(outer[i]) else _at_trace_time(outer[i])
             if length is not None:
-                outer[i] = basic.AllocEmpty("int8")(length, 0)
+                outer[i] = call(basic.AllocEmpty("int8"), length, 0)
                 carrier = outer[i].type()
-                replace[inputs[i]], inputs[i] = Shape_i(0)(carrier), carrier
+                replace[inputs[i]], inputs[i] = call(Shape_i(0), carrier), carrier
     if replace:
         new = scan_with(op, inputs, substitute(outputs, replace)).make_node(*outer)
         fgraph.replace_all(zip(node.outputs, new.outputs, strict=True), reason="concrete_lengths")
@@ -154,7 +157,8 @@ def _carry_as_shapes(fgraph: FunctionGraph, node: Apply) -> None:
 
 def _split(fgraph: FunctionGraph, node: Apply) -> None:
     """Turn a `Split`, which is the gradient of a concatenation, into slices."""
-    axis, (x, sizes) = axis_and_operands(node)
+    axis, operands = axis_and_operands(node)
+    x, sizes = map(pt.as_tensor, operands)
     if axis is None:
         return
     before = [slice(None)] * (axis % x.type.ndim)

@@ -56,7 +56,7 @@ class Guard:
         needed = lengths[:1] if constraint.check is FitLengths else lengths
         return all(map(self.symbols.is_decided, needed))
 
-    def evaluate(self, inputs: Mapping[int, Any]) -> dict[Length, int | None]:
+    def evaluate(self, inputs: Mapping[int, object]) -> dict[Length, int | None]:
         """Compute the lengths from inputs, given by position. What is missing is None.
 
         The opaque part of a length counts as 1, which broadcasts against anything.
@@ -125,7 +125,7 @@ class Guard:
     def _unit_partners(self, ones: int) -> list[Length]:
         return [b for a, b in self._products if a.atoms and not a.atoms & ~ones and b.atoms & ~ones]
 
-    def raise_if_certain(self, constraint: Constraint, values: Mapping[Length, Any]) -> None:
+    def raise_if_certain(self, constraint: Constraint, values: Mapping[Length, int | None]) -> None:
         """Raise a broken constraint's error, unless the graph might never reach it."""
         lengths = [values[length] for length in constraint.lengths]
         certain = not constraint.conditional and all(n is not None and n >= 0 for n in lengths)
@@ -226,9 +226,9 @@ class Guard:
         return lines, tests
 
 
-def define(name: str, lines: Sequence[str], scope: Mapping[str, Any]) -> Callable:
+def define(name: str, lines: Sequence[str], scope: Mapping[str, object]) -> Callable:
     """Return the function whose header and body are `lines`, which may hold a guard's source."""
-    names = {"as_int": int, **FORMULA_FUNCTIONS, **scope}
+    names: dict[str, Any] = {"as_int": int, **FORMULA_FUNCTIONS, **scope}
     exec(compile("\n    ".join(lines), f"<pytensor_bcast {name}>", "exec"), names)
     return names[name]
 

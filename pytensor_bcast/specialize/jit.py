@@ -4,15 +4,14 @@ It has stock's type and arguments, and checks in compiled code what its variant 
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 import numpy as np
 
 from pytensor_bcast.analysis.symbols import slice_length
 from pytensor_bcast.specialize.guard import define
-
-if TYPE_CHECKING:
-    from pytensor_bcast.specialize.vm import GuardedVM, Variant
+from pytensor_bcast.specialize.recipe import Variant
+from pytensor_bcast.specialize.router import Router
 
 _MISFIT = (
     "These inputs do not fit the graph that jit_fn was compiled for: their lengths do not "
@@ -21,20 +20,21 @@ _MISFIT = (
 )
 
 
-def checked_jit_fn(vm: "GuardedVM") -> Callable:
+def checked_jit_fn(vm: Router) -> Callable:
+    """Return the `jit_fn` for a function's back end."""
     linker = type(vm.variants[0].maker.linker).__name__
     return (
         _numba(vm) if linker == "NumbaLinker" else _jax(vm) if linker == "JAXLinker" else _any(vm)
     )
 
 
-def raise_unless_fit(vm: "GuardedVM", inputs: Mapping[int, Any]) -> None:
+def raise_unless_fit(vm: Router, inputs: Mapping[int, object]) -> None:
     """Raise now what Numba's `jit_fn` would for inputs given by position, if those decide it."""
     guard = vm.recipe.source.guard
     values = guard.evaluate(inputs)
     if (broken := guard.broken(values)) is not None:
         guard.raise_if_certain(broken, values)
-    ones = vm.jit_fn.bcast_ones
+    ones = cast(Any, vm).jit_fn.bcast_ones
     if ones is not None:
         try:
             fits = _fits(vm, ones)(inputs)
@@ -44,7 +44,7 @@ def raise_unless_fit(vm: "GuardedVM", inputs: Mapping[int, Any]) -> None:
             raise ValueError(_MISFIT)
 
 
-def _current_variant(vm: "GuardedVM") -> "Variant":
+def _current_variant(vm: Router) -> Variant:
     """Compiled code cannot build variants. It gets the one for the shared variables' values now."""
     source = vm.recipe.source
     values = source.guard.evaluate(source.shared_values())
@@ -56,13 +56,13 @@ def _current_variant(vm: "GuardedVM") -> "Variant":
     return variant
 
 
-def _fits(vm: "GuardedVM", ones: int) -> Callable[[Any], bool]:
+def _fits(vm: Router, ones: int) -> Callable[[Any], bool]:
     """Return a variant's test, as a function of the inputs by position."""
     reads, [test] = vm.recipe.source.guard.source([ones], "x[{}]".format)
     return define("fits", ["def fits(x):", *reads, f"return {test}"], {})
 
 
-def _numba(vm: "GuardedVM") -> Callable:
+def _numba(vm: Router) -> Callable:
     from numba.extending import register_jitable
     from pytensor.link.numba.dispatch.basic import numba_njit
 
@@ -78,7 +78,7 @@ def _numba(vm: "GuardedVM") -> Callable:
             "    raise ValueError(MISFIT)",
             f"return jit_fn({arguments})",
         ]
-        scope: dict[str, Any] = {
+        scope: dict[str, object] = {
             "slice_length": register_jitable(slice_length),
             "as_int": _numba_as_int(),
             "jit_fn": jit_fn,
@@ -95,14 +95,14 @@ def _numba_as_int() -> Callable:
     return njit(lambda x: int(x.item()))
 
 
-def _any(vm: "GuardedVM") -> Callable:
+def _any(vm: Router) -> Callable:
     def select_and_run(*inputs: Any) -> Any:
         return vm.select(dict(enumerate(inputs))).vm.jit_fn(*inputs)
 
     return select_and_run
 
 
-def _jax(vm: "GuardedVM") -> Callable:
+def _jax(vm: Router) -> Callable:
     import jax
 
     if not hasattr(vm.variants[0].vm.jit_fn, "lower"):  # Stock's is no `jax.jit` either.

@@ -1,10 +1,11 @@
 """What `explain` needs of a function that keeps no source."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort
+
+from pytensor_bcast.graphs import Replacements, cloned
 
 
 class Original:
@@ -17,15 +18,13 @@ class Original:
         self.inputs, self.outputs = list(inputs), list(outputs)
         self.edges = [(node, tuple(node.inputs)) for node in toposort(outputs, blockers=inputs)]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type, tuple[()]]:
         return type(None), ()
 
     def graph(self) -> tuple[list[Variable], list[Variable]]:
         """Return the inputs, and a copy of the outputs as they were."""
-        memo = {variable: variable for variable in self.inputs}
-        for node, inputs in self.edges:
-            twin = node.clone()
-            twin.inputs = [memo.get(v, v) for v in inputs]
-            for old, new in zip(node.outputs, twin.outputs, strict=True):
-                memo.setdefault(old, new)
-        return self.inputs, [memo.get(out, out) for out in self.outputs]
+        new = Replacements({variable: variable for variable in self.inputs})
+        for node, inputs in self.edges:  # The nodes' own inputs have changed since.
+            for old, copy in zip(node.outputs, cloned(node, new.of(inputs)).outputs, strict=True):
+                new.setdefault(old, copy)
+        return self.inputs, new.of(self.outputs)

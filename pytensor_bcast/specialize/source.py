@@ -6,9 +6,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from pytensor.compile import SharedVariable
+from pytensor.compile.io import In, Out
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort
-from pytensor.tensor import TensorType, constant, stack
+from pytensor.tensor import TensorType, as_tensor_variable, constant, stack
 from pytensor.tensor.random.type import RandomType
 
 from pytensor_bcast import compat, state
@@ -20,13 +22,15 @@ from pytensor_bcast.rewrites.explicit import build_explicit, make_explicit
 from pytensor_bcast.specialize.guard import Guard
 
 #: A function's input and output specifications: PyTensor's `In` and `Out`.
-Specs = tuple[list[Any], list[Any]]
+Specs = tuple[list[In], list[Out]]
+#: Inputs or outputs in any form that a function maker accepts.
+Given = Sequence[In | Out | Variable] | In | Out | Variable | None
 
 
 class Source:
     """An unrewritten graph with its specifications. Nothing ever changes it."""
 
-    def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any], single: bool) -> None:
+    def __init__(self, inputs: Sequence[In], outputs: Sequence[Out], single: bool) -> None:
         #: Whether the function returns its one output, or None, in place of a list.
         self.single = single
         self.inputs, self.outputs = list(inputs), list(outputs)
@@ -35,15 +39,15 @@ class Source:
         self.results = [spec.variable for spec in outputs] + updates
 
     @classmethod
-    def of(cls, inputs: Any, outputs: Any) -> "Source":
+    def of(cls, inputs: Given, outputs: Given) -> "Source":
         """Take the inputs and outputs in any form that a function maker accepts."""
-        single = not isinstance(outputs, list | tuple)
-        inputs = inputs if isinstance(inputs, list | tuple) else [inputs]
-        outputs = [] if outputs is None else [outputs] if single else outputs
         maker = compat.FunctionMaker
-        return cls(list(map(maker.wrap_in, inputs)), list(map(maker.wrap_out, outputs)), single)
+        ins = map(maker.wrap_in, inputs if isinstance(inputs, list | tuple) else [inputs])
+        if isinstance(outputs, list | tuple):
+            return cls(list(ins), list(map(maker.wrap_out, outputs)), single=False)
+        return cls(list(ins), [] if outputs is None else [maker.wrap_out(outputs)], single=True)
 
-    def as_given(self, outputs: list[Any]) -> Any:
+    def as_given(self, outputs: list[Out]) -> Given:
         """Return outputs as the user gave them: in a list, alone, or as None."""
         return next(iter(outputs), None) if self.single else outputs
 
@@ -91,7 +95,7 @@ class Source:
         """Return a copy that computes other outputs and updates, of the same types."""
         return Source(*self._wrap(self.variables, results), self.single)
 
-    def edited(self, swap: Mapping[Variable, Variable], delete_updates: bool) -> "Source":
+    def edited(self, swap: Mapping[Variable, SharedVariable], delete_updates: bool) -> "Source":
         """Return a copy with other shared variables, or without updates."""
         variables = [swap.get(variable, variable) for variable in self.variables]
         inputs, outputs = self._wrap(
@@ -140,7 +144,12 @@ class Source:
         one = constant(np.ones((), old.type.dtype))
         if old.type.ndim == 0:
             return one
-        return stack([one if facts.is_one(item) else new[i] for i, item in enumerate(items)])
+        return stack(
+            [
+                one if facts.is_one(item) else as_tensor_variable(new)[i]
+                for i, item in enumerate(items)
+            ]
+        )
 
     def _specs(
         self, variables: Sequence[Variable], results: Sequence[Variable], first: bool
@@ -155,8 +164,8 @@ class Source:
     def _wrap(self, variables: Sequence[Variable], results: Sequence[Variable]) -> Specs:
         remaining = iter(results)
         inputs, outputs = list(map(copy, self.inputs)), list(map(copy, self.outputs))
-        for spec in outputs:
-            spec.variable = next(remaining)
+        for out in outputs:
+            out.variable = next(remaining)
         for spec, variable in zip(inputs, variables, strict=True):
             spec.variable = variable
             if spec.update is not None:

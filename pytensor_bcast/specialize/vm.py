@@ -1,35 +1,17 @@
 """The callable that a guarded function runs: it tests the inputs' shapes and runs a variant."""
 
-import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from pytensor.link.basic import Container
 from pytensor.link.utils import raise_with_op
 
 from pytensor_bcast.specialize.guard import define
-
-if TYPE_CHECKING:
-    from pytensor_bcast.specialize.maker import Recipe
-
-logger = logging.getLogger("pytensor_bcast")
-
-#: Past this many specialised variants, a function runs its general graph for new patterns.
-MAX_VARIANTS = 8
-
-
-@dataclass(eq=False)
-class Variant:
-    """One compiled form of a function."""
-
-    #: The atoms that it takes to be 1, or None for the general graph.
-    ones: int | None
-    maker: Any
-    vm: Any
-    #: The function that owns `vm`, or None for the first variant, which the guarded one owns.
-    function: Any
+from pytensor_bcast.specialize.recipe import Recipe, Variant
+from pytensor_bcast.specialize.router import MAX_VARIANTS as MAX_VARIANTS
+from pytensor_bcast.specialize.router import Router
 
 
 def _is_from_compiler(variant: Variant, error: Exception) -> bool:
@@ -42,7 +24,7 @@ def _is_from_compiler(variant: Variant, error: Exception) -> bool:
     return linker == "JAXLinker" and isinstance(error, TypeError | NotImplementedError)
 
 
-class GuardedVM:
+class GuardedVM(Router):
     """Stands in for the first variant's `vm`, whose other attributes it shows."""
 
     # As a slot, `__call__` can be each instance's own generated function.
@@ -50,32 +32,30 @@ class GuardedVM:
         "__call__",
         "__weakref__",
         "_cells",
-        "_input_storage",
         "_jit_fn",
         "_output_cells",
-        "_routes",
         "_runners",
         "allow_gc",
-        "recipe",
-        "variants",
     )
 
-    def __init__(self, recipe: "Recipe", first: Variant, inputs: Any, outputs: Any) -> None:
-        self.variants = [first]
-        self.recipe = recipe
+    def __init__(
+        self,
+        recipe: Recipe,
+        first: Variant,
+        inputs: Sequence[Container],
+        outputs: Sequence[Container],
+    ) -> None:
+        super().__init__(recipe, first, inputs)
         self.allow_gc = getattr(first.vm, "allow_gc", False)
-        self._input_storage = inputs
         self._cells = [container.storage for container in inputs]
         self._output_cells = [container.storage for container in outputs]
-        self._jit_fn: Any = None
+        self._jit_fn: Callable | None = None
         self._runners = {first: self._runner(first)}
-        #: The variant that serves each key. One that cannot be built maps to the general graph.
-        self._routes: dict[int | None, Variant] = {first.ones: first}
         self._install()
 
     def __getattr__(self, name: str) -> Any:
         # Errors are annotated here, with the graph that ran, and not by the function.
-        if name == "position_of_error" or name in self.__slots__:
+        if name == "position_of_error" or name in _OWN_ATTRIBUTES:
             raise AttributeError(name)
         attribute = getattr(self.variants[0].vm, name)
         if name == "update_profile":
@@ -88,15 +68,15 @@ class GuardedVM:
             return self._jit_fn
         return attribute
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in self.__slots__:
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in _OWN_ATTRIBUTES:
             object.__setattr__(self, name, value)
-        if name == "allow_gc" or name not in self.__slots__:
+        if name == "allow_gc" or name not in _OWN_ATTRIBUTES:
             for variant in self.variants:
                 if name != "allow_gc" or getattr(variant.vm, name, False) != value:
                     setattr(variant.vm, name, value)
 
-    def _update_profile(self, profile: Any) -> None:
+    def _update_profile(self, profile: object) -> None:
         """Add every variant's times. Each would replace the shapes that the others recorded."""
         merged: dict[str, dict] = {f"variable_{n}": {} for n in ("shape", "strides", "offset")}
         for variant in self.variants:
@@ -107,39 +87,13 @@ class GuardedVM:
                 variant.maker.fgraph.profile = copy(profile)
         vars(profile).update(merged)
 
-    def select(self, inputs: dict[int, Any], all_outputs: bool = True) -> Variant:
-        """Return the variant for inputs given by position, building it if need be."""
-        guard = self.recipe.source.guard
-        values = guard.evaluate(inputs)
-        if (broken := guard.broken(values)) is not None:
-            if all_outputs:
-                guard.raise_if_certain(broken, values)
-            return self.route(None)
-        ones = guard.ones(values)
-        if not guard.admits(values, ones):
-            return self.route(None)
-        return self.route(ones if ones in self._routes or not self._is_full() else None)
+    def _add(self, ones: int | None, variant: Variant) -> None:
+        if variant not in self._runners:
+            self._runners[variant] = self._runner(variant)
+        super()._add(ones, variant)
+        self._install()
 
-    def _is_full(self) -> bool:
-        return len(self._routes.keys() - {None}) >= MAX_VARIANTS
-
-    def route(self, ones: int | None) -> Variant:
-        """Return the variant with a key. Nothing changes until it has been built in full."""
-        if ones not in self._routes:
-            logger.info(
-                "Compiling %s of function %s.",
-                self.recipe.source.describe(ones),
-                self.recipe.options.get("name") or "<unnamed>",
-            )
-            variant = self.recipe.variant(ones, self._input_storage) or self.route(None)
-            if variant not in self._runners:
-                self._runners[variant] = self._runner(variant)
-                self.variants.append(variant)
-            self._routes[ones] = variant
-            self._install()
-        return self._routes[ones]
-
-    def _miss(self, **options: Any) -> Any:
+    def _miss(self, **options: object) -> object:
         variant = self.select({i: cell[0] for i, cell in enumerate(self._cells)}, not options)
         try:
             if not options:
@@ -151,7 +105,7 @@ class GuardedVM:
             return [container.storage[0] for container in variant.function.output_storage]
         return outputs
 
-    def _recover(self, runner: Callable, error: Exception) -> Any:
+    def _recover(self, runner: Callable, error: Exception) -> object:
         """Run the general graph if a variant failed to compile, and raise `error` otherwise."""
         variant = next((v for v, each in self._runners.items() if each is runner), None)
         if variant is None:
@@ -159,8 +113,7 @@ class GuardedVM:
         if variant.ones is not None and _is_from_compiler(variant, error):
             with suppress(Exception):  # If it fails too, the variant's error is nearer to stock's.
                 outputs = self._runners[general := self.route(None)]()
-                self._routes[variant.ones] = general
-                self._install()
+                self._add(variant.ones, general)
                 return outputs
         vm = variant.vm
         if hasattr(vm, "position_of_error"):  # Name the node, as a stock function does.
@@ -171,7 +124,7 @@ class GuardedVM:
 
     def _runner(self, variant: Variant) -> Callable:
         """Return a callable that runs a variant, and leaves its outputs where the first does."""
-        scope: dict[str, Any] = {f"i{i}": cell for i, cell in enumerate(self._cells)}
+        scope: dict[str, object] = {f"i{i}": cell for i, cell in enumerate(self._cells)}
         scope |= {f"o{i}": cell for i, cell in enumerate(self._output_cells)}
         # Not into a cell that the first variant reads, or whose array it may write to again.
         first = self.variants[0].maker
@@ -205,7 +158,7 @@ class GuardedVM:
         """Generate the function that tests for each variant in turn."""
         keys = [ones for ones in self._routes if ones is not None]
         reads, tests = self.recipe.source.guard.source(keys, "i{}[0]".format)
-        scope: dict[str, Any] = {f"i{i}": cell for i, cell in enumerate(self._cells)}
+        scope: dict[str, object] = {f"i{i}": cell for i, cell in enumerate(self._cells)}
         scope |= {f"run{i}": self._runners[self._routes[ones]] for i, ones in enumerate(keys)}
         scope |= {"miss": self._miss, "recover": self._recover}
         general = self._routes.get(None)
@@ -226,3 +179,6 @@ class GuardedVM:
             "    return recover(run, error)",
         ]
         self.__call__ = define("dispatch", lines, scope)
+
+
+_OWN_ATTRIBUTES = {*Router.__slots__, *GuardedVM.__slots__}

@@ -1,0 +1,131 @@
+"""Compile one variant of a function, or its general graph."""
+
+import logging
+import time
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from pytensor import config
+from pytensor.compile.mode import Mode, get_mode
+from pytensor.link.basic import Container
+
+from pytensor_bcast import compat, state
+from pytensor_bcast.compat import Function, FunctionMaker
+from pytensor_bcast.specialize.flags import own_flags
+from pytensor_bcast.specialize.source import Source, Specs
+
+logger = logging.getLogger("pytensor_bcast")
+
+# A variant is built under the values that these flags had when its function was.
+_FLAGS = (
+    *("floatX", "cast_policy", "numba__fastmath", "numba__cache"),
+    *("on_opt_error", "profile", "profile_memory"),
+)
+
+
+class ExplicitMaker(FunctionMaker):
+    """Compiles a graph that is explicit already, inner graphs included."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        start = time.perf_counter()
+        with state.explicit_graph():
+            super().__init__(*args, **kwargs)
+        #: The time taken to rewrite and link. Numba and JAX compile later, on the first run.
+        self.seconds = time.perf_counter() - start
+
+    def create(self, *args: Any, **kwargs: Any) -> Function:
+        start = time.perf_counter()
+        # An Op may compile a function as it is linked. That belongs to this one, watched or not.
+        with state.explicit_graph(), state.watched_by(None):
+            function = super().create(*args, **kwargs)
+        self.seconds += time.perf_counter() - start
+        return function
+
+
+@dataclass(eq=False)
+class Variant:
+    """One compiled form of a function."""
+
+    #: The atoms that it takes to be 1, or None for the general graph.
+    ones: int | None
+    maker: ExplicitMaker
+    #: A `VM`, or the function that a JIT linker makes in its place.
+    vm: Any
+    #: The function that owns `vm`, or None for the first variant, which the guarded one owns.
+    function: Function | None
+
+
+class Recipe:
+    """All that it takes to compile any variant of one function."""
+
+    def __init__(self, source: Source, mode: Mode | str | None, options: Mapping[str, Any]) -> None:
+        self.source, self.mode = source, get_mode(mode)
+        # A variant may have no use for an input that the source needs for its shape.
+        self.options = {**options, "on_unused_input": "ignore"}
+        self.flags = {name: getattr(config, name) for name in _FLAGS}
+        if not config.cxx:
+            self.flags["cxx"] = ""
+
+    def building(self) -> AbstractContextManager[None]:
+        """Give this thread the flags that the function was compiled under."""
+        # That C was off is the user's choice. Where the compiler is, is a fact about a machine.
+        return own_flags({k: value for k, value in self.flags.items() if k != "cxx" or not value})
+
+    @contextmanager
+    def attempting(self, ones: int | None) -> Iterator[None]:
+        """Swallow a failure to build a variant, since the general graph can take its place.
+
+        With those lengths declared, an Op may refuse its inputs, or a rewrite may fail. If the
+        fault is the user's, the general graph says so, and only if it reaches that Op.
+        """
+        try:
+            yield
+        except Exception as error:
+            if ones is None or isinstance(error, MemoryError):  # That says nothing of the variant.
+                raise
+            logger.info("Could not build %s.", self.source.describe(ones), exc_info=True)
+
+    def specs(self, ones: int | None, first: bool) -> Specs:
+        """Return a variant's graph, or the general one for None."""
+        with state.explicit_graph(False), compat.without_test_values():
+            if ones is not None:
+                return self.source.variant(ones, first)
+            protect = bool(self.source.guard.constraints)
+            return self.source.general(protect and not self.options.get("accept_inplace"), first)
+
+    def maker(self, ones: int | None, first: bool) -> ExplicitMaker:
+        inputs, outputs = self.specs(ones, first)
+        mode, excluded = get_mode(self.mode), []
+        if self.source.checks_in_branch(ones):
+            # An in-place Op waits for all readers of its input, even in an untaken branch.
+            excluded.append("inplace")
+        if ones != 0 and not self.source.guard.vouches_for_reshapes(ones):
+            excluded.append("local_useless_reshape")
+        if ones and type(mode.linker).__name__ == "JAXLinker":
+            excluded += compat.BROKEN_ON_JAX
+        mode = _excluding(mode, excluded)
+        return ExplicitMaker(inputs, self.source.as_given(outputs), mode, **self.options)
+
+    def variant(self, ones: int | None, input_storage: Sequence[Container]) -> Variant | None:
+        """Build a later variant on the function's own input storage, or return None."""
+        with self.attempting(ones), self.building(), warnings.catch_warnings():
+            # The user has had these already, when the function was compiled.
+            warnings.simplefilter("ignore", FutureWarning)
+            warnings.simplefilter("ignore", DeprecationWarning)
+            maker = self.maker(ones, first=False)
+            function = maker.create(list(input_storage))
+            return Variant(ones, maker, function.vm, function)
+        return None
+
+
+def _excluding(mode: Mode, tags: list[str]) -> Mode:
+    """Like `Mode.excluding`, which builds a subclass anew and so loses its options."""
+    if not tags or not hasattr(mode._optimizer, "excluding"):
+        return mode
+    new = object.__new__(type(mode))
+    vars(new).update(vars(mode))
+    new.provided_optimizer = new._optimizer = mode._optimizer.excluding(*tags)
+    return new
