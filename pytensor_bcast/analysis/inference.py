@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor import TensorType, lscalar
-from pytensor.tensor.basic import Alloc, ARange
+from pytensor.tensor.basic import Alloc, ARange, Nonzero
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot
@@ -53,6 +53,8 @@ def output_shapes(
         if not all(map(integers.is_integer, node.inputs)):
             return [[scope.symbols.opaque((ARange, op.dtype, *map(scope.number, node.inputs)))]]
         return [[integers.range_length(scope.symbols, *map(scope.scalar, node.inputs))]]
+    if isinstance(op, Nonzero):
+        return [[scope.symbols.opaque((scope.number(outputs[0]), 0))]] * len(outputs)
     if isinstance(op, IfElse):
         sides = zip(shapes[1 : len(outputs) + 1], shapes[len(outputs) + 1 :], strict=True)
         return [[a if a is b else None for a, b in zip(*pair, strict=True)] for pair in sides]

@@ -154,3 +154,10 @@ def test_graph_is_the_twins_when_something_stretches(model):
     for result, expected in zip(function(*args), twin(*args), strict=True):
         np.testing.assert_allclose(result, expected, strict=True)
     assert op_counts(last_variant(function)) == op_counts(twin.maker.fgraph)
+
+
+def test_the_positions_of_one_mask_have_one_length(specialize):
+    matrix = pt.matrix("matrix")
+    function = pytensor.function([matrix], pt.exp(matrix)[pt.nonzero(matrix)], mode=PY)
+    assert not op_classes(function.maker.fgraph) & OUR_OPS
+    np.testing.assert_allclose(function(np.diag([1.0, 2.0])), np.exp([1, 2]))
