@@ -34,7 +34,10 @@ def compare(build):
     """Return how the outputs that a function builds differ from stock's: a kind, and details."""
     ours = FunctionGraph(outputs=build(), clone=False)
     with stock():
-        theirs = FunctionGraph(outputs=build(), clone=False)
+        try:
+            theirs = FunctionGraph(outputs=build(), clone=False)
+        except Exception as error:
+            return "stock cannot build it", repr(error)
     classes = {type(node.op) for node in all_nodes(ours)}
     kept = sorted(each.__name__ for each in classes if each.__module__.startswith("pytensor_bcast"))
     if kept:

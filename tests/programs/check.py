@@ -251,12 +251,7 @@ def check(program, mode, paths=PATHS):
     """Raise if a program is wrong in any call on any path. Return counts of what was checked."""
     counts = Counter()
     with settings(mode):
-        try:
-            variables, inputs, results = _build(program)
-        except Exception as error:
-            if not _is_stock_error(error, program, paths[0]):
-                raise
-            return Counter({"stock errors": len(paths) * len(program.calls)})
+        variables, inputs, results = _build(program)
         expectations = [_expectation(program, c, variables, results) for c in program.calls]
         for path in paths:
             pytensor_bcast.enable(specialize=path != "general")
