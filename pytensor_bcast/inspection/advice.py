@@ -1,4 +1,4 @@
-"""The declaration that would settle an open place, in terms of variables that the user can name."""
+"""Suggest the declaration that decides a broadcast at compile time, on the user's own variables."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -41,6 +41,7 @@ class Origins:
         self._found: dict[tuple[Origin, int], Origin] = {}
 
     def of(self, scope: Scope, operand: Operand) -> list[Origin]:
+        """Return the axes from which an operand has its length."""
         start, atoms = Origin(scope, operand.variable, operand.axis), operand.length.atoms
         if not 0 < atoms.bit_count() <= MAX_SOURCES:
             return [start]
@@ -64,11 +65,12 @@ def _is_named(variable: Variable) -> bool:
 
 
 def _step(origin: Origin, atom: int, stop: Collection[Variable] | None) -> Origin | None:
+    """Return the axis of an input, one node earlier, that holds the symbolic length `atom`."""
     scope, variable, _ = origin
     stops = _is_named(variable) if stop is None else variable in stop
     if scope.graph is not None and scope.parent is not None and variable in scope.inputs:
-        source = scope.graph.sources[scope.inputs.index(variable)]
-        sources = [] if source is None else [scope.graph.node.inputs[source]]
+        position = scope.graph.sources[scope.inputs.index(variable)]
+        sources = [] if position is None else [scope.graph.node.inputs[position]]
         scope = scope.parent
     elif stops or variable.owner is None or variable in scope.inputs:
         return None
@@ -82,7 +84,7 @@ def _step(origin: Origin, atom: int, stop: Collection[Variable] | None) -> Origi
 
 
 def declaration(place: Place, known: Known, origins: Origins) -> str | None:
-    """Return code that would leave nothing open. It agrees with the values, if there are any."""
+    """Return code that decides which operands stretch. It agrees with the values, if any."""
     if not any(operand.verdict is Verdict.OPEN for operand in place.operands):
         return None
     sources = {

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Constant, Variable
-from pytensor.tensor import as_tensor_variable
+from pytensor.tensor import TensorLike, TensorVariable, as_tensor_variable
 
 from pytensor_bcast.analysis import describe
 from pytensor_bcast.ops.checked import checked
@@ -19,7 +19,7 @@ from pytensor_bcast.ops.lengths import (
 )
 
 
-def assume_not_one(x: Any, axis: int | Sequence[int] | None = None) -> Variable:
+def assume_not_one(x: TensorLike, axis: int | Sequence[int] | None = None) -> TensorVariable:
     """Return `x`, marked as not having length 1, so that it never stretches.
 
     Parameters
@@ -53,10 +53,12 @@ def assume_not_one(x: Any, axis: int | Sequence[int] | None = None) -> Variable:
             "Give it its full length, or drop the assumption if it is meant to stretch."
         )
         checks += _check(UnequalLengths, text, [axis_length(x, each), 1])
-    return checked(x, checks)
+    return as_tensor_variable(checked(x, checks))
 
 
-def assume_same_length(*xs: Any, axis: int | Sequence[int] | None = None) -> tuple[Variable, ...]:
+def assume_same_length(
+    *xs: TensorLike, axis: int | Sequence[int] | None = None
+) -> tuple[TensorVariable, ...]:
     """Return the arguments, marked as equal in length, so that none stretches to another.
 
     Parameters
@@ -107,10 +109,11 @@ def assume_same_length(*xs: Any, axis: int | Sequence[int] | None = None) -> tup
         )
         text = f"assume_same_length failed: {found}. Make them equal, or drop the assumption."
         checks += _check(EqualLengths, text, list(map(axis_length, tensors, axes)))
-    return tuple(checked(x, checks) for x in tensors)
+    return tuple(as_tensor_variable(checked(x, checks)) for x in tensors)
 
 
 def _axes(function: str, x: Variable, axis: Any) -> list[int]:
+    """Validate the user's `axis`, and return the axes counted from the left."""
     ndim = x.type.ndim
     if axis is None:
         return list(range(ndim))
@@ -132,11 +135,12 @@ def _axes(function: str, x: Variable, axis: Any) -> list[int]:
     return [each % ndim for each in axes]
 
 
-def _check(kind: type[LengthCheck], text: str, lengths: Sequence[Any]) -> list[Variable]:
+def _check(kind: type[LengthCheck], text: str, lengths: Sequence[Variable | int]) -> list[Variable]:
     """Return the check to run later, or none if the types decide it now."""
     op = kind(describe.located(text, describe.calling_line()))
     node = op.make_node(*lengths)
-    if all(isinstance(n, Constant) for n in node.inputs):
-        op.evaluate(*(n.data for n in node.inputs))
+    constants = [n.data for n in node.inputs if isinstance(n, Constant)]
+    if len(constants) == len(lengths):
+        op.evaluate(*constants)
         return []
     return node.outputs

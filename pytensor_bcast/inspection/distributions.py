@@ -37,7 +37,7 @@ class Distribution:
         self.nodes: dict[Apply, None] = {}
         self.parameters: set[Variable] = set()
         #: The node that adds the variable to its observed data, so that their shapes meet.
-        self.meeting: Apply | None = None
+        self.observation: Apply | None = None
         self.places: list[Place] = []
 
     @property
@@ -46,12 +46,12 @@ class Distribution:
         return getattr(op, "_print_name", [describe.operation_name(self.rv.owner)])[0]
 
     def findings(self, known: Known, origins: Origins) -> list[Finding]:
-        """Return the gravest finding for each axis of each parameter, gravest first."""
-        gravest: dict[object, Finding] = {}
+        """Return the worst finding for each axis of each parameter, worst first."""
+        worst: dict[object, Finding] = {}
         to_parameters = Origins(stop=self.parameters)
         # Last first: of equal findings, the one at the variable's own node says the most.
         for place in reversed(self.places):
-            if place.node is self.meeting:
+            if place.node is self.observation:
                 found = dict(self._observed(place, known, origins))
             else:
                 found = {
@@ -61,8 +61,8 @@ class Distribution:
                 if fails(place, known) and all(f.verdict != FAILS for f in found.values()):
                     found[FAILS, 0] = self._mismatch(place, list(found.values()), known, origins)
             for key, finding in found.items():
-                gravest[key] = min(gravest.get(key, finding), finding, key=rank)
-        return sorted(gravest.values(), key=rank)
+                worst[key] = min(worst.get(key, finding), finding, key=rank)
+        return sorted(worst.values(), key=rank)
 
     def _parameters_at(self, place: Place, to_parameters: Origins) -> Iterator[Operand]:
         facts = Facts(self.scope.analysis)
@@ -88,7 +88,7 @@ class Distribution:
         own.has_target, own.line, own.term = True, self.line, None
         own.siblings.append(own)
         own.operation = f"`{self.rv.name}` ~ {self.name}"
-        if place.node is not self.rv.owner and place.node is not self.meeting:
+        if place.node is not self.rv.owner and place.node is not self.observation:
             shape = [known.get(n, n) for n in self.scope.shape(self.rv)]
             axes = [i for i, n in enumerate(shape) if n == known.get(place.result, place.result)]
             from_right = len(shape) - operand.variable.type.ndim + operand.axis
@@ -127,7 +127,7 @@ class Distribution:
                 f"{known[own.length]}, and values never stretch"
             )
         if finding.verdict not in (OPEN, NEVER):
-            yield (self.meeting, place.axis), replace(finding, declaration=None)
+            yield (self.observation, place.axis), replace(finding, declaration=None)
 
     def folded(self, known: Known, origins: Origins) -> Finding | None:
         """Return the variable's one row, or None if it has no parameter that could stretch."""
@@ -169,4 +169,4 @@ class Distribution:
                 cells[place.axis] = strip.cells[place.axis]
         shape = enumerate(self.scope.shape(self.rv))
         own = {axis: Cell(str(known.get(length, "?")), "plain") for axis, length in shape}
-        return [*strips.values(), Strip(self.rv.name, own)]
+        return [*strips.values(), Strip(str(self.rv.name), own)]

@@ -1,26 +1,33 @@
 """`explain`: where a graph, a compiled function or a PyMC model may broadcast."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors, graph_inputs
 
 from pytensor_bcast import state
 from pytensor_bcast.analysis.walk import analyse
-from pytensor_bcast.compat import Function
+from pytensor_bcast.compat import Function, FunctionMaker, is_pymc_model
 from pytensor_bcast.inspection.advice import Origins
 from pytensor_bcast.inspection.findings import Finding, failed_checks, judge, rank
-from pytensor_bcast.inspection.models import ModelGraph, is_model
+from pytensor_bcast.inspection.models import ModelGraph
 from pytensor_bcast.inspection.places import find_places
-from pytensor_bcast.inspection.report import Report, VariantRow
-from pytensor_bcast.inspection.values import bind, evaluate, shared_values
+from pytensor_bcast.inspection.report import Report
+from pytensor_bcast.inspection.rows import VariantRow
+from pytensor_bcast.inspection.values import Given, bind, evaluate, shared_values
 from pytensor_bcast.specialize.marked_inputs import is_marked
+from pytensor_bcast.specialize.vm import GuardedVM
+
+if TYPE_CHECKING:
+    from pymc import Model
 
 _REWRITTEN = "This function no longer has the graph as it was written, so this is the compiled one."
 
 
-def explain(target: Any, values: Mapping[Any, Any] | None = None) -> Report:
+def explain(
+    target: "Variable | Sequence[Variable] | Function | Model", values: Given | None = None
+) -> Report:
     """List the places that may broadcast, and what happens at each. Nothing is run or compiled.
 
     Parameters
@@ -52,7 +59,7 @@ def explain(target: Any, values: Mapping[Any, Any] | None = None) -> Report:
             f"`values` must map inputs to arrays or shapes, but is a {type(values).__name__}."
         )
     with state.explicit_graph(False):
-        if is_model(target):
+        if is_pymc_model(target):
             model = ModelGraph(target, values)
             return Report([*failed_checks(model.scope, model.known), *model.findings()])
         # PyMC wraps the functions that it compiles.
@@ -72,7 +79,7 @@ def explain(target: Any, values: Mapping[Any, Any] | None = None) -> Report:
         # As in `eval`, a value may be given for an intermediate variable.
         cuts = [key for key in values if isinstance(key, Variable) and not is_marked(key)]
         inputs = _inputs(outputs, cuts)
-        return _report(inputs, outputs, shared_values(inputs) | bind(inputs, values))
+        return Report(_findings(inputs, outputs, {**shared_values(inputs), **bind(inputs, values)}))
 
 
 def _inputs(outputs: Sequence[Variable], cuts: Sequence[Variable]) -> list[Variable]:
@@ -81,22 +88,22 @@ def _inputs(outputs: Sequence[Variable], cuts: Sequence[Variable]) -> list[Varia
     return [v for v in dict.fromkeys(roots) if not isinstance(v, Constant)]
 
 
-def _report(
-    inputs: Sequence[Variable], outputs: Sequence[Variable], given: Mapping[int, Any], **extra: Any
-) -> Report:
+def _findings(
+    inputs: Sequence[Variable], outputs: Sequence[Variable], given: Mapping[int, object]
+) -> list[Finding]:
     scope = analyse(inputs, outputs)
     places = find_places(scope)
     known, origins = evaluate(scope, given), Origins()
-    gravest: dict[object, Finding] = {}
+    worst: dict[object, Finding] = {}
     for place in places:  # Those of one term of a log-density fold into one row.
         finding, key = judge(place, known, origins), place.term or place
         if place.term is not None:
             finding.variable, finding.operation = place.term, "logp"
-        gravest[key] = min(gravest.get(key, finding), finding, key=rank)
-    return Report([*failed_checks(scope, known), *gravest.values()], **extra)
+        worst[key] = min(worst.get(key, finding), finding, key=rank)
+    return [*failed_checks(scope, known), *worst.values()]
 
 
-def _of_function(function: Function, values: Mapping[Any, Any]) -> Report:
+def _of_function(function: Function, values: Given) -> Report:
     maker, note = function.maker, None
     if (recipe := getattr(maker, "recipe", None)) is not None:
         inputs, outputs = recipe.source.variables, recipe.source.results
@@ -114,15 +121,13 @@ def _of_function(function: Function, values: Mapping[Any, Any]) -> Report:
         for key, v in values.items()
     }
     given |= bind(keys, values)
-    return _report(inputs, outputs, given, variants=_variants(function), note=note)
+    return Report(_findings(inputs, outputs, given), _variants(function), note)
 
 
 def _variants(function: Function) -> list[VariantRow]:
-    maker = function.maker
-    if (recipe := getattr(maker, "recipe", None)) is not None:
-        built = [(recipe.source.describe(v.ones), v.maker) for v in function.vm.variants]
-    else:
-        built = [("one graph for all inputs", maker)]
+    built: list[tuple[str, FunctionMaker]] = [("one graph for all inputs", function.maker)]
+    if isinstance(vm := function.vm, GuardedVM):
+        built = [(vm.recipe.source.describe(v.ones), v.maker) for v in vm.variants]
     return [
         VariantRow(
             description=text,

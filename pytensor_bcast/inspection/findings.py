@@ -69,6 +69,7 @@ def _names(operands: Iterable[Operand], conjunction: str = "and") -> str:
 
 
 def fails(place: Place, known: Known) -> bool:
+    """Whether the known lengths do not broadcast."""
     lengths = [known[o.length] for o in place.operands if o.length in known]
     if place.has_target and place.result in known:
         return FitLengths.fold([known[place.result], *lengths]) is None
@@ -85,6 +86,7 @@ def _stretches(place: Place, operand: Operand, known: Known) -> bool:
 
 
 def judge(place: Place, known: Known, origins: Origins) -> Finding:
+    """Return what happens at a place, given the lengths that are known."""
     opened = [o for o in place.operands if o.verdict is Verdict.OPEN]
     stretched = [o for o in place.operands if _stretches(place, o, known)]
     if fails(place, known):

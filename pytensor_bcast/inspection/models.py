@@ -1,8 +1,7 @@
 """A PyMC model as a graph, with the internals of each distribution under its variable's name."""
 
-import sys
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Apply, Constant, Variable
@@ -13,25 +12,23 @@ from pytensor_bcast.analysis import describe
 from pytensor_bcast.analysis.walk import analyse
 from pytensor_bcast.inspection import values
 from pytensor_bcast.inspection.advice import Origins
-from pytensor_bcast.inspection.credit import Author, author_of
+from pytensor_bcast.inspection.credit import Author, author_of, made_by_distribution
 from pytensor_bcast.inspection.distributions import Distribution
 from pytensor_bcast.inspection.findings import Finding, judge
 from pytensor_bcast.inspection.places import Place, find_places
 
-
-def is_model(target: Any) -> bool:
-    core = sys.modules.get("pymc.model.core")
-    return core is not None and isinstance(target, getattr(core, "BaseModel", core.Model))
+if TYPE_CHECKING:
+    from pymc import Model
 
 
 class ModelGraph:
     """The places of a model's generative graph, which holds the user's own lines."""
 
-    def __init__(self, model: Any, given: Mapping[Any, Any]) -> None:
+    def __init__(self, model: "Model", given: values.Given) -> None:
         self.model = model
-        meetings = {rv: node for rv in model.observed_RVs if (node := self._meeting(rv))}
+        observations = {rv: node for rv in model.observed_RVs if (node := self._observation(rv))}
         outputs = [*model.basic_RVs, *model.deterministics, *model.potentials]
-        outputs += [node.outputs[0] for node in meetings.values()]
+        outputs += [node.outputs[0] for node in observations.values()]
         roots = graph_inputs([*outputs, *model.data_vars, *model.dim_lengths.values()])
         inputs = [v for v in roots if not isinstance(v, Constant)]
         self.scope = analyse(inputs, outputs)
@@ -46,12 +43,12 @@ class ModelGraph:
         for each in self.distributions:
             self._claim(each, each.rv)
             each.line = self._line(each)
-            if each.rv in meetings:
-                each.meeting = meetings[each.rv]
-                self._owners[each.meeting] = each
+            if each.rv in observations:
+                each.observation = observations[each.rv]
+                self._owners[each.observation] = each
         # A distribution may add deterministics of its own, as `LKJCholeskyCov` does.
         by_line = {each.line: each for each in self.distributions if each.line}
-        for variable in filter(_in_distribution, model.deterministics):
+        for variable in filter(made_by_distribution, model.deterministics):
             if (line := describe.source_line(variable)) in by_line:
                 self._claim(by_line[line], variable)
 
@@ -64,17 +61,19 @@ class ModelGraph:
             elif not place.is_repeat:
                 self.own_places.append(place)
 
-    def _meeting(self, rv: Variable) -> Apply | None:
-        """Return a node that stands for the meeting of an observed variable with its data."""
+    def _observation(self, rv: Variable) -> Apply | None:
+        """Return a node that adds an observed variable to its data, to compare their shapes."""
         data = self.model.rvs_to_values[rv]
         if not isinstance(data.type, TensorType) or not isinstance(rv.type, TensorType):
             return None
         try:
-            return add(rv, data).owner
+            return add.make_node(rv, data)
         except ValueError:  # The static shapes differ, as a distribution's own logp may allow.
             return None
 
-    def _resized_dims(self, inputs: Sequence[Variable], bound: Mapping[int, Any]) -> dict[int, Any]:
+    def _resized_dims(
+        self, inputs: Sequence[Variable], bound: Mapping[int, values.Shaped]
+    ) -> dict[int, int | None]:
         """Return the lengths that `pm.set_data` would give the dims of the new data."""
         resized = {}
         for position, value in bound.items():
@@ -101,7 +100,7 @@ class ModelGraph:
     def _is_internal(self, variable: Variable) -> bool:
         if variable in self._variables or author_of(variable) is Author.USER:
             return False
-        return _in_distribution(variable) or (
+        return made_by_distribution(variable) or (
             describe.source_line(variable) is None and variable.name not in self.model.named_vars
         )
 
@@ -112,9 +111,9 @@ class ModelGraph:
         Its value, and what is made to give it a size, lie nearer.
         """
         value = self.model.rvs_to_values[distribution.rv]
-        near = [value] if _in_distribution(value) else []
+        near = [value] if made_by_distribution(value) else []
         near += [node.outputs[0] for node in distribution.nodes]
-        near += [v for node in distribution.nodes for v in node.inputs if _in_distribution(v)]
+        near += [v for node in distribution.nodes for v in node.inputs if made_by_distribution(v)]
         return next(filter(None, map(describe.source_line, near)), None)
 
     def places(self) -> Iterator[Place]:
@@ -124,16 +123,8 @@ class ModelGraph:
             yield from (f.place for f in each.findings(self.known, Origins()) if f.place)
 
     def findings(self) -> list[Finding]:
+        """Return a row for each of the user's own places, and one for each distribution."""
         origins = Origins()
         rows = [judge(place, self.known, origins) for place in self.own_places]
         folded = (each.folded(self.known, origins) for each in self.distributions)
         return [*rows, *filter(None, folded)]
-
-
-def _in_distribution(variable: Variable) -> bool:
-    """Whether one of PyMC's distributions made a variable, and no code of the user's within it."""
-    for frame in describe.frames(variable):
-        path = describe.library_path(frame.file)
-        if path is None or path.startswith("pymc/distributions/"):
-            return path is not None
-    return False

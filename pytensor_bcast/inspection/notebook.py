@@ -4,9 +4,16 @@ import re
 from collections.abc import Sequence
 from html import escape
 
-from pytensor_bcast.inspection import report
 from pytensor_bcast.inspection.findings import ALWAYS, FAILS, NEVER, OPEN, STRETCHES, Strip
-from pytensor_bcast.inspection.report import Row, VariantRow
+from pytensor_bcast.inspection.rows import (
+    Row,
+    VariantRow,
+    lead_in,
+    operation,
+    printable,
+    variant_cells,
+    where,
+)
 
 _STATES = {
     FAILS: "failed",
@@ -44,7 +51,7 @@ div.bcast code {font-size: 12px; background: none; color: inherit; padding: 0;
 
 
 def _text(text: str) -> str:
-    return escape(report.printable(text))
+    return escape(printable(text))
 
 
 def _prose(text: str) -> str:
@@ -78,8 +85,8 @@ def _grid(strips: Sequence[Strip], focus: int | None) -> str:
 
 def _line(row: Row, strips: Sequence[Strip]) -> list[str]:
     place = (
-        f"<b>{_text(report.operation(row))}</b> "
-        f'<span class="dim" title="{_text(row["file"] or "")}">{_text(report.where(row))}</span>'
+        f"<b>{_text(operation(row))}</b> "
+        f'<span class="dim" title="{_text(row["file"] or "")}">{_text(where(row))}</span>'
         f"<br><code>{_text(row['code'] or '')}</code>"
     )
     verdict = (
@@ -87,7 +94,7 @@ def _line(row: Row, strips: Sequence[Strip]) -> list[str]:
         f"<br>{_prose(row['reason'])}"
     )
     if row["declaration"]:
-        verdict += f'<br><span class="dim">{report.lead_in(row)}</span> '
+        verdict += f'<br><span class="dim">{lead_in(row)}</span> '
         verdict += f"<code>{_text(row['declaration'])}</code>"
     return [place, _grid(strips, row["axis"]), verdict]
 
@@ -107,7 +114,7 @@ def render(
     variants: Sequence[VariantRow],
 ) -> str:
     places = _table(["Place", "Shapes", "Verdict"], [_line(*each) for each in rows])
-    built = [list(map(_prose, report.variant_cells(variant))) for variant in variants]
+    built = [list(map(_prose, variant_cells(variant))) for variant in variants]
     footer = "".join(f"<p>{_prose(note)}</p>" for note in notes)
     footer += _table(["Built", "Nodes", "Seconds"], built)
     return f"{_START}<p>{_text(summary)}</p>{places}{footer}</div>"

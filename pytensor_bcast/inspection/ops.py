@@ -3,11 +3,12 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, SupportsInt
 
 import numpy as np
 from pytensor.graph.basic import Apply, Variable
-from pytensor.graph.op import Op
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import Op, OutputStorageType
 from pytensor.graph.replace import _vectorize_node
 from pytensor.tensor import lscalar
 from pytensor.tensor.blockwise import vectorize_node_fallback
@@ -17,7 +18,23 @@ from pytensor_bcast.ops.lengths import BroadcastError, BroadcastLengths, unbatch
 
 
 class StretchWarning(UserWarning):
-    """A length that its type leaves unknown was stretched, in a function compiled under `watch`."""
+    """A length that its type leaves unknown was stretched, in a function compiled under `watch`.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> import pytensor
+    >>> import pytensor.tensor as pt
+    >>> from pytensor_bcast import watch
+    >>> x, y = pt.vectors("x", "y")
+    >>> with watch("warn"):
+    ...     f = pytensor.function([x, y], x * y)
+    >>> with warnings.catch_warnings(record=True, action="always", category=StretchWarning) as seen:
+    ...     f([2.0], [3.0, 4.0])
+    array([6., 8.])
+    >>> print(seen[0].message)
+    `x` was stretched from length 1 to 2 on its axis 0, in mul...
+    """
 
 
 @dataclass(eq=False)
@@ -58,7 +75,7 @@ class Alarm:
 
 
 class ReportStretch(PortableOp, Op):
-    """`op(n, *others)` sounds its alarm if `n` is 1 and the others broadcast to another length."""
+    """`op(n, *others)` warns or raises if `n` is 1 and the others broadcast to another length."""
 
     __props__ = ("alarm",)
 
@@ -71,20 +88,22 @@ class ReportStretch(PortableOp, Op):
     def make_node(self, *lengths: Variable) -> Apply:
         return Apply(self, list(lengths), [lscalar()])
 
-    def evaluate(self, *lengths: Any) -> None:
-        if lengths[0] == 1:
+    def evaluate(self, *lengths: SupportsInt) -> None:
+        if int(lengths[0]) == 1:
             result = BroadcastLengths.fold([int(n) for n in lengths])
             if result is not None and result != 1:
                 self.alarm(result)
 
-    def perform(self, node: Apply, inputs: Sequence[Any], outputs: Any) -> None:
+    def perform(
+        self, node: Apply, inputs: Sequence[np.ndarray], outputs: OutputStorageType
+    ) -> None:
         self.evaluate(*inputs)
         outputs[0][0] = np.zeros((), "int64")
 
-    def do_constant_folding(self, fgraph: Any, node: Apply) -> bool:
+    def do_constant_folding(self, fgraph: FunctionGraph, node: Apply) -> bool:
         return False
 
-    def output_shapes(self, node: Apply, input_shapes: Any) -> list[tuple[()]]:
+    def output_shapes(self, node: Apply, input_shapes: object) -> list[tuple[()]]:
         return [()]
 
 

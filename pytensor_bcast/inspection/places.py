@@ -18,7 +18,7 @@ from pytensor_bcast.analysis.scope import Scope
 from pytensor_bcast.analysis.symbols import Length
 from pytensor_bcast.analysis.walk import enter_later, new_scalar
 from pytensor_bcast.inspection.control_flow import Bodies, subgraphs
-from pytensor_bcast.inspection.credit import Author, author_of, log_density_terms, meetings
+from pytensor_bcast.inspection.credit import Author, author_of, broadcast_clients, log_density_terms
 from pytensor_bcast.ops.broadcast import BroadcastTo
 
 
@@ -44,6 +44,8 @@ class Operand:
 
 @dataclass(eq=False)
 class Place:
+    """One axis of one node, on which operands may broadcast."""
+
     scope: Scope
     node: Apply
     #: The position of its alignment in `stretchable(node)`.
@@ -136,8 +138,8 @@ def _places(
     scope: Scope, facts: Facts, outer_line: describe.SourceLine | None, outer_author: Author
 ) -> Iterator[Place]:
     names, order = input_names(scope), list(toposort(scope.outputs, blockers=scope.inputs))
-    stands_for, terms = meetings(order), log_density_terms(order)
-    told = set(stands_for.values())
+    stands_for, terms = broadcast_clients(order), log_density_terms(order)
+    clients = set(stands_for.values())
     for node in order:
         aligned = stretchable(node)
         if node not in scope.inner and subgraphs(node):
@@ -151,10 +153,10 @@ def _places(
             author = outer_author
         siblings: list[Place] = []
         for index, each in enumerate(aligned):
-            if (met := _meet(scope, facts, node, each, author, names)) is None:
+            if (found := _operands(scope, facts, node, each, author, names)) is None:
                 continue
-            operands, result = met
-            if node in told and all(o.verdict is Verdict.KEEPS for o in operands):
+            operands, result = found
+            if node in clients and all(o.verdict is Verdict.KEEPS for o in operands):
                 continue  # Its operands have been broadcast already, and have their own places.
             place = Place(
                 scope=scope,
@@ -176,7 +178,7 @@ def _places(
             yield from _places(scope.inner[node], facts, line, author)
 
 
-def _meet(
+def _operands(
     scope: Scope,
     facts: Facts,
     node: Apply,

@@ -1,38 +1,25 @@
 """What `explain` returns, and its form in a terminal."""
 
-import os
-import sys
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import TypedDict
 
-from pytensor_bcast.inspection.findings import STRETCHES, VERDICTS, Finding
+from pytensor_bcast.inspection.findings import VERDICTS, Finding, rank
+from pytensor_bcast.inspection.notebook import render
+from pytensor_bcast.inspection.rows import (
+    Row,
+    VariantRow,
+    lead_in,
+    operation,
+    printable,
+    row_of,
+    variant_cells,
+    where,
+)
 
 #: How many rows are shown. `Report.rows` has them all.
 MAX_SHOWN = 50
 _WIDTH, _MAX_CELL = 100, 40
-
-
-class Row(TypedDict):
-    file: str | None
-    line: int | None
-    code: str | None
-    variable: str | None
-    operation: str
-    operands: list[str]
-    shapes: list[list[int | None]]
-    axis: int | None
-    verdict: str
-    stretched: list[str]
-    reason: str
-    declaration: str | None
-
-
-class VariantRow(TypedDict):
-    description: str
-    nodes: int
-    seconds: float | None
 
 
 class Report:
@@ -53,7 +40,7 @@ class Report:
         note: str | None = None,
     ) -> None:
         ordered = sorted(findings, key=_order)
-        self.rows = [_row(finding) for finding in ordered]
+        self.rows = [row_of(finding) for finding in ordered]
         self.variants = list(variants)
         self._note = note
         # Drawn now, so that a report does not keep its graph alive.
@@ -93,62 +80,13 @@ class Report:
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        from pytensor_bcast.inspection.notebook import render
-
         drawn = list(zip(self.rows, self._pictures, strict=False))
         return render(self._summary(), drawn, self._notes(), self.variants)
 
 
 def _order(finding: Finding) -> tuple[int, bool, str, int]:
     file, line, _ = finding.line or ("", 0, "")
-    return VERDICTS.index(finding.verdict), finding.line is None, file, line
-
-
-def _row(finding: Finding) -> Row:
-    file, line, code = finding.line or (None, None, None)
-    return Row(
-        file=file,
-        line=line,
-        code=code,
-        variable=finding.variable,
-        operation=finding.operation,
-        operands=finding.operands,
-        shapes=finding.shapes,
-        axis=finding.axis,
-        verdict=finding.verdict,
-        stretched=finding.stretched,
-        reason=finding.reason,
-        declaration=finding.declaration,
-    )
-
-
-def printable(text: str) -> str:
-    """Spell out the characters that would move a terminal's cursor or hide text."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
-def where(row: Row) -> str:
-    if row["file"] is None:
-        return "-"
-    # A notebook's cell has a temporary file, whose name means nothing to the user.
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    cell = getattr(getattr(shell, "compile", None), "format_code_name", lambda _: None)(row["file"])
-    return f"{cell[1] if cell else os.path.basename(row['file'])}:{row['line']}"
-
-
-def operation(row: Row) -> str:
-    name = row["variable"]
-    return row["operation"] if name is None else f"{name} ~ {row['operation']}"
-
-
-def lead_in(row: Row) -> str:
-    """Return the words before a declaration. A stretch may be a mistake, and not to be declared."""
-    return "if that is meant" if row["verdict"] == STRETCHES else "settle with"
-
-
-def variant_cells(variant: VariantRow) -> list[str]:
-    seconds = "-" if variant["seconds"] is None else f"{variant['seconds']:.2f}"
-    return [variant["description"], str(variant["nodes"]), seconds]
+    return rank(finding), finding.line is None, file, line
 
 
 def _cells(row: Row) -> list[str]:

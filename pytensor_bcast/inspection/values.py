@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Variable
 
@@ -13,7 +14,17 @@ from pytensor_bcast.analysis.scope import Scope
 from pytensor_bcast.analysis.symbols import Length
 from pytensor_bcast.specialize.marked_inputs import marks
 
-Known = dict[Length, Any]
+#: The value of each symbolic length that the inputs decide.
+Known = dict[Length, int]
+#: Arrays or shapes, by input or by its name. The keys are `Any` as `Mapping` is invariant in them.
+Given = Mapping[Any, ArrayLike | tuple[int | None, ...]]
+
+
+class Shaped(Protocol):
+    """An array, dense or sparse, or a `Shape`."""
+
+    @property
+    def shape(self) -> tuple[int | None, ...]: ...
 
 
 @dataclass(frozen=True)
@@ -23,13 +34,14 @@ class Shape:
     shape: tuple[int | None, ...]
 
 
-def shared_values(inputs: Sequence[Variable]) -> dict[int, Any]:
+def shared_values(inputs: Sequence[Variable]) -> dict[int, object]:
+    """Return the current values of the shared variables, by their position in `inputs`."""
     return {
         i: v.container.storage[0] for i, v in enumerate(inputs) if isinstance(v, SharedVariable)
     }
 
 
-def bind(inputs: Sequence[Variable], values: Mapping[Any, Any]) -> dict[int, Any]:
+def bind(inputs: Sequence[Variable], values: Given) -> dict[int, Shaped]:
     """Return the user's arrays and shapes by the position of their input."""
     bound = {}
     for key, value in values.items():
@@ -38,7 +50,7 @@ def bind(inputs: Sequence[Variable], values: Mapping[Any, Any]) -> dict[int, Any
     return bound
 
 
-def _position(inputs: Sequence[Variable], key: Any) -> int:
+def _position(inputs: Sequence[Variable], key: object) -> int:
     if isinstance(key, str):
         found = [i for i, v in enumerate(inputs) if v.name == key]
     elif isinstance(key, Variable):
@@ -55,7 +67,7 @@ def _position(inputs: Sequence[Variable], key: Any) -> int:
     return found[0]
 
 
-def _checked(variable: Variable, value: Any) -> Any:
+def _checked(variable: Variable, value: Any) -> Shaped:
     if isinstance(value, tuple):
         if not all(n is None or (isinstance(n, int | np.integer) and n >= 0) for n in value):
             raise ValueError(
@@ -78,7 +90,7 @@ def _checked(variable: Variable, value: Any) -> Any:
     return value
 
 
-def evaluate(scope: Scope, given: Mapping[int, Any]) -> Known:
+def evaluate(scope: Scope, given: Mapping[int, object]) -> Known:
     """Return the value of each length that the inputs, given by position, decide."""
     known: Known = {}
     for _ in range(2 if scope.aliases else 1):
@@ -91,7 +103,7 @@ def evaluate(scope: Scope, given: Mapping[int, Any]) -> Known:
     return known
 
 
-def _value(length: Length, known: Known, given: Mapping[int, Any]) -> Any:
+def _value(length: Length, known: Known, given: Mapping[int, object]) -> int | None:
     args = [known.get(arg) for arg in length.args]
     if length.kind == "join":
         longer = {n for n in args if n not in (1, None)}

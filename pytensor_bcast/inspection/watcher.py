@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pytensor.graph.basic import Apply, NominalVariable, Variable
-from pytensor.graph.traversal import applys_between, toposort
+from pytensor.graph.traversal import applys_between
 
 from pytensor_bcast.analysis import describe
 from pytensor_bcast.analysis.facts import Verdict
 from pytensor_bcast.analysis.scope import Analysis, Scope
 from pytensor_bcast.analysis.symbols import Length
 from pytensor_bcast.analysis.walk import analyse, may_broadcast
-from pytensor_bcast.graphs import holds, inherit
+from pytensor_bcast.graphs import holds
 from pytensor_bcast.inspection.advice import Origins
 from pytensor_bcast.inspection.control_flow import subgraphs
 from pytensor_bcast.inspection.credit import Author
@@ -22,7 +22,11 @@ from pytensor_bcast.inspection.ops import Alarm, Record, ReportStretch
 from pytensor_bcast.inspection.places import Operand, Place, find_places, stretchable
 from pytensor_bcast.ops.checked import checked
 from pytensor_bcast.ops.lengths import as_length, axis_length, literal
+from pytensor_bcast.rewrites.editor import Editor
 from pytensor_bcast.rewrites.static import remake
+
+if TYPE_CHECKING:
+    from pymc import Model
 
 Alarms = dict[Apply, list[tuple[Place, Operand, Alarm]]]
 
@@ -72,10 +76,12 @@ class Watcher:
                 else:
                     continue
                 alarms.setdefault(place.node, []).append((place, operand, alarm))
-        return _rebuilt(scope, alarms) if alarms else None
+                for enclosing, _ in place.nodes():  # The analysis passes over `cond` and loops.
+                    enclosing.active = True
+        return _Instrumenter(scope, alarms).run() if alarms else None
 
     @contextmanager
-    def sampling(self, model: Any) -> Iterator[None]:
+    def sampling(self, model: "Model") -> Iterator[None]:
         """Report what stretches in a model before its sampler starts, and what it hides after.
 
         A sampler may freeze the data into constants, run in other processes, or swallow errors.
@@ -105,6 +111,7 @@ def _has_reports(nodes: Sequence[Apply]) -> bool:
 
 
 def _watched(place: Place) -> Iterator[Operand]:
+    """Yield the operands that may stretch although their types do not say so."""
     for operand in place.operands:
         if operand.is_unknown and operand.verdict is not Verdict.KEEPS:
             # Distributions stretch slices of their own making, such as `x[..., :1]`, on purpose.
@@ -127,25 +134,27 @@ def _alarm(place: Place, operand: Operand, record: Record, origins: Origins) -> 
     return Alarm(describe.located(text, place.line), place.line and place.line[:2], record)
 
 
-def _rebuilt(scope: Scope, alarms: Alarms) -> list[Variable]:
-    new: dict[Variable, Variable] = {}
-    for node in toposort(scope.outputs, blockers=scope.inputs):
-        inputs = [new.get(v, v) for v in node.inputs]
-        if node in alarms:
-            inputs = _with_reports(node, inputs, alarms[node])
-        inner = scope.inner.get(node)
-        if inner and inner.graph and (body := _rebuilt(inner, alarms)) != inner.outputs:
-            outputs = inherit(node, inner.graph.rebuild(inputs, inner.inputs, body))
-        else:
-            outputs = remake(node, inputs)
-        new.update(zip(node.outputs, outputs, strict=True))
-    return [new.get(out, out) for out in scope.outputs]
+class _Instrumenter(Editor):
+    """Rebuilds a graph with a `ReportStretch` before each operand that has an alarm."""
+
+    def __init__(self, scope: Scope, alarms: Alarms) -> None:
+        super().__init__(scope)
+        self.alarms = alarms
+
+    def enter(self, scope: Scope) -> Editor:
+        return _Instrumenter(scope, self.alarms)
+
+    def visit(self, node: Apply) -> Sequence[Variable]:
+        inputs = list(map(self.value, node.inputs))
+        if node in self.alarms:
+            inputs = _with_reports(node, inputs, self.alarms[node])
+        return self.copy(node, inputs)
 
 
 def _with_reports(
     node: Apply, inputs: list[Variable], alarms: list[tuple[Place, Operand, Alarm]]
 ) -> list[Variable]:
-    """Tie a report to each watched input. The first pass moves it on, out of the rewrites' way."""
+    """Return a node's inputs, with a `ReportStretch` tied to each one that is watched."""
     aligned, tied = stretchable(remake(node, inputs)[0].owner), list(inputs)
     for place, operand, alarm in alarms:
         each = aligned[place.index]

@@ -1,7 +1,6 @@
 """JAX code for `ReportStretch`. Lengths are known, and reported, while JAX traces the graph."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 from pytensor.link.jax.dispatch import jax_funcify
@@ -11,8 +10,8 @@ from pytensor_bcast.link.jax.errors import is_traced
 
 
 @jax_funcify.register(ReportStretch)
-def _report_stretch(op: ReportStretch, **kwargs: Any) -> Callable:
-    def report_stretch(*lengths: Any) -> int:
+def _report_stretch(op: ReportStretch, **kwargs: object) -> Callable:
+    def report_stretch(*lengths: jax.Array) -> int:
         if any(map(is_traced, lengths)):
             jax.debug.callback(op.evaluate, *lengths)
         else:

@@ -45,7 +45,7 @@ def _sound(typing_context: Any, position: Any, length: Any) -> Any:
 
 
 @register_funcify_and_cache_key(ReportStretch)
-def _report_stretch(op: ReportStretch, node: Apply, **kwargs: Any) -> Compiled:
+def _report_stretch(op: ReportStretch, node: Apply, **kwargs: object) -> Compiled:
     if op.alarm not in _ALARMS:
         _ALARMS.append(op.alarm)
     names = [f"n{i}" for i in range(len(node.inputs))]

@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 import pytest
 
 from pytensor_bcast import StretchWarning, assume_same_length, explain, watch
-from tests.explain.test_explain import ALWAYS, FAILS, NEVER, OPEN, STRETCHES, Page
+from tests.inspection.test_explain import ALWAYS, FAILS, NEVER, OPEN, STRETCHES, Page
 from tests.modes import PY
 
 with warnings.catch_warnings():

@@ -13,7 +13,7 @@ from pytensor.graph.op import Op
 
 import pytensor_bcast
 from pytensor_bcast import assume_not_one, assume_same_length, explain, watch
-from tests.explain.helpers import normal
+from tests.inspection.helpers import normal
 from tests.modes import PY
 
 FAILS, STRETCHES = "fails for these values", "stretches for these values"

@@ -13,8 +13,8 @@ from pytensor.compile.builders import OpFromGraph
 
 import pytensor_bcast
 from pytensor_bcast import StretchWarning, broadcast_to, cond, vmap, watch, while_loop
-from tests.explain.helpers import normal
 from tests.graphs import op_classes, op_counts
+from tests.inspection.helpers import normal
 from tests.modes import LAZY, NUMBA, PY, UNREWRITTEN, every_backend
 
 ONE, Y = np.array([2.0]), np.array([3.0, 5.0, 7.0])
