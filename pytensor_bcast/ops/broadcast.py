@@ -1,20 +1,29 @@
 """`BroadcastTo` and `SumToShape`: two linear Ops, each the gradient of the other."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from pytensor.gradient import disconnected_type
 from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import OutputStorageType
 from pytensor.graph.replace import _vectorize_node
-from pytensor.tensor import TensorType, as_tensor_variable, shape_padleft
+from pytensor.tensor import (
+    TensorLike,
+    TensorType,
+    TensorVariable,
+    as_tensor_variable,
+    shape_padleft,
+)
 from pytensor.tensor.blockwise import vectorize_node_fallback
 from pytensor.tensor.math import Sum
 
-from pytensor_bcast.compat import PortableOp, is_disconnected
-from pytensor_bcast.ops.c_code import SelfVersionedCOp
+from pytensor_bcast.compat import is_disconnected
+from pytensor_bcast.ops.base import Shapes, TensorOp
 from pytensor_bcast.ops.lengths import (
     BroadcastError,
+    ShapeLike,
     as_length,
     as_lengths,
     axis_length,
@@ -23,7 +32,7 @@ from pytensor_bcast.ops.lengths import (
 )
 
 
-class Resize(PortableOp, SelfVersionedCOp):
+class Resize(TensorOp):
     """Give some axes of a tensor new lengths: `op(x, *targets)`, one target for each of `axes`.
 
     A target is the length itself, or a tensor that has it on the same axis, counted from the end.
@@ -35,7 +44,7 @@ class Resize(PortableOp, SelfVersionedCOp):
     """
 
     __props__ = ("axes",)
-    view_map: ClassVar = {0: [0]}
+    view_map = {0: [0]}  # noqa: RUF012
 
     #: Whether the length that may be 1 is the input's, and not the result's.
     grows: ClassVar[bool]
@@ -48,13 +57,15 @@ class Resize(PortableOp, SelfVersionedCOp):
     def __str__(self) -> str:
         return f"{type(self).__name__}{{axes={list(self.axes)}}}"
 
-    def make_node(self, x: Any, *lengths: Any) -> Apply:
-        x = as_tensor_variable(x)
-        targets = [n if getattr(n, "ndim", 0) else as_length(n) for n in lengths]
+    def make_node(self, *inputs: TensorLike) -> Apply:
+        x, lengths = as_tensor_variable(inputs[0]), inputs[1:]
+        targets = [n if isinstance(n, Variable) and n.type.ndim else as_length(n) for n in lengths]
         shape = list(x.type.shape)
         for axis, target in zip(self.axes, targets, strict=True):
             old = shape[axis]
-            new = target.type.shape[axis - len(shape)] if target.ndim else static_length(target)
+            new = (
+                target.type.shape[axis - len(shape)] if target.type.ndim else static_length(target)
+            )
             if old is not None and new is not None:
                 self._check(axis, old, new)
             # An axis that cannot change keeps its length, or the Op raises.
@@ -74,7 +85,7 @@ class Resize(PortableOp, SelfVersionedCOp):
         if old != new and (new < 0 or (old if self.grows else new) != 1):
             raise BroadcastError(self.message, axis, old, new)
 
-    def result_shape(self, shape: Sequence[int], lengths: Sequence[Any]) -> tuple[int, ...]:
+    def result_shape(self, shape: Sequence[int], lengths: Sequence[np.ndarray]) -> tuple[int, ...]:
         """Return the shape of the result for concrete lengths, or raise."""
         result = list(shape)
         for axis, length in zip(self.axes, lengths, strict=True):
@@ -82,7 +93,9 @@ class Resize(PortableOp, SelfVersionedCOp):
             self._check(axis, shape[axis], result[axis])
         return tuple(result)
 
-    def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
+    def perform(
+        self, node: Apply, inputs: Sequence[np.ndarray], outputs: OutputStorageType
+    ) -> None:
         x, *lengths = inputs
         shape = self.result_shape(x.shape, lengths)
         outputs[0][0] = x if shape == x.shape else self._resize(x, shape)
@@ -90,39 +103,46 @@ class Resize(PortableOp, SelfVersionedCOp):
     def _resize(self, x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         raise NotImplementedError
 
-    def do_constant_folding(self, fgraph: Any, node: Apply) -> bool:
+    def do_constant_folding(self, fgraph: FunctionGraph, node: Apply) -> bool:
         return False  # Static rewrites turn it into `Alloc` or `Sum`, which decide for themselves.
 
-    def output_shapes(self, node: Apply, input_shapes: Any) -> list[tuple[Variable, ...]]:
+    def output_shapes(self, node: Apply, input_shapes: Shapes) -> list[tuple[Variable, ...]]:
         shape = list(input_shapes[0])
         for axis, target, own in zip(self.axes, node.inputs[1:], input_shapes[1:], strict=True):
-            shape[axis] = own[axis - len(shape)] if target.ndim else target
+            shape[axis] = own[axis - len(shape)] if target.type.ndim else target
         return [tuple(shape)]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[True], *([False] for _ in self.axes)]
 
-    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
+    def pullback(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        cotangents: Sequence[Variable],
+    ) -> list[Variable]:
         adjoint = SumToShape if self.grows else BroadcastTo
         gradient = adjoint.like(cotangents[0], inputs[0], self.axes)
         return [gradient, *(disconnected_type() for _ in self.axes)]
 
-    def pushforward(self, inputs: Any, outputs: Any, tangents: Any) -> list[Variable]:
+    def pushforward(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], tangents: Sequence[Variable]
+    ) -> list[Variable]:
         if is_disconnected(tangents[0]):
             return [disconnected_type()]
         return [self(tangents[0], *inputs[1:])]
 
     @classmethod
-    def like(cls, x: Variable, model: Variable, axes: Sequence[int]) -> Variable:
+    def like(cls, x: Variable, model: Variable, axes: Sequence[int]) -> TensorVariable:
         """Resize `x` on `axes` to the lengths that `model` has there."""
-        if not axes:
-            return x
-        return cls(axes).make_node(x, *[model] * len(axes)).outputs[0]
+        return cls(axes).output(x, *[model] * len(axes)) if axes else as_tensor_variable(x)
 
     def _c_resize(self, node: Apply, x: str, out: str, fail: str) -> str:
         raise NotImplementedError
 
-    def c_code(self, node: Apply, name: str, inputs: Any, outputs: Any, sub: Any) -> str:
+    def c_code(
+        self, node: Apply, name: str, inputs: list[str], outputs: list[str], sub: dict[str, str]
+    ) -> str:
         x, *lengths = inputs
         [out], fail, ndim = outputs, sub["fail"], node.inputs[0].type.ndim
         checks = "".join(
@@ -157,7 +177,19 @@ class Resize(PortableOp, SelfVersionedCOp):
 
 
 class BroadcastTo(Resize):
-    """Stretch each of `axes` to its requested length if it has length 1 at run time."""
+    """Stretch each of `axes` to its requested length if it has length 1 at run time.
+
+    This is the Op behind `broadcast_to`. It is called as ``op(x, *lengths)``, with one length for
+    each of `axes`, and its gradient is `SumToShape`.
+
+    Examples
+    --------
+    >>> import pytensor.tensor as pt
+    >>> x = pt.matrix("x")
+    >>> BroadcastTo([1])(x, 3).eval({x: [[1.0], [2.0]]})
+    array([[1., 1., 1.],
+           [2., 2., 2.]])
+    """
 
     grows = True
     message = (
@@ -176,7 +208,19 @@ class BroadcastTo(Resize):
 
 
 class SumToShape(Resize):
-    """Sum each of `axes` whose requested length is 1 at run time, keeping the axis and dtype."""
+    """Sum each of `axes` whose requested length is 1 at run time, keeping the axis and dtype.
+
+    This is the Op behind `sum_to_shape`. It is called as ``op(x, *lengths)``, with one length for
+    each of `axes`, and its gradient is `BroadcastTo`.
+
+    Examples
+    --------
+    >>> import pytensor.tensor as pt
+    >>> x, n = pt.vector("x"), pt.lscalar("n")
+    >>> total = SumToShape([0])(x, n)
+    >>> total.eval({x: [1.0, 2.0], n: 1}), total.eval({x: [1.0, 2.0], n: 2})
+    (array([3.]), array([1., 2.]))
+    """
 
     grows = False
     message = (
@@ -217,22 +261,23 @@ class SumToShape(Resize):
 def _vectorize_resize(op: Resize, node: Apply, x: Variable, *lengths: Variable) -> Apply:
     shared = []
     for old, new in zip(node.inputs[1:], lengths, strict=True):
-        if (target := [new] if old.ndim else unbatched([new])) is None:
+        if (target := [new] if old.type.ndim else unbatched([new])) is None:
             return vectorize_node_fallback(op, node, x, *lengths)
         shared += target
     batch_ndim = x.type.ndim - node.inputs[0].type.ndim
     return type(op)(axis + batch_ndim for axis in op.axes).make_node(x, *shared)
 
 
-def sum_axes(x: Variable, axes: Sequence[int], keepdims: bool = True) -> Variable:
+def sum_axes(x: Variable, axes: Sequence[int], keepdims: bool = True) -> TensorVariable:
     """Sum over axes without changing the dtype."""
+    x = as_tensor_variable(x)
     if not axes:
         return x
     total = x.sum(axis=list(axes), keepdims=keepdims)
     return total if total.type.dtype == x.type.dtype else total.astype(x.type.dtype)
 
 
-def broadcast_to(x: Any, shape: Any) -> Variable:
+def broadcast_to(x: TensorLike, shape: ShapeLike) -> TensorVariable:
     """Broadcast a tensor to a shape, as `numpy.broadcast_to` does.
 
     An axis stretches when its length is 1 at run time, whatever its type says.
@@ -262,11 +307,11 @@ def broadcast_to(x: Any, shape: Any) -> Variable:
             "Use sum_to_shape to reduce."
         )
     if len(lengths) > x.type.ndim:
-        x = shape_padleft(x, len(lengths) - x.type.ndim)
+        x = as_tensor_variable(shape_padleft(x, len(lengths) - x.type.ndim))
     return BroadcastTo(range(len(lengths)))(x, *lengths) if lengths else x
 
 
-def sum_to_shape(x: Any, shape: Any) -> Variable:
+def sum_to_shape(x: TensorLike, shape: ShapeLike) -> TensorVariable:
     """Sum a tensor down to a shape that broadcasts to its own: the adjoint of `broadcast_to`.
 
     Parameters

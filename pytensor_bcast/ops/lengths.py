@@ -1,28 +1,46 @@
 """Ops on lengths: read one from a tensor, and combine several under a rule that may fail."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
-from typing import Any, ClassVar
+from typing import Any, ClassVar, SupportsInt, TypeAlias, cast
 
 import numpy as np
 from pytensor.gradient import disconnected_type
 from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import OutputStorageType
 from pytensor.graph.replace import _vectorize_node
 from pytensor.link.c.type import Generic
-from pytensor.tensor import as_tensor_variable, constant, lscalar
+from pytensor.tensor import TensorLike, TensorVariable, as_tensor_variable, constant, lscalar
 from pytensor.tensor.blockwise import vectorize_node_fallback
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import Subtensor, get_idx_list
 from pytensor.tensor.type import DenseTensorType
 
-from pytensor_bcast.compat import PortableOp
+from pytensor_bcast.ops.base import Shapes, TensorOp
 from pytensor_bcast.ops.c_code import SelfVersionedCOp
+
+#: A shape as users give it: lengths, an integer vector, or one length.
+ShapeLike: TypeAlias = "TensorLike | Sequence[TensorLike]"
 
 
 class BroadcastError(ValueError):
-    """Lengths that do not fit together. Compiled code passes a template and the lengths."""
+    """Raised when lengths do not broadcast. Catch `ValueError` to cover compiled code too.
 
-    def __init__(self, message: str, *lengths: int) -> None:
+    If `lengths` are given, `message` is a `str.format` template that receives them.
+
+    Examples
+    --------
+    >>> import pytensor.tensor as pt
+    >>> x, y = pt.vectors("x", "y")
+    >>> try:
+    ...     (x + y).eval({x: [1.0, 2.0], y: [1.0, 2.0, 3.0]})
+    ... except BroadcastError:
+    ...     print("2 does not broadcast against 3")
+    2 does not broadcast against 3
+    """
+
+    def __init__(self, message: str, *lengths: SupportsInt) -> None:
         super().__init__(message.format(*map(int, lengths)) if lengths else message)
 
 
@@ -31,19 +49,26 @@ def literal(text: str) -> str:
     return text.replace("{", "{{").replace("}", "}}")
 
 
-class LengthOp(PortableOp, SelfVersionedCOp):
+class LengthOp(TensorOp):
     """An Op whose one output is a length: an int64 scalar without a derivative."""
 
-    def output_shapes(self, node: Apply, input_shapes: Any) -> list[tuple[()]]:
+    def output_shapes(self, node: Apply, input_shapes: Shapes) -> list[tuple[()]]:
         return [()]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[False] for _ in node.inputs]
 
-    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
+    def pullback(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        cotangents: Sequence[Variable],
+    ) -> list[Variable]:
         return [disconnected_type() for _ in inputs]
 
-    def pushforward(self, inputs: Any, outputs: Any, tangents: Any) -> list[Variable]:
+    def pushforward(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], tangents: Sequence[Variable]
+    ) -> list[Variable]:
         return [disconnected_type()]
 
     @staticmethod
@@ -67,13 +92,18 @@ class AxisLength(LengthOp):
     def __init__(self, axis: int) -> None:
         self.axis = axis
 
-    def make_node(self, x: Variable) -> Apply:
+    def make_node(self, *inputs: Variable) -> Apply:
+        [x] = inputs
         return Apply(self, [x], [lscalar()])
 
-    def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
+    def perform(
+        self, node: Apply, inputs: Sequence[np.ndarray], outputs: OutputStorageType
+    ) -> None:
         outputs[0][0] = np.array(inputs[0].shape[self.axis], dtype="int64")
 
-    def c_code(self, node: Apply, name: str, inputs: Any, outputs: Any, sub: Any) -> str:
+    def c_code(
+        self, node: Apply, name: str, inputs: list[str], outputs: list[str], sub: dict[str, str]
+    ) -> str:
         if not isinstance(node.inputs[0].type, DenseTensorType):
             raise NotImplementedError("C code needs a dense tensor")
         return self._c_store(outputs[0], f"PyArray_DIM({inputs[0]}, {self.axis})", sub["fail"])
@@ -94,7 +124,8 @@ class LengthCheck(LengthOp):
     """
 
     __props__ = ("message",)
-    params_type = Generic()
+    params_type: Any = Generic()  # PyTensor takes any C type here, though it names only one.
+    _c_message: str
 
     #: When the result so far, `out`, conflicts with the next length `n`. Every back end runs it.
     conflict: ClassVar[str]
@@ -127,25 +158,27 @@ class LengthCheck(LengthOp):
                 out = n
         return out
 
-    def evaluate(self, *lengths: Any) -> int:
+    def evaluate(self, *lengths: SupportsInt) -> int:
         """Return the result for concrete lengths, or raise."""
         out = self.fold([int(n) for n in lengths])
         if out is None:
             raise BroadcastError(self.message, *lengths)
         return out
 
-    def make_node(self, *lengths: Any) -> Apply:
+    def make_node(self, *lengths: TensorLike) -> Apply:
         return Apply(self, [as_length(n) for n in lengths], [lscalar()])
 
-    def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
+    def perform(
+        self, node: Apply, inputs: Sequence[np.ndarray], outputs: OutputStorageType
+    ) -> None:
         outputs[0][0] = np.array(self.evaluate(*inputs), dtype="int64")
 
-    def do_constant_folding(self, fgraph: Any, node: Apply) -> bool:
+    def do_constant_folding(self, fgraph: FunctionGraph, node: Apply) -> bool:
         # A conflict may sit in a branch that is never taken.
         lengths = [int(n.data) for n in node.inputs if isinstance(n, Constant)]
         return len(lengths) == len(node.inputs) and self.fold(lengths) is not None
 
-    def get_params(self, node: Apply) -> tuple[type, str]:
+    def get_params(self, node: Apply) -> Any:
         return BroadcastError, getattr(self, "_c_message", self.message)
 
     def make_c_thunk(self, node: Apply, storage_map: Any, compute_map: Any, *args: Any) -> Any:
@@ -158,7 +191,9 @@ class LengthCheck(LengthOp):
         compute_map = compute_map and {new: compute_map[old]}
         return SelfVersionedCOp.make_c_thunk(op, twin, storage_map, compute_map, *args)
 
-    def c_code(self, node: Apply, name: str, inputs: Any, outputs: Any, sub: Any) -> str:
+    def c_code(
+        self, node: Apply, name: str, inputs: list[str], outputs: list[str], sub: dict[str, str]
+    ) -> str:
         values = [f"(long long)*(npy_int64*)PyArray_DATA({n})" for n in inputs]
         params = sub["params"]
         return f"""{{
@@ -227,7 +262,7 @@ def _vectorize_length_check(op: LengthCheck, node: Apply, *lengths: Variable) ->
 def unbatched(lengths: Sequence[Variable]) -> list[Variable] | None:
     """Return batched lengths as scalars if their types show that all examples share them."""
     if all(all(n.type.broadcastable) for n in lengths):
-        return [n.squeeze() if n.type.ndim else n for n in lengths]
+        return [as_tensor_variable(n).squeeze() if n.type.ndim else n for n in lengths]
     return None
 
 
@@ -236,17 +271,20 @@ def axis_read_by(op: AxisLength | Shape_i) -> int:
     return op.axis if isinstance(op, AxisLength) else op.i
 
 
-def axis_length(x: Variable, axis: int) -> Variable:
+def unlabelled(x: Variable) -> TensorVariable:
+    """Return an xtensor's values, or a tensor as it is."""
+    return x.values if hasattr(x.type, "dims") else x  # type: ignore[attr-defined, return-value]
+
+
+def axis_length(x: Variable, axis: int) -> TensorVariable:
     """Return the length of an axis, as a constant if the type gives it."""
     static = x.type.shape[axis]
     if static is not None:
         return constant(static, dtype="int64")
-    if hasattr(x.type, "dims"):
-        x = x.values
-    return AxisLength(axis % x.type.ndim).make_node(x).outputs[0]
+    return AxisLength(axis % x.type.ndim).output(unlabelled(x))
 
 
-def as_length(n: Any) -> Variable:
+def as_length(n: TensorLike) -> TensorVariable:
     """Convert an integer scalar to the int64 tensor that our Ops take."""
     n = as_tensor_variable(n)
     if n.type.ndim != 0 or n.type.dtype[0] not in "iu":
@@ -258,17 +296,17 @@ def as_length(n: Any) -> Variable:
     return n if n.type.dtype == "int64" else n.astype("int64")
 
 
-def as_lengths(shape: Any) -> list[Variable]:
+def as_lengths(shape: ShapeLike) -> list[TensorVariable]:
     """Convert a user's shape to lengths, reading `x.shape` and `x.shape[i]` as `AxisLength`."""
     if isinstance(shape, Variable) and shape.owner and isinstance(shape.owner.op, Shape):
         x = shape.owner.inputs[0]
         return [axis_length(x, axis) for axis in range(x.type.ndim)]
-    if isinstance(shape, int | np.integer) or getattr(shape, "ndim", None) == 0:
-        shape = [shape]
-    return [_read_axis(as_length(n)) for n in shape]
+    is_scalar = isinstance(shape, int) or getattr(shape, "ndim", None) == 0
+    lengths = cast(Iterable[TensorLike], [shape] if is_scalar else shape)
+    return [_read_axis(as_length(n)) for n in lengths]
 
 
-def _read_axis(n: Variable) -> Variable:
+def _read_axis(n: TensorVariable) -> TensorVariable:
     node = n.owner
     if node is not None and isinstance(node.op, Shape_i):
         return axis_length(node.inputs[0], node.op.i)
@@ -296,7 +334,7 @@ def static_length(n: Variable) -> int | None:
     return None
 
 
-def broadcast_lengths(*lengths: Any, message: str | None = None) -> Variable:
+def broadcast_lengths(*lengths: TensorLike, message: str | None = None) -> TensorVariable:
     """Return the broadcast of integer scalars; evaluating it raises if they do not broadcast.
 
     `message` is a template that receives all of `lengths`.
@@ -308,7 +346,7 @@ def broadcast_lengths(*lengths: Any, message: str | None = None) -> Variable:
     if message is None:
         given = distinct
         message = f"Lengths {', '.join('{}' for _ in given)} do not broadcast. {BROADCAST_RULE}"
-    return BroadcastLengths(message).make_node(*given).outputs[0]
+    return BroadcastLengths(message).output(*given)
 
 
 BROADCAST_RULE = "Make the lengths equal, or make one of them 1."

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Apply
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import ComputeMapType, OutputStorageType, StorageMapType
 from pytensor.scalar import ScalarOp, get_scalar_type
 from pytensor.tensor import TensorType
 from pytensor.tensor.elemwise import Elemwise
@@ -42,7 +44,7 @@ class StretchedElemwise(SelfVersionedCOp):
     def __str__(self) -> str:
         return f"StretchedElemwise{{{self.scalar_op}}}"
 
-    def do_constant_folding(self, fgraph: Any, node: Apply) -> bool:
+    def do_constant_folding(self, fgraph: FunctionGraph, node: Apply) -> bool:
         return False
 
     def looped_axes(self) -> list[int]:
@@ -95,7 +97,9 @@ class StretchedElemwise(SelfVersionedCOp):
         operands = node.inputs[: len(self.inputs)]
         return self.scalar_op.make_node(*(get_scalar_type(x.type.dtype)() for x in operands))
 
-    def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
+    def perform(
+        self, node: Apply, inputs: Sequence[np.ndarray], outputs: OutputStorageType
+    ) -> None:
         operands, scalars = inputs[: len(self.inputs)], inputs[len(self.inputs) :]
         loop, shapes, failed = self.shapes([x.shape for x in operands], list(map(int, scalars)))
         for axis, length, _ in failed:
@@ -106,9 +110,16 @@ class StretchedElemwise(SelfVersionedCOp):
         whole.op.perform(whole, [np.broadcast_to(x, loop) for x in operands], outputs)
         for cell, shape in zip(outputs, shapes, strict=True):
             if axes := tuple(axis for axis, n in enumerate(shape) if n != loop[axis]):
-                cell[0] = cell[0].sum(axes, "float64", keepdims=True).astype(cell[0].dtype)
+                values = np.asarray(cell[0])
+                cell[0] = values.sum(axes, "float64", keepdims=True).astype(values.dtype)
 
-    def prepare_node(self, node: Apply, storage_map: Any, compute_map: Any, impl: Any) -> None:
+    def prepare_node(
+        self,
+        node: Apply,
+        storage_map: StorageMapType | None,
+        compute_map: ComputeMapType | None,
+        impl: str | None,
+    ) -> None:
         if impl == "c":
             self.scalar_op.prepare_node(self.scalar_node(node), None, None, impl)
 
@@ -118,7 +129,8 @@ class StretchedElemwise(SelfVersionedCOp):
     def c_header_dirs(self, **kwargs: Any) -> list[str]:
         return self.scalar_op.c_header_dirs(**kwargs)
 
-    def c_support_code(self, **kwargs: Any) -> list[str]:
+    def c_support_code(self, **kwargs: Any) -> Any:
+        # The linker also takes a list, and then includes each distinct piece once.
         return [self.scalar_op.c_support_code(**kwargs), support_source("stretched_elemwise")]
 
     def c_support_code_apply(self, node: Apply, name: str) -> str:
@@ -129,7 +141,9 @@ class StretchedElemwise(SelfVersionedCOp):
         version = self.scalar_op.c_code_cache_version_apply(self.scalar_node(node))
         return (*super().c_code_cache_version_apply(node), version) if version else ()
 
-    def c_code(self, node: Apply, name: str, inputs: Any, outputs: Any, sub: Any) -> str:
+    def c_code(
+        self, node: Apply, name: str, inputs: list[str], outputs: list[str], sub: dict[str, str]
+    ) -> str:
         operands, fail, ndim = inputs[: len(self.inputs)], sub["fail"], len(self.inputs[0])
         loop, shapes, checks = self.shapes(
             [[f"PyArray_DIM({x}, {axis})" for axis in range(ndim)] for x in operands],

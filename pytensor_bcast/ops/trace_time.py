@@ -1,12 +1,12 @@
 """Arithmetic on lengths that JAX is to do with NumPy, while it traces."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
+import numpy as np
 import pytensor
 from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Apply, Variable
-from pytensor.graph.op import Op
+from pytensor.graph.op import Op, OutputStorageType
 
 from pytensor_bcast.ops.subgraph import Subgraph
 from pytensor_bcast.state import explicit_graph
@@ -27,10 +27,12 @@ class TraceTime(Op):
         return Apply(self, list(lengths), [self.graph.outputs[0].type()])
 
     @explicit_graph()
-    def function(self) -> Callable[..., Sequence[Any]]:
+    def function(self) -> Callable[..., Sequence[np.ndarray]]:
         """Compile the graph, which has been rewritten already, for Python."""
-        mode = Mode(linker="py", optimizer=None)
+        mode = Mode(linker="py", optimizer="None")
         return pytensor.function(self.graph.inputs, self.graph.outputs, mode=mode)
 
-    def perform(self, node: Apply, inputs: Sequence[Any], outputs: list[list[Any]]) -> None:
+    def perform(
+        self, node: Apply, inputs: Sequence[np.ndarray], outputs: OutputStorageType
+    ) -> None:
         [outputs[0][0]] = self.function()(*inputs)

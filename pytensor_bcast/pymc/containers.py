@@ -1,16 +1,17 @@
 """Refuse to stretch a container along a dim that is longer elsewhere: it has gone stale."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
+from pymc import Model
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import applys_between
 
 from pytensor_bcast.analysis.symbols import Length
 from pytensor_bcast.ops.lengths import as_length, literal
-from pytensor_bcast.pymc.shapes import has_draws, undrawn
+from pytensor_bcast.pymc.shapes import has_draws
 from pytensor_bcast.pymc.stretch_checks import Checks, GraphLengths, unstretched, with_checks
+from pytensor_bcast.rewrites.draws import without_draws
 
 _ADVICE = (
     "Nothing is stretched along its own dim, since that would hide stale data. Update everything "
@@ -18,7 +19,7 @@ _ADVICE = (
 )
 
 
-def _declared(model: Any) -> Iterator[tuple[str, Variable, int, str]]:
+def _declared(model: Model) -> Iterator[tuple[str, Variable, int, str]]:
     """Yield each axis of a container or a value that is on a dim, after the variable's name."""
     for name, dims in model.named_vars_to_dims.items():
         variable = model.named_vars[name]
@@ -34,14 +35,15 @@ def _declared(model: Any) -> Iterator[tuple[str, Variable, int, str]]:
                     yield name, holder, axis, dim
 
 
-def _dim_length(model: Any, dim: str) -> Variable | None:
-    length = undrawn(as_length(model.dim_lengths[dim]))
+def _dim_length(model: Model, dim: str) -> Variable | None:
+    """Return a dim's length as a log-density can compute it, or None if that takes a draw."""
+    [length] = without_draws([as_length(model.dim_lengths[dim])])
     if has_draws(length):
         [length] = model.replace_rvs_by_values([length])
     return None if has_draws(length) else length
 
 
-def with_container_checks(model: Any, terms: Sequence[Variable]) -> list[Variable]:
+def with_container_checks(model: Model, terms: Sequence[Variable]) -> list[Variable]:
     """Return log-density terms that raise if they would stretch something along its own dim."""
     declared = list(_declared(model))
     if not any(holder.type.shape[axis] is None for _, holder, axis, _ in declared) or not any(

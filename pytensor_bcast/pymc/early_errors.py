@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, wraps
-from typing import Any
 
+import numpy as np
 import pytensor
+from pymc import Model
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pytensor.compile import SharedVariable
 from pytensor.compile.mode import Mode
@@ -21,7 +22,7 @@ from pytensor_bcast.pymc.values import FREE
 INHERITED = "_bcast_inherited_errors"
 
 
-def _has_unit_length(model: Any) -> bool:
+def _has_unit_length(model: Model) -> bool:
     """Whether a container or a dim has length 1. If not, the work here is not worth its time."""
     data = (v for v in model.named_vars.values() if isinstance(v, SharedVariable))
     dims = (v for v in model.dim_lengths.values() if isinstance(v, SharedVariable))
@@ -33,10 +34,10 @@ def _has_unit_length(model: Any) -> bool:
 def _evaluator(inputs: Sequence[Variable], checks: Sequence[Variable]) -> Callable:
     """Compile checks so that they start at once, draw nothing, and raise a bare error."""
     function = pytensor.function(
-        list(inputs), list(checks), mode=Mode("py", None), on_unused_input="ignore"
+        list(inputs), list(checks), mode=Mode("py", "None"), on_unused_input="ignore"
     )
 
-    def evaluate(*values: Any) -> None:
+    def evaluate(*values: np.ndarray) -> None:
         try:
             function(*values)
         except BroadcastError as error:
@@ -45,7 +46,7 @@ def _evaluator(inputs: Sequence[Variable], checks: Sequence[Variable]) -> Callab
     return evaluate
 
 
-def _distribution_nodes(rv: Variable, model: Any) -> Iterator[Apply]:
+def _distribution_nodes(rv: Variable, model: Model) -> Iterator[Apply]:
     """Yield a variable's node and those of the unregistered distributions that it is made of."""
     if rv.owner is not None and isinstance(rv.owner.op, RandomVariable | SymbolicRandomVariable):
         yield rv.owner
@@ -54,7 +55,7 @@ def _distribution_nodes(rv: Variable, model: Any) -> Iterator[Apply]:
                 yield from _distribution_nodes(part, model)
 
 
-def _shape_checks(model: Any) -> list[Variable]:
+def _shape_checks(model: Model) -> list[Variable]:
     """Return checks that no parameter is longer than a free variable of length 1."""
     lengths, checks = GraphLengths(model.free_RVs), []
     fits = [c for c in lengths.scope.analysis.constraints if c.check is FitLengths]
@@ -76,13 +77,16 @@ def _shape_checks(model: Any) -> list[Variable]:
     return [check for check in checks if not has_draws(check)]
 
 
-def initial_point_fn(stock: Callable, *, model: Any, **kwargs: Any) -> Callable:
-    """An initial point is computed before any log-density, and would fail without a name."""
+def initial_point_fn(stock: Callable, *, model: Model, **kwargs: object) -> Callable:
+    """Make a function for initial points that first checks the free variables' lengths.
+
+    It runs before any log-density, and would otherwise fail without naming the variable.
+    """
     function = stock(model=model, **kwargs)
     checker = cache(lambda: _evaluator([], _shape_checks(model)))
 
     @wraps(function)
-    def checked_function(*args: Any, **kwargs: Any) -> Any:
+    def checked_function(*args: object, **kwargs: object) -> dict[str, np.ndarray]:
         if _has_unit_length(model):
             checker()()
         return function(*args, **kwargs)
@@ -90,7 +94,7 @@ def initial_point_fn(stock: Callable, *, model: Any, **kwargs: Any) -> Callable:
     return checked_function
 
 
-def find_mistakes(model: Any) -> dict[str, str]:
+def find_mistakes(model: Model) -> dict[str, str]:
     """Return the error of each variable whose log-density would stretch what it may not."""
     mistakes = dict(getattr(model, INHERITED, {}))
     if not _has_unit_length(model):
@@ -112,12 +116,13 @@ def find_mistakes(model: Any) -> dict[str, str]:
     return mistakes
 
 
-def raise_mistakes(model: Any) -> None:
+def raise_mistakes(model: Model) -> None:
+    """Raise the first error that `find_mistakes` finds, if any."""
     for message in find_mistakes(model).values():
         raise BroadcastError(message)
 
 
-def _mistakes_if_any_density(model: Any) -> Mapping[str, str]:
+def _mistakes_if_any_density(model: Model) -> Mapping[str, str]:
     try:
         return find_mistakes(model)
     except BroadcastError as error:
@@ -126,8 +131,8 @@ def _mistakes_if_any_density(model: Any) -> Mapping[str, str]:
         return {}  # A model without a log-density may still be frozen, to draw from it.
 
 
-def freeze(stock: Callable, model: Any, *args: Any, **kwargs: Any) -> Any:
-    """A length of 1 that has been frozen looks declared, and PyMC would stretch it."""
+def freeze(stock: Callable, model: Model, *args: object, **kwargs: object) -> Model:
+    """Freeze a model and keep its errors: a frozen length of 1 looks declared, and stretches."""
     frozen = stock(model, *args, **kwargs)
     if mistakes := _mistakes_if_any_density(model):
         # What the frozen model still finds for itself can be put right with `set_data`.

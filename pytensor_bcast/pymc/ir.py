@@ -2,11 +2,11 @@
 
 They include PyTensor's canonicalisation, which would drop a broadcast such as `x * ones_like(y)`.
 Our first pass prevents that, but its Ops would hide a random variable from its value. So here the
-pass covers the parameters only. A draw needs none of it, because it may not stretch: see `copies`.
+pass covers the parameters only. A draw needs none of it, because it may not stretch: see
+`stretched_draws`.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 from pymc.logprob.abstract import MeasurableOp, ValuedRV
 from pytensor.graph.basic import Apply, Constant, Variable
@@ -36,16 +36,16 @@ _REASON = "bcast_explicit_parameters"
 class PlainSequence(SequentialGraphRewriter):
     """Runs the queries of `optdb` that PyMC has stored without our first pass."""
 
-    def apply(self, fgraph: FunctionGraph) -> Any:
-        fgraph.has_explicit_parameters = True
+    def apply(self, fgraph: FunctionGraph) -> object:
+        vars(fgraph).update(has_explicit_parameters=True)
         return super().apply(fgraph)
 
 
 class LogDensitySequence(SequentialGraphRewriter):
-    """What a query of PyMC's log-density database returns."""
+    """Runs PyMC's log-density rewrites, with explicit parameters wherever stock's run."""
 
     def apply(self, fgraph: FunctionGraph) -> None:
-        fgraph.has_explicit_parameters = True
+        vars(fgraph).update(has_explicit_parameters=True)
         for rewriter in self:
             step = SequentialGraphRewriter([rewriter], failure_callback=self.failure_callback)
             # Our part runs outside the stock sequence, which would log a failure and go on.
@@ -85,6 +85,7 @@ def _valued(fgraph: FunctionGraph) -> list[Apply]:
 
 
 def _make_parameters_explicit(fgraph: FunctionGraph) -> None:
+    """Make the broadcasts explicit in all that feeds the paths from draws to their values."""
     paths = random_paths([node.inputs[0] for node in _valued(fgraph)])
     order = fgraph.toposort()
     kept = [n for n in order if n in paths or isinstance(n.op, MeasurableOp | ValuedRV)]
@@ -116,7 +117,7 @@ def _outputs(nodes: Sequence[Apply]) -> list[Variable]:
 def _broadcast_before_indexing(fgraph: FunctionGraph) -> None:
     """Broadcast the parameters on a path where a rewrite may index or reduce them.
 
-    ``normal(mu, sigma)[1:]`` becomes ``normal(mu[1:], sigma[1:])``, so `mu` must be whole.
+    ``normal(mu, sigma)[1:]`` becomes ``normal(mu[1:], sigma[1:])``, so `mu` needs its full shape.
     """
     valued = _valued(fgraph)
     paths = random_paths([node.inputs[0] for node in valued])

@@ -1,8 +1,8 @@
 """What must happen before PyMC's JAX samplers turn a model's data into constants."""
 
 from collections.abc import Callable
-from typing import Any
 
+from pymc import Model
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.fg import FunctionGraph
@@ -10,6 +10,7 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import applys_between, graph_inputs
 from pytensor.scalar import Exp
 
+from pytensor_bcast.graphs import scalar_op_of
 from pytensor_bcast.pymc.early_errors import raise_mistakes
 
 
@@ -18,10 +19,13 @@ def _is_data(variable: Variable) -> bool:
     return bool(roots) and all(isinstance(v, SharedVariable) for v in roots)
 
 
-def replace_shared_variables(stock: Callable, graph: list[Variable]) -> Any:
-    """Stabilise first: `log(exp(u) + exp(data))` overflows once `exp(data)` has been folded."""
+def replace_shared_variables(stock: Callable, graph: list[Variable]) -> list[Variable]:
+    """Stabilise a graph, and only then turn its data into constants.
+
+    ``log(exp(u) + exp(data))`` overflows once ``exp(data)`` has been folded.
+    """
     if any(
-        isinstance(getattr(node.op, "scalar_op", None), Exp) and _is_data(node.inputs[0])
+        isinstance(scalar_op_of(node), Exp) and _is_data(node.inputs[0])
         for node in applys_between([], graph)
     ):
         fgraph = FunctionGraph(outputs=list(graph), clone=True, copy_inputs=False)
@@ -30,7 +34,7 @@ def replace_shared_variables(stock: Callable, graph: list[Variable]) -> Any:
     return stock(graph)
 
 
-def jaxified_logp(stock: Callable, model: Any, *args: Any, **kwargs: Any) -> Any:
-    """With constant data, an Op may refuse a mistake before the check that can name it."""
+def jaxified_logp(stock: Callable, model: Model, *args: object, **kwargs: object) -> Callable:
+    """Raise a model's mistakes first: with constant data, an Op may fail before our check."""
     raise_mistakes(model)
     return stock(model, *args, **kwargs)

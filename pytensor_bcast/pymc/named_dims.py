@@ -5,7 +5,6 @@ checks are read off the model's own graph, and are tied to the finished terms.
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
 
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import applys_between
@@ -21,9 +20,11 @@ from pytensor_bcast.pymc.shapes import has_draws
 from pytensor_bcast.pymc.stretch_checks import GraphLengths
 
 
-def _equal(message: str, lengths: list[Any]) -> Iterator[Variable]:
-    if all(n is not None and not has_draws(n) for n in lengths):
-        yield EqualLengths(message).make_node(*lengths).outputs[0]
+def _equal(message: str, lengths: list[Variable | None]) -> Iterator[Variable]:
+    """Yield a check that lengths are equal, if all can be read without a draw."""
+    readable = [n for n in lengths if n is not None and not has_draws(n)]
+    if readable == lengths:
+        yield EqualLengths(message).output(*readable)
 
 
 def _graph_checks(
@@ -38,7 +39,7 @@ def _graph_checks(
 
 
 def _value_checks(lengths: GraphLengths, rv: Variable, value: Variable) -> Iterator[Variable]:
-    """Compare the batch dims only: a transform may change the length of a core dim."""
+    """Yield checks that a value has its variable's batch dims. A transform may change others."""
     node = rv.owner
     while node is not None and isinstance(node.op, Transpose):
         node = node.inputs[0].owner
@@ -57,8 +58,9 @@ def _value_checks(lengths: GraphLengths, rv: Variable, value: Variable) -> Itera
 
 
 def conditional_logp(
-    stock: Callable, rv_values: Mapping[Variable, Variable], *args: Any, **kwargs: Any
+    stock: Callable, rv_values: Mapping[Variable, Variable], *args: object, **kwargs: object
 ) -> dict[Variable, Variable]:
+    """Return log-density terms that raise if one dim name has two lengths."""
     terms = stock(rv_values, *args, **kwargs)
     rvs = list(rv_values)
     if not any(isinstance(node.op, XOp) for node in applys_between([], rvs)):

@@ -11,7 +11,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
 
-from pytensor_bcast.graphs import holds
+from pytensor_bcast.graphs import holds, scalar_op_of
 from pytensor_bcast.ops.lengths import AxisLength
 
 
@@ -19,7 +19,7 @@ def value_inputs(node: Apply) -> Sequence[Variable]:
     """Return the inputs whose values, and not only shapes, pass through a node."""
     if isinstance(node.op, Shape | Shape_i | AxisLength | ValuedRV | RandomVariable):
         return ()
-    if isinstance(getattr(node.op, "scalar_op", None), Second):
+    if isinstance(scalar_op_of(node), Second):
         return node.inputs[1:]
     return [v for v in node.inputs if not isinstance(v.type, RandomType)]
 

@@ -2,36 +2,30 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 from pymc.exceptions import NotConstantValueError
 from pymc.logprob.abstract import MeasurableOp
+from pymc.logprob.transform_value import TransformedValueRV
 from pytensor.gradient import _is_zero
 from pytensor.graph.basic import Variable
 from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.traversal import ancestors
-from pytensor.tensor import extra_ops
+from pytensor.graph.traversal import toposort
+from pytensor.tensor import TensorLike, TensorVariable, extra_ops
 from pytensor.tensor.random.op import RandomVariable
 
 from pytensor_bcast.gradient import stretched_inputs
 from pytensor_bcast.ops.lengths import axis_length
-from pytensor_bcast.rewrites.draws import MAX_NESTING, expose_lengths, without_draws
+from pytensor_bcast.rewrites.draws import MAX_NESTING, expose_lengths
 from pytensor_bcast.rewrites.static import remake
 
 
 def has_draws(variable: Variable, blockers: Sequence[Variable] = ()) -> bool:
-    return any(
-        v.owner is not None and isinstance(v.owner.op, MeasurableOp) and v not in blockers
-        for v in ancestors([variable], blockers)
-    )
+    """Whether a variable depends on a distribution, short of `blockers`."""
+    nodes = toposort([variable], blockers=blockers)
+    return any(isinstance(node.op, MeasurableOp) for node in nodes)
 
 
-def undrawn(length: Variable, blockers: Sequence[Variable] = ()) -> Variable:
-    """Express one length by the sizes and parameters of the random variables behind it."""
-    return without_draws([length], blockers)[0]
-
-
-def simplify_shapes(stock: Callable, shapes: Any) -> tuple[Any, ...]:
+def simplify_shapes(stock: Callable, shapes: Sequence[TensorLike]) -> tuple[TensorLike, ...]:
     """Run `constant_fold` or `resolve_shapes` until no length is read from a draw."""
     results = list(stock(shapes))
     for _ in range(MAX_NESTING):
@@ -44,15 +38,23 @@ def simplify_shapes(stock: Callable, shapes: Any) -> tuple[Any, ...]:
     return tuple(results)
 
 
-def constant_fold(stock: Callable, xs: Any, raise_not_constant: bool = True) -> tuple[Any, ...]:
+def constant_fold(
+    stock: Callable, xs: Sequence[TensorLike], raise_not_constant: bool = True
+) -> tuple[TensorLike, ...]:
+    """Fold variables to constants, with the lengths of draws read from their parameters."""
     results = simplify_shapes(partial(stock, raise_not_constant=False), xs)
     if raise_not_constant and any(isinstance(x, Variable) for x in results):
         raise NotConstantValueError
     return results
 
 
-def mixture_rv(stock: Callable, weights: Variable, *components: Variable, size: Any = None) -> Any:
-    """Stock takes a mixture's size from its components, though they may stretch to its weights."""
+def mixture_rv(
+    stock: Callable,
+    weights: TensorVariable,
+    *components: TensorVariable,
+    size: TensorLike | None = None,
+) -> TensorVariable:
+    """Build a mixture whose size allows for its weights. Stock looks at the components alone."""
     if size is None:
         core_ndim = components[0].owner.op.ndim_supp + (len(components) == 1)
         batches = [(weights, weights.ndim - 1), *((c, c.ndim - core_ndim) for c in components)]
@@ -63,15 +65,21 @@ def mixture_rv(stock: Callable, weights: Variable, *components: Variable, size: 
     return stock(weights, *components, size=size)
 
 
-def partial_observed_rv(stock: Callable, rv: Variable, mask: Any) -> Any:
-    """Imputation indexes the parameters with the mask, so they must be whole."""
+def partial_observed_rv(stock: Callable, rv: Variable, mask: TensorLike) -> tuple[object, ...]:
+    """Broadcast a distribution's parameters before imputation indexes them with the mask."""
     node = rv.owner
     if isinstance(node.op, RandomVariable):
-        rv = remake(node, stretched_inputs(node))[rv.index]
+        rv = remake(node, stretched_inputs(node))[node.outputs.index(rv)]
     return stock(rv, mask)
 
 
-def transformed_density(stock: Callable, op: Any, values: Any, *outputs: Any, **kwargs: Any) -> Any:
+def transformed_density(
+    stock: Callable,
+    op: TransformedValueRV,
+    values: Sequence[Variable],
+    *outputs: Variable,
+    **kwargs: object,
+) -> Variable | list[Variable]:
     """Leave out Jacobians that are zero. Stock may misshape them, and drops them later."""
     jacobians = (
         transform.log_jac_det(value.owner.inputs[1], *outputs[0].owner.inputs)

@@ -1,10 +1,10 @@
 """Find out which lengths meet in a graph, and add checks that forbid one of them to stretch."""
 
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from pytensor.graph.basic import Apply, Constant, Variable
-from pytensor.graph.traversal import graph_inputs, toposort
+from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor import TensorType
 
 from pytensor_bcast.analysis import describe
@@ -12,7 +12,7 @@ from pytensor_bcast.analysis.regions import Region
 from pytensor_bcast.analysis.scope import Analysis, Constraint
 from pytensor_bcast.analysis.symbols import Length
 from pytensor_bcast.analysis.walk import analyse
-from pytensor_bcast.graphs import inherit
+from pytensor_bcast.graphs import inherit, rebuild
 from pytensor_bcast.ops.checked import checked
 from pytensor_bcast.ops.lengths import (
     BroadcastLengths,
@@ -22,8 +22,9 @@ from pytensor_bcast.ops.lengths import (
     axis_length,
     broadcast_lengths,
     literal,
+    unlabelled,
 )
-from pytensor_bcast.pymc.shapes import undrawn
+from pytensor_bcast.rewrites.draws import without_draws
 
 #: What a message calls a variable until `named` puts the model's name for it there.
 UNNAMED = "the random variable"
@@ -44,6 +45,7 @@ class GraphLengths:
         self.symbols = self.scope.symbols
 
     def of(self, variable: Variable, axis: int) -> Length:
+        """Return the symbolic length of a variable's axis."""
         self.scope.shape(variable)
         return self.scope.shapes[variable][axis]
 
@@ -95,16 +97,16 @@ class GraphLengths:
             return as_length(length.source) if length.nonnegative else None
         if length.kind == "item":
             position, index = length.source
-            variable = _as_tensor(self.inputs[position])
-            return as_length(variable if index is None else variable[index])
+            source = unlabelled(self.inputs[position])
+            return as_length(source if index is None else source[index])
         if length.kind == "join":
             parts = [self.scalar(atom) for atom in self.symbols.each_atom(length.atoms)]
-            return None if None in parts else broadcast_lengths(*parts)
+            known = [part for part in parts if part is not None]
+            return broadcast_lengths(*known) if known == parts else None
         if length not in self._holders:
             return None
         variable, axis = self._holders[length]
-        result = axis_length(_as_tensor(variable), axis)
-        return undrawn(result, self.blockers)
+        return without_draws([axis_length(variable, axis)], self.blockers)[0]
 
     def origin(self, length: Length) -> str:
         """Return words for a message template that say where a length comes from."""
@@ -117,11 +119,6 @@ class GraphLengths:
         return f" (from axis {axis} of `{literal(describe.operand_name(variable))}`)"
 
 
-def _as_tensor(variable: Variable) -> Variable:
-    """Drop the labels of an xtensor."""
-    return variable.values if hasattr(variable.type, "dims") else variable
-
-
 def open_axes_of(variable: Variable) -> Iterator[int]:
     """Yield the axes of a tensor whose lengths are not known until run time."""
     if isinstance(variable.type, TensorType):
@@ -130,9 +127,8 @@ def open_axes_of(variable: Variable) -> Iterator[int]:
 
 def unstretched(message: str, *lengths: Variable | None) -> list[Variable]:
     """Return a check that the first length is not the only one that is 1, if all can be read."""
-    if any(n is None for n in lengths):
-        return []
-    return [UnstretchedLengths(message).make_node(*lengths).outputs[0]]
+    known = [n for n in lengths if n is not None]
+    return [UnstretchedLengths(message).output(*known)] if len(known) == len(lengths) else []
 
 
 def with_checks(term: Variable, checks: Checks) -> Variable:
@@ -145,35 +141,28 @@ def with_checks(term: Variable, checks: Checks) -> Variable:
     always = places.pop(None, [])
     branching = {region.branch_of for region in places if region is not None}
 
-    def in_branches(node: Apply, inputs: list[Variable]) -> Apply | None:
-        if node not in branching:
-            return None
-        inputs = [checked(v, places.get(Region(node, i), ())) for i, v in enumerate(inputs)]
-        return node.clone_with_new_inputs(inputs)
+    def in_branches(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | None:
+        if node in branching:
+            inputs = [checked(v, places.get(Region(node, i), ())) for i, v in enumerate(inputs)]
+        return _kept(node, inputs)
 
-    return checked(_edited(term, in_branches) if places else term, always)
+    return checked(rebuild([term], visit=in_branches)[term] if places else term, always)
 
 
 def named(term: Variable, name: str) -> Variable:
     """Return a graph whose checks call their variable by its name."""
 
-    def rename(node: Apply, inputs: list[Variable]) -> Apply | None:
+    def rename(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | None:
         if not isinstance(node.op, UnstretchedLengths) or UNNAMED not in node.op.message:
-            return None
+            return _kept(node, inputs)
         message = node.op.message.replace(UNNAMED, f"`{literal(name)}`", 1)
-        return UnstretchedLengths(message).make_node(*inputs)
+        return inherit(node, [UnstretchedLengths(message).output(*inputs)])
 
-    return _edited(term, rename)
+    return rebuild([term], visit=rename)[term]
 
 
-def _edited(output: Variable, edit: Callable[[Apply, list[Variable]], Apply | None]) -> Variable:
-    """Copy the nodes that `edit` replaces and those after them, and share the rest."""
-    new: dict[Variable, Variable] = {}
-    for node in toposort([output]):
-        inputs = [new.get(v, v) for v in node.inputs]
-        twin = edit(node, inputs)
-        if twin is None and inputs != node.inputs:
-            twin = node.clone_with_new_inputs(inputs)
-        if twin is not None:
-            new.update(zip(node.outputs, inherit(node, twin.outputs), strict=True))
-    return new.get(output, output)
+def _kept(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | None:
+    """Copy a node whose inputs have changed, with its outputs' names and source lines."""
+    if inputs == node.inputs:
+        return None
+    return inherit(node, node.clone_with_new_inputs(inputs).outputs)

@@ -5,7 +5,6 @@ built it, before any rewrite can drop the broadcast, and are tied to the finishe
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 from pymc.logprob.abstract import MeasurableOp
 from pymc.logprob.utils import replace_rvs_by_values
@@ -79,8 +78,9 @@ def _checked(density: Variable, checks: Sequence[Variable]) -> Variable:
 
 
 def conditional_logp(
-    stock: Callable, rv_values: Mapping[Variable, Variable], *args: Any, **kwargs: Any
+    stock: Callable, rv_values: Mapping[Variable, Variable], *args: object, **kwargs: object
 ) -> dict[Variable, Variable]:
+    """Return log-density terms that raise if a draw behind their variable stretches."""
     terms = stock(rv_values, *args, **kwargs)
     transforms = getattr(kwargs.get("extra_rewrites"), "values_to_transforms", {})
     for rv, value in rv_values.items():
@@ -95,7 +95,8 @@ def conditional_logp(
     return terms
 
 
-def checked_density(stock: Callable, rv: Variable, *args: Any, **kwargs: Any) -> Variable:
+def checked_density(stock: Callable, rv: Variable, *args: object, **kwargs: object) -> Variable:
+    """Return what `logp`, `logcdf` or their like do, with a check that no draw stretches."""
     density = stock(rv, *args, **kwargs)
     checks = _checks(rv, ())
     return _checked(density, checks) if checks else density

@@ -73,19 +73,18 @@ def _pymc() -> list[Patch]:
             shapes.constant_fold,
             "A length is read from a draw's parameters, and never from the draw.",
         ),
+        Function(
+            "pymc.logprob.basic.conditional_logp",
+            stretched_draws.conditional_logp,
+            "A derived density in which a draw stretches is refused.",
+        ),
         *(
             Function(
                 f"pymc.logprob.basic.{name}",
-                replacement,
+                stretched_draws.checked_density,
                 "A derived density in which a draw stretches is refused.",
             )
-            for name, replacement in [
-                ("conditional_logp", stretched_draws.conditional_logp),
-                ("logp", stretched_draws.checked_density),
-                ("logcdf", stretched_draws.checked_density),
-                ("logccdf", stretched_draws.checked_density),
-                ("icdf", stretched_draws.checked_density),
-            ]
+            for name in ("logp", "logcdf", "logccdf", "icdf")
         ),
         Dispatch(
             _LOGPROB,

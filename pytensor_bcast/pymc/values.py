@@ -1,10 +1,10 @@
 """Refuse to stretch the value of a model's variable, which would count it several times."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.graph.basic import Variable
+from pytensor.graph.op import Op
 from pytensor.graph.traversal import applys_between
 
 from pytensor_bcast.ops.lengths import axis_length
@@ -66,8 +66,9 @@ def model_terms(
     rvs: Sequence[Variable],
     *,
     rvs_to_values: Mapping[Variable, Variable],
-    **kwargs: Any,
+    **kwargs: object,
 ) -> list[Variable]:
+    """Return a model's log-density terms, which raise, by name, if they stretch their values."""
     terms = stock(rvs, rvs_to_values=rvs_to_values, **kwargs)
     rvs = list(dict.fromkeys(rvs))
     values = [rvs_to_values[rv] for rv in rvs]
@@ -75,6 +76,8 @@ def model_terms(
     return [named(t, rv.name) if rv.name else t for t, rv in zip(terms, rvs, strict=True)]
 
 
-def scaled_term(stock: Callable, op: Any, values: Any, *inputs: Any, **kwargs: Any) -> Variable:
-    """The scaling is taken from the value's shape, so here even `pm.logp` may not stretch it."""
+def scaled_term(
+    stock: Callable, op: Op, values: Sequence[Variable], *inputs: Variable, **kwargs: object
+) -> Variable:
+    """Return a minibatch's log-density, which may not stretch the value that sets its scaling."""
     return _with_value_checks([stock(op, values, *inputs, **kwargs)], values, [_SCALED])[0]

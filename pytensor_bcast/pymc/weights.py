@@ -3,19 +3,24 @@
 One weight stretched over three would give a density that does not integrate to 1.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from pymc.distributions.distribution import SymbolicRandomVariable
 from pytensor.graph.basic import Variable
+from pytensor.graph.op import Op
 
 from pytensor_bcast.analysis import describe
+from pytensor_bcast.graphs import op_of
 from pytensor_bcast.ops.checked import checked
 from pytensor_bcast.ops.lengths import as_length, axis_length, literal
-from pytensor_bcast.pymc.shapes import has_draws, undrawn
+from pytensor_bcast.pymc.shapes import has_draws
 from pytensor_bcast.pymc.stretch_checks import UNNAMED, unstretched
+from pytensor_bcast.rewrites.draws import without_draws
 
 
 def _one_each(weights: Variable, count: Variable, noun: str, parts: str) -> list[Variable]:
+    """Return a check that one weight does not stand for `count`, unless the type rules it out."""
     if not weights.type.ndim or weights.type.shape[-1] is not None:
         return []
     axis = weights.type.ndim - 1
@@ -34,18 +39,21 @@ def _mixture_checks(weights: Variable, *components: Variable, ndim_supp: int) ->
     return _one_each(weights, count, "mixture weight", "components")
 
 
-def mixture_density(stock: Callable, op: Any, value: Any, *inputs: Variable, **kwargs: Any) -> Any:
+def mixture_density(
+    stock: Callable, op: SymbolicRandomVariable, value: object, *inputs: Variable, **kwargs: object
+) -> Variable:
+    """Return a mixture's log-density or log-CDF, checked for one weight per component."""
     checks = _mixture_checks(*inputs[1:], ndim_supp=op.ndim_supp)
-    checks = list(map(undrawn, checks))
+    checks = without_draws(checks)
     density = stock(op, value, *inputs, **kwargs)
     return checked(density, (check for check in checks if not has_draws(check)))
 
 
-def mixture_op(stock: Callable, op: Any, *args: Any, **kwargs: Any) -> None:
-    """Stock draws from a mixture by broadcasting its weights to its components."""
+def mixture_op(stock: Callable, op: Op, *args: object, **kwargs: Any) -> None:
+    """Build a mixture's Op with a check in its draw, which would broadcast the weights."""
     if {"inputs", "outputs"} <= kwargs.keys():
         (_, weights, *components), (rng, draw) = kwargs["inputs"], kwargs["outputs"]
-        ndim_supp = getattr(getattr(components[0].owner, "op", None), "ndim_supp", None)
+        ndim_supp = getattr(op_of(components[0]), "ndim_supp", None)
         if ndim_supp is not None:
             checks = _mixture_checks(weights, *components, ndim_supp=ndim_supp)
             kwargs["outputs"] = [rng, checked(draw, checks)]
@@ -53,8 +61,15 @@ def mixture_op(stock: Callable, op: Any, *args: Any, **kwargs: Any) -> None:
 
 
 def categories_density(
-    position: int, noun: str, stock: Callable, op: Any, values: Any, *inputs: Any, **kwargs: Any
-) -> Any:
+    position: int,
+    noun: str,
+    stock: Callable,
+    op: Op,
+    values: Sequence[Variable],
+    *inputs: Variable,
+    **kwargs: object,
+) -> Variable:
+    """Return a log-density, checked for one entry per category in the input at `position`."""
     density = stock(op, values, *inputs, **kwargs)
     if not values[0].type.ndim:
         return density

@@ -4,13 +4,14 @@ A length that is an integer input, as that of a PyMC dim is, has no value by the
 that it meets decide the result, tracing goes on with that, and the check runs with the function.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import and_
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
+from pytensor.graph.basic import Apply
 from pytensor.link.jax.dispatch import jax_funcify
 
 from pytensor_bcast.link.jax.errors import checked, concrete, is_traced, tied
@@ -28,10 +29,10 @@ from pytensor_bcast.ops.lengths import (
 class _Presumed(int):
     """A length that is right once `confirmation` has been computed."""
 
-    confirmation: Any
+    confirmation: jax.Array
 
 
-def _deferred(op: LengthCheck, lengths: tuple[Any, ...]) -> tuple[Any, Any]:
+def _deferred(op: LengthCheck, lengths: Sequence[ArrayLike]) -> tuple[ArrayLike, jax.Array]:
     """Return the result of a check on traced lengths, and what confirms it."""
     out, conflicts = lengths[0], 0
     for n in lengths[1:]:
@@ -47,16 +48,16 @@ def _deferred(op: LengthCheck, lengths: tuple[Any, ...]) -> tuple[Any, Any]:
 
 
 @jax_funcify.register(AxisLength)
-def _axis_length(op: AxisLength, **kwargs: Any) -> Callable:
-    def axis_length(x: Any) -> int:
+def _axis_length(op: AxisLength, **kwargs: object) -> Callable:
+    def axis_length(x: jax.Array) -> int:
         return x.shape[op.axis]
 
     return axis_length
 
 
 @jax_funcify.register(LengthCheck)
-def _length_check(op: LengthCheck, **kwargs: Any) -> Callable:
-    def length_check(*lengths: Any) -> Any:
+def _length_check(op: LengthCheck, **kwargs: object) -> Callable:
+    def length_check(*lengths: ArrayLike) -> ArrayLike:
         pending = [n.confirmation for n in lengths if isinstance(n, _Presumed)]
         if any(map(is_traced, lengths)):
             out, confirmation = _deferred(op, lengths)
@@ -75,8 +76,8 @@ def _length_check(op: LengthCheck, **kwargs: Any) -> Callable:
 
 
 @jax_funcify.register(Checked)
-def _checked(op: Checked, **kwargs: Any) -> Callable:
-    def after_checks(x: Any, *checks: Any) -> Any:
+def _checked(op: Checked, **kwargs: object) -> Callable:
+    def after_checks(x: jax.Array, *checks: ArrayLike) -> jax.Array:
         for check in checks:
             if isinstance(check, _Presumed):
                 x = tied(x, check.confirmation)
@@ -89,18 +90,18 @@ def _checked(op: Checked, **kwargs: Any) -> Callable:
 
 
 @jax_funcify.register(BroadcastTo)
-def _broadcast_to(op: BroadcastTo, **kwargs: Any) -> Callable:
-    def broadcast_to(x: Any, *lengths: Any) -> Any:
+def _broadcast_to(op: BroadcastTo, **kwargs: object) -> Callable:
+    def broadcast_to(x: jax.Array, *lengths: ArrayLike) -> jax.Array:
         return jnp.broadcast_to(x, op.result_shape(x.shape, concrete(op, lengths)))
 
     return broadcast_to
 
 
 @jax_funcify.register(SumToShape)
-def _sum_to_shape(op: SumToShape, node: Any, **kwargs: Any) -> Callable:
+def _sum_to_shape(op: SumToShape, node: Apply, **kwargs: object) -> Callable:
     accumulator = op.accumulator(node.inputs[0].type.dtype)
 
-    def sum_to_shape(x: Any, *lengths: Any) -> Any:
+    def sum_to_shape(x: jax.Array, *lengths: ArrayLike) -> jax.Array:
         shape = op.result_shape(x.shape, concrete(op, lengths))
         axes = tuple(axis for axis in op.axes if shape[axis] != x.shape[axis])
         if not axes:

@@ -1,7 +1,5 @@
 """Numba code for the broadcasting Ops."""
 
-from typing import Any
-
 from pytensor.graph.basic import Apply
 from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 
@@ -18,12 +16,12 @@ def _jit_raising(name: str, arguments: list[str], body: list[str], message: str)
 
 
 @register_funcify_and_cache_key(AxisLength)
-def _axis_length(op: AxisLength, node: Apply, **kwargs: Any) -> Compiled:
+def _axis_length(op: AxisLength, node: Apply, **kwargs: object) -> Compiled:
     return jit("axis_length", ["x"], [f"return np.asarray(x.shape[{op.axis}])"])
 
 
 @register_funcify_and_cache_key(LengthCheck)
-def _length_check(op: LengthCheck, node: Apply, **kwargs: Any) -> Compiled:
+def _length_check(op: LengthCheck, node: Apply, **kwargs: object) -> Compiled:
     names = [f"n{i}" for i in range(len(node.inputs))]
     values = ", ".join(f"{name}.item()" for name in names)
     lines = ["out = n0.item()", f"spare = {op.tolerated(len(names))}"]
@@ -36,12 +34,12 @@ def _length_check(op: LengthCheck, node: Apply, **kwargs: Any) -> Compiled:
 
 
 @register_funcify_and_cache_key(Checked)
-def _checked(op: Checked, node: Apply, **kwargs: Any) -> Compiled:
+def _checked(op: Checked, node: Apply, **kwargs: object) -> Compiled:
     return jit("checked", [f"x{i}" for i in range(len(node.inputs))], ["return x0"])
 
 
 @register_funcify_and_cache_key(Resize)
-def _resize(op: Resize, node: Apply, **kwargs: Any) -> Compiled:
+def _resize(op: Resize, node: Apply, **kwargs: object) -> Compiled:
     ndim, dtype = node.inputs[0].type.ndim, node.inputs[0].type.dtype
     small = "x.shape[{0}]" if op.grows else "n{0}"
     arguments, lines = ["x", *(f"length{axis}" for axis in op.axes)], []
@@ -49,7 +47,7 @@ def _resize(op: Resize, node: Apply, **kwargs: Any) -> Compiled:
         if axis not in op.axes:
             lines += [f"n{axis} = x.shape[{axis}]"]
             continue
-        is_tensor = node.inputs[1 + op.axes.index(axis)].ndim
+        is_tensor = node.inputs[1 + op.axes.index(axis)].type.ndim
         lines += [
             f"n{axis} = length{axis}" + (f".shape[{axis - ndim}]" if is_tensor else ".item()"),
             f"if n{axis} != x.shape[{axis}] and (n{axis} < 0 or {small.format(axis)} != 1):",

@@ -1,14 +1,17 @@
 """Raise an error that holds run-time lengths from cached Numba code."""
 
+from collections.abc import Callable, Sequence
 from string import Formatter
-from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 
 
-def raiser(template: str) -> Any:
+def raiser(template: str) -> Callable[[tuple[int, ...]], None]:
     """Return a jitable `fail(lengths)` that raises `ValueError(template.format(*lengths))`.
 
     Numba's own `raise` with run-time arguments needs the raising function's environment, which
@@ -21,8 +24,13 @@ def raiser(template: str) -> Any:
         pieces.append((text, index))
 
     @intrinsic
-    def fail(typing_context: Any, lengths: Any) -> Any:
-        def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def fail(typing_context: object, lengths: types.BaseTuple) -> tuple[Signature, Callable]:
+        def codegen(
+            context: BaseContext,
+            builder: ir.IRBuilder,
+            signature: Signature,
+            args: Sequence[ir.Value],
+        ) -> ir.Value:
             values = cgutils.unpack_tuple(builder, args[0])
             spec, arguments = "", []
             for text, index in pieces:

@@ -10,8 +10,6 @@ import numpy as np
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_njit
 
-import pytensor_bcast
-
 #: A jitted function and its key in PyTensor's cache, or None if it may not be cached.
 Compiled = tuple[Callable[..., Any], str | None]
 
@@ -19,7 +17,7 @@ Compiled = tuple[Callable[..., Any], str | None]
 @cache
 def _version() -> str:
     """Return a digest of the whole package: a kernel may use a helper or a constant of any file."""
-    paths = sorted(Path(pytensor_bcast.__file__).parent.rglob("*.py"))
+    paths = sorted(Path(__file__).parents[2].rglob("*.py"))
     return sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
@@ -31,7 +29,7 @@ def jit(
     name: str,
     arguments: Iterable[str],
     body: Iterable[str],
-    scope: Mapping[str, Any] | None = None,
+    scope: Mapping[str, object] | None = None,
     keys: Sequence[object] = (),
     njit: Callable[[Callable], Callable] = numba_njit,
 ) -> Compiled:

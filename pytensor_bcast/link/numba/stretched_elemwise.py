@@ -69,7 +69,7 @@ def _prepare(op: StretchedElemwise, node: Apply, scalars: list[str]) -> list[str
             lines.append(f"{x} = contiguous({x}) if {x}_{last} else widen({x}, n{last})")
     for y, layout, out, summed in zip(ys, op.outputs, node.outputs, op.summed(node), strict=True):
         wide = "".join(f"{n}, " for n in [*ys[y][:-1], 1 if layout[-1] == "1" else f"n{last}"])
-        dtype = "float64" if summed else out.dtype.replace("bool", "bool_")
+        dtype = "float64" if summed else out.type.dtype.replace("bool", "bool_")
         lines.append(f"{y} = np.{'zeros' if summed else 'empty'}(({wide}), np.{dtype})")
     return lines
 
@@ -105,10 +105,10 @@ def _stretched_elemwise(op: StretchedElemwise, node: Apply, **kwargs: Any) -> Co
     for i, layout in enumerate(op.outputs):
         body += [f"y{i} = y{i} if y{i}_{last} else narrow(y{i})"] if layout[-1] == "?" else []
     results = ", ".join(
-        f"y{i}.astype(np.float32)" if summed[i] and out.dtype == "float32" else f"y{i}"
+        f"y{i}.astype(np.float32)" if summed[i] and out.type.dtype == "float32" else f"y{i}"
         for i, out in enumerate(node.outputs)
     )
-    scope = {"fail": raiser(MISMATCH), "scalar_function": scalar_function}
+    scope: dict[str, object] = {"fail": raiser(MISMATCH), "scalar_function": scalar_function}
     scope |= {"contiguous": np.ascontiguousarray, "widen": _widen, "narrow": _narrow}
     lines = [*_prepare(op, node, scalars), *body, f"return {results}"]
     return jit("stretched_elemwise", operands + scalars, lines, scope, [scalar_key])

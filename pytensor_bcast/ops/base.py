@@ -1,0 +1,25 @@
+"""The base class of the broadcasting Ops."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+from pytensor.graph.basic import Variable
+from pytensor.tensor import TensorLike, TensorVariable
+
+from pytensor_bcast.compat import PortableOp
+from pytensor_bcast.ops.c_code import SelfVersionedCOp
+
+#: What `infer_shape` takes and returns: a symbolic shape for each variable.
+Shapes = Sequence[Sequence[Variable]]
+
+
+class TensorOp(PortableOp, SelfVersionedCOp):
+    """An Op with C code whose one output is a tensor."""
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *inputs: TensorLike, **options: Any) -> TensorVariable: ...
+
+    def output(self, *inputs: TensorLike) -> TensorVariable:
+        """Return the output of a new node, without the work that a call adds."""
+        return cast(TensorVariable, self.make_node(*cast(Sequence[Variable], inputs)).outputs[0])
