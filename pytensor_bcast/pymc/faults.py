@@ -1,0 +1,523 @@
+"""Find the shape faults that a model is certain to have with the data that it holds."""
+
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import cached_property
+from math import prod
+from typing import TYPE_CHECKING
+
+from pymc.distributions import multivariate
+from pymc.distributions.mixture import MixtureRV
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.scalar import Add
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.random.basic import DirichletRV, MultinomialRV, MvNormalRV
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.shape import Reshape, SpecifyShape
+
+from pytensor_bcast import compat
+from pytensor_bcast.analysis import describe
+from pytensor_bcast.analysis.describe import SourceLine
+from pytensor_bcast.ops.lengths import BroadcastError, LengthCheck
+from pytensor_bcast.pymc import axes, wording
+from pytensor_bcast.pymc.axes import Axis, Misfit
+from pytensor_bcast.pymc.dim_names import BLACK_BOXES, Meeting, ModelAxes, Step
+from pytensor_bcast.pymc.index_data import index_values
+from pytensor_bcast.pymc.model_lines import line_of
+from pytensor_bcast.pymc.stretched_draws import _stretched_draws
+from pytensor_bcast.pymc.wording import length_of, name_of
+
+if TYPE_CHECKING:
+    from pymc import Model
+
+
+class Kind(Enum):
+    LENGTHS = "an operation's lengths do not fit"
+    SIZE = "parameters do not fit the size of their random variable"
+    INDEX = "index data is out of range"
+    STALE = "a container would stretch on its own dim"
+    OBSERVED = "observed data does not fit its variable"
+    DIMS = "a recorded variable does not fit its dims"
+    DATA = "a container does not fit its dims"
+    MATRIX = "a covariance, precision or kernel matrix would stretch"
+    WEIGHTS = "weights do not match their components or categories"
+    COPIES = "a draw would stretch in a derived density"
+    DENSITY = "a density in a potential puts one dim on two axes"
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One mistake, at the first place where it shows."""
+
+    kind: Kind
+    #: The name of the model's variable in which it shows.
+    variable: str
+    dims: tuple[str | None, ...]
+    lengths: tuple[int | None, ...]
+    line: SourceLine | None
+    problem: str
+    fix: str
+    #: Equal for the faults that one mistake leads to.
+    cause: Hashable = field(repr=False)
+    #: The node of the model's graph that fails, if it is not just `variable` that is wrong.
+    node: Apply | None = field(default=None, repr=False)
+
+    def __str__(self) -> str:
+        text = f"`{self.variable}`: {self.problem}. {self.fix}".rstrip()
+        return text if self.line is None else f"{text}\n  {self.line}"
+
+
+def find_faults(
+    model: "Model", kinds: Collection[Kind] | None = None, variables: Collection[str] | None = None
+) -> list[Fault]:
+    """Return a model's faults, or none if its graph cannot be analysed.
+
+    Parameters
+    ----------
+    kinds : collection of Kind, optional
+    variables : collection of str, optional
+        Keep the faults in these variables' own expressions, which end at other random variables.
+    """
+    try:
+        faults = all_faults(ModelAxes(model))
+    except Exception:  # Whatever runs the model next will say what is wrong with it.
+        return []
+    if variables is not None:
+        chosen = [model.named_vars[name] for name in variables if name in model.named_vars]
+        nodes = own_nodes(model, chosen)
+        faults = [f for f in faults if f.node in nodes or (not f.node and f.variable in variables)]
+    return distinct(f for f in faults if kinds is None or f.kind in kinds)
+
+
+def raise_faults(
+    model: "Model", kinds: Collection[Kind] | None = None, variables: Collection[str] | None = None
+) -> None:
+    """Raise one `BroadcastError` for all that `find_faults` finds."""
+    if faults := find_faults(model, kinds, variables):
+        raise BroadcastError(listing(faults))
+
+
+def listing(faults: Sequence[object]) -> str:
+    """Return the text of an error for one or more faults."""
+    if len(faults) == 1:
+        return str(faults[0])
+    items = (f"{i}. {fault}" for i, fault in enumerate(faults, 1))
+    return "\n\n".join([f"The model has {len(faults)} shape faults.", *items])
+
+
+def distinct(faults: Iterable[Fault]) -> list[Fault]:
+    """Keep the first fault of each cause."""
+    first: dict[Hashable, Fault] = {}
+    for fault in faults:
+        first.setdefault(fault.cause, fault)
+    return list(first.values())
+
+
+def own_nodes(model: "Model", variables: Sequence[Variable]) -> set[Apply]:
+    """Return the nodes behind some variables, as far back as other random variables."""
+    others = set(model.basic_RVs) - set(variables)
+    return {v.owner for v in ancestors(variables, others) if v.owner and v not in others}
+
+
+def all_faults(model: ModelAxes) -> list[Fault]:
+    """Return the faults at every place where they show, in the order of the model."""
+    finder, found = _Finder(model), []
+    for step in model.steps:
+        if step.is_certain:
+            with suppress(NotImplementedError):  # An index that cannot be read.
+                found += finder.at(step)
+    for rv in model.model.basic_RVs:
+        found += [*finder.copies(rv), *finder.observed(rv)]
+    found += finder.misfits()
+    order = {name: i for i, name in enumerate(model.model.named_vars)}
+    containers = {variable.name for variable in model.model.data_vars}
+    return sorted(found, key=lambda f: (f.variable in containers, order[f.variable]))
+
+
+def stretched(meeting: Meeting) -> Iterator[Axis]:
+    """Yield the axes that have length 1, and another one after a meeting."""
+    if not meeting.clash and meeting.result.length not in (1, None):
+        yield from (o.axis for o in meeting.operands if o.axis.length == 1)
+
+
+def doubled_dim(step: Step) -> str | None:
+    """Return a dim that broadcasting puts on two axes, and that no operand has twice."""
+    results = [each.result.dim for each in step.meetings if not each.strict]
+    for dim in filter(None, results):
+        had = max(sum(axis.dim == dim for axis in own) for own in step.inputs)
+        if results.count(dim) > max(had, 1):
+            return dim
+    return None
+
+
+def feeding(model: ModelAxes, matrices: Iterable[Variable]) -> set[Variable]:
+    """Return the variables that elementwise operations make the given matrices from."""
+    found = set(matrices)
+    for step in reversed(model.steps):
+        elementwise = isinstance(step.node.op, (Elemwise, DimShuffle, *axes.PASSING))
+        if elementwise and step.node.outputs[0] in found:
+            found.update(step.node.inputs)
+    return found
+
+
+#: For each distribution, its last inputs, with the same label on core axes of the same length.
+_MATRIX_PARAMETERS: dict[type, Sequence[str]] = {
+    MvNormalRV: ("n", "nn"),
+    multivariate.MvStudentTRV: ("n", "nn"),
+    multivariate.PrecisionMvNormalRV: ("n", "nn"),
+    multivariate.MatrixNormalRV: ("mn", "mm", "nn"),
+    multivariate.CARRV: ("n", "nn", "", "", ""),
+}
+_WITH_MATRIX = (*_MATRIX_PARAMETERS, multivariate.KroneckerNormalRV, multivariate.ICARRV)
+_WITH_CATEGORIES = (DirichletRV, MultinomialRV, multivariate.DirichletMultinomialRV)
+
+_MATRIX_FIX = (
+    "A covariance, precision or kernel matrix never stretches. Build it at its full size, as in "
+    "`variance * pt.eye(n)`."
+)
+_WEIGHTS_FIX = "Give one for each, or the density would not integrate to 1."
+_COLUMN = "A column of shape (n, 1) does not match a vector of shape (n,): flatten it."
+
+
+def matrix_parameters(node: Apply) -> Iterator[tuple[int, str]]:
+    """Yield the positions and core labels of a distribution's matrices and of its mean."""
+    labels = next((v for cls, v in _MATRIX_PARAMETERS.items() if isinstance(node.op, cls)), ())
+    yield from enumerate(labels, len(node.inputs) - len(labels))
+
+
+def _source(axis: Axis) -> str:
+    return f" (from `{axis.names[0]}`)" if axis.names else ""
+
+
+def _update(misfit: Misfit) -> str:
+    if not misfit.is_data:
+        return f"Give `{misfit.name}` the length of its dim `{misfit.dim}`."
+    return (
+        f"`{misfit.name}` has length {misfit.length} on axis {misfit.axis}, but its dim "
+        f"`{misfit.dim}` has length {misfit.dim_length}. Update everything on this dim with "
+        "`pm.set_data`, or drop the `dims` of data that is meant to broadcast."
+    )
+
+
+class _Finder:
+    def __init__(self, model: ModelAxes) -> None:
+        self.axes, self.model = model, model.model
+        self.data = {model.scope.inputs[i]: value for i, value in model.given.items()}
+        #: The distributions that have a fault. What follows inside them says nothing new.
+        self._failed: set[Step] = set()
+
+    @cached_property
+    def _in_potentials(self) -> set[Apply]:
+        return own_nodes(self.model, self.model.potentials)
+
+    @cached_property
+    def _in_covariances(self) -> set[Variable]:
+        nodes = [step.node for step in self.axes.steps]
+        matrices = [n.inputs[i] for n in nodes for i, core in matrix_parameters(n) if core[1:]]
+        cholesky = (n for n in nodes if describe.operation_name(n) == "cholesky")
+        return feeding(self.axes, [*matrices, *(n.inputs[0] for n in cholesky)])
+
+    def _fault(
+        self, kind: Kind, at: Step | Variable, pair: Sequence[Axis], problem: str, fix: str
+    ) -> Fault:
+        if isinstance(at, Step):
+            owner, line, node = at.owner, wording.line_at(self.axes, at), at.outermost.node
+        else:
+            owner, line, node = at, line_of(self.model, at), None
+        # The same variables clash wherever they meet. Arrays without names are told by the place.
+        cause: Hashable = frozenset((a.names[:1] or a.dim or owner, a.length) for a in pair)
+        if kind is Kind.INDEX:
+            cause = kind, cause
+        elif misfits := [axis.misfit for axis in pair if axis.misfit]:
+            cause = misfits[0]
+        dims, lengths = tuple(a.dim for a in pair), tuple(a.length for a in pair)
+        return Fault(kind, self.axes.names[owner], dims, lengths, line, problem, fix, cause, node)
+
+    def at(self, step: Step) -> list[Fault]:
+        if step.parent is not None and step.outermost in self._failed:
+            return []
+        found = [*self._matrices(step), *self._weights(step), *self._indices(step)]
+        found += [*self._shapes(step), *self._density(step)]
+        for meeting in step.meetings:
+            found += self._clash(step, meeting) if meeting.clash else self._stale(step, meeting)
+        if found:
+            self._failed.add(step.outermost)
+        return found
+
+    def _clash(self, step: Step, meeting: Meeting) -> Iterator[Fault]:
+        if (pair := meeting.clash) is None:
+            return
+        first, second = (f"{name_of(step, meeting, a)} has {length_of(a)}" for a in pair)
+        misfit = pair[0].misfit or pair[1].misfit
+        if meeting.target is not None and isinstance(step.node.op, RandomVariable):
+            problem = (
+                f"it has {length_of(pair[0])} on axis {meeting.position}"
+                f"{_source(pair[0])}, but its parameter {second}"
+            )
+            yield self._fault(Kind.SIZE, step, pair, problem, self._size_fix(step, *pair))
+            return
+        kind, fix = Kind.LENGTHS, "Give them one length, or index one of them to match the other."
+        if misfit is not None:
+            fix = _update(misfit)
+        elif meeting.strict and 1 in (pair[0].length, pair[1].length):
+            fix = "Nothing stretches on this axis. Give them one length."
+            if any(len(c) == 2 and c[0] == c[1] for c in axes.core_labels(step.node)):
+                kind, fix = Kind.MATRIX, _MATRIX_FIX
+        elif not meeting.strict and meeting.target is None:
+            fix += " If they belong on different axes, add an axis with `[:, None]`."
+        problem = f"in {wording.operation(step)}, on axis {meeting.position}, {first}, but {second}"
+        yield self._fault(kind, step, pair, problem, fix)
+
+    def _size_fix(self, step: Step, size: Axis, parameter: Axis) -> str:
+        if parameter.misfit:
+            return _update(parameter.misfit)
+        if step.owner not in self.model.observed_RVs:
+            return "Give it the `dims` or `shape` of its parameters, or index them to match."
+        if size.length == 1 and step.owner.type.ndim > 1:
+            return _COLUMN
+        if self.axes.dims_of(step.owner) and not size.names:
+            return "Index the parameter to match, or update its data with `pm.set_data`."
+        return (
+            "Give one observation for each entry. To predict for new predictors, give the "
+            "likelihood their `dims`, or a `shape` such as `shape=mu.shape`: without either, it "
+            "keeps the shape of the old outcome."
+        )
+
+    def _stale(self, step: Step, meeting: Meeting) -> Iterator[Fault]:
+        long = meeting.result
+        for short in stretched(meeting):
+            misfit = short.misfit or (long.misfit if short.dim and short.dim == long.dim else None)
+            if misfit is not None and misfit.is_data and (short.dim or not short.declared):
+                problem = (
+                    f"in {wording.operation(step)}, on axis {meeting.position}, "
+                    f"{name_of(step, meeting, short)} has {length_of(short)}, and would stretch to "
+                    f"length {long.length}{_source(long)}, which would hide stale data"
+                )
+                if not self._is_declared(short):
+                    yield self._fault(Kind.STALE, step, (short, long), problem, _update(misfit))
+
+    def _is_declared(self, axis: Axis) -> bool:
+        """Whether the user fixed a length. Freezing a container does not count."""
+        frozen = (self.model.named_vars[name] for name in axis.names)
+        return axis.declared and not any(
+            isinstance(v, Constant) and v in self.model.data_vars for v in frozen
+        )
+
+    def _matrices(self, step: Step) -> Iterator[Fault]:
+        node, first = step.node, {}
+        pairs: list[tuple[Axis, Axis]] = []
+        for i, labels in matrix_parameters(node):
+            for label, axis in zip(labels[::-1], step.inputs[i][::-1], strict=False):
+                # The mean may stretch, and a matrix may not.
+                if len(set(labels)) < len(labels) or axis.length != 1:
+                    pairs.append((axis, first.setdefault(label, axis)))
+        if isinstance(node.op, multivariate.KroneckerNormalRV):
+            sizes = [own[-1].length for own in step.inputs[4:]]
+            if None not in sizes and step.inputs[2] and step.inputs[2][-1].length != 1:
+                pairs.append((Axis(prod(filter(None, sizes))), step.inputs[2][-1]))
+        if isinstance(getattr(node.op, "scalar_op", None), Add) and len(step.meetings) > 1:
+            for own in step.inputs:
+                if all(a.length == 1 and not a.declared for a in own[-2:]):
+                    if node.outputs[0] in self._in_covariances:
+                        pairs.append((own[-1], step.meetings[-1].result))
+        for matrix, other in pairs:
+            if None not in (matrix.length, other.length) and matrix.length != other.length:
+                problem = (
+                    f"its matrix has {length_of(matrix)}{_source(matrix)}, but must match "
+                    f"{length_of(other)}{_source(other)}"
+                )
+                yield self._fault(Kind.MATRIX, step, (matrix, other), problem, _MATRIX_FIX)
+                return
+
+    def _weights(self, step: Step) -> Iterator[Fault]:
+        if not isinstance(step.node.op, MixtureRV) or not step.inputs[1]:
+            return
+        _, (*_, weights), *components = step.inputs
+        count = Axis(len(components))
+        if len(components) == 1:
+            count = components[0][-step.node.op.ndim_supp - 1]
+        if count.length not in (1, None) and weights.length not in (None, count.length):
+            if weights.length != 1 or not self._is_declared(weights):
+                name = describe.operand_name(step.node.inputs[1])
+                problem = (
+                    f"the mixture weights `{name}` have {length_of(weights)}, but there are "
+                    f"{count.length} components{_source(count)}"
+                )
+                yield self._fault(Kind.WEIGHTS, step, (weights, count), problem, _WEIGHTS_FIX)
+
+    def _indices(self, step: Step) -> Iterator[Fault]:
+        node, found = step.node, []
+        if isinstance(node.op, (*compat.INDEX_READS, *compat.INDEX_WRITES)):
+            found = axes.indexed_axes(node)
+        elif hasattr(node.inputs[0].type, "dims") if node.inputs else False:
+            if type(node.op).__name__ == "Index":
+                found = [(i, v) for i, v in enumerate(node.inputs[1:]) if hasattr(v.type, "dtype")]
+        if 0 in (axis.length for axis in step.outputs[0]) and found:
+            return
+        for position, index in found:
+            if not isinstance(index, Variable):
+                continue
+            axis, own = step.inputs[0][position], step.inputs[node.inputs.index(index)]
+            if axis.length is None or (step.parent is not None and not axis.names):
+                continue
+            if axes.is_mask(index):
+                if not own or own[0].length in (None, axis.length):
+                    continue
+                other, what = own[0], f"has {length_of(own[0])}"
+                fix = "Give the mask one entry for each element."
+            else:
+                entries = index_values(index, self.data)
+                if entries is None or not entries.size:
+                    continue
+                low, high = int(entries.min()), int(entries.max())
+                if -axis.length <= low and high < axis.length:
+                    continue
+                other = Axis(names=(describe.operand_name(index),))
+                what = f"holds {high if high >= axis.length else low}"
+                fix = (
+                    f"Indices count from 0 to {axis.length - 1}. Recode them, as `pandas.factorize`"
+                    " does, or give the indexed variable an entry for each."
+                )
+            x, by = (describe.operand_name(v) for v in (node.inputs[0], index))
+            problem = (
+                f"the index `{by}` {what}, but `{x}` has {length_of(axis)}, on axis {position}"
+            )
+            yield self._fault(Kind.INDEX, step, (axis, other), problem, fix)
+
+    def _shapes(self, step: Step) -> Iterator[Fault]:
+        """Yield the faults of the Ops that are told a shape, or that check one."""
+        node, scope = step.node, step.scope
+        if isinstance(node.op, LengthCheck):
+            found = [self.axes.value(scope.scalar(v)) for v in node.inputs]
+            lengths = [n for n in found if n is not None]
+            follows = step.parent is not None or self._failed
+            if lengths == found and node.op.fold(lengths) is None and not follows:
+                problem = node.op.message.format(*lengths).partition('\n  File "')[0].rstrip(".")
+                yield self._fault(Kind.LENGTHS, step, list(map(Axis, lengths)), problem, "")
+        if not isinstance(node.op, Reshape | SpecifyShape):
+            return
+        before = [axis.length for axis in step.inputs[0]]
+        after = [self.axes.value(n) for n in scope.shapes[node.outputs[0]]]
+        if isinstance(node.op, Reshape):
+            after = [self.axes.value(n) for n in scope.items(node.inputs[1]) or ()] or after
+        if None in before or None in after or any(a.spoiled for a in step.outputs[0]):
+            return
+        old, new = (prod(n for n in shape if n is not None) for shape in (before, after))
+        fits = old == new or (-1 in after and (not new or old % new == 0))
+        if not (fits if isinstance(node.op, Reshape) else before == after):
+            problem = (
+                f"`{describe.operand_name(node.inputs[0])}` has shape {tuple(before)}, and cannot "
+                f"be given the shape {tuple(after)}"
+            )
+            fix = "Take the shape from the data, or give data that fits it."
+            yield self._fault(Kind.LENGTHS, step, step.inputs[0], problem, fix)
+
+    def _density(self, step: Step) -> Iterator[Fault]:
+        if not (dim := doubled_dim(step)) or step.outermost.node not in self._in_potentials:
+            return
+        caller = next(wording.callers(step), None) or ""
+        if not caller.startswith(("pymc/distributions/", "pymc/logprob/", "pymc/gp/gp.py")):
+            return
+        for meeting in step.meetings:
+            for short in stretched(meeting):
+                if meeting.result.dim == dim and not self._is_declared(short):
+                    problem = (
+                        f"{name_of(step, meeting, short)} has {length_of(short)}, on axis "
+                        f"{meeting.position}, and the density would stretch it to length "
+                        f"{meeting.result.length}. That puts the dim `{dim}` on two axes, so that "
+                        "each value is scored against every parameter"
+                    )
+                    yield self._fault(Kind.DENSITY, step, (short, meeting.result), problem, _COLUMN)
+
+    def copies(self, rv: Variable) -> Iterator[Fault]:
+        """Yield the broadcasts of a draw behind a variable whose density PyMC derives."""
+        if rv.owner is None or isinstance(rv.owner.op, RandomVariable):
+            return
+        valued = self.model.rvs_to_values
+        for constraint, operand, own in _stretched_draws(self.axes.scope, [rv], valued, ()):
+            n = self.axes.value(constraint.result)
+            if own.kind != "constant" and self.axes.value(own) == 1 and n not in (1, None):
+                if not constraint.in_branch:
+                    problem = (
+                        f"the draw `{describe.operand_name(operand, depth=0)}` has length 1 on "
+                        f"axis {constraint.axis}, and {describe.operation_name(constraint.node)} "
+                        f"would stretch it to length {n}, but copies of one draw are not independent"
+                    )
+                    fix = "Give that distribution the full `shape`."
+                    yield self._fault(Kind.COPIES, rv, (Axis(1), Axis(n)), problem, fix)
+
+    def _support_fault(self, rv: Variable, position: int) -> tuple[Kind, str] | None:
+        """Return the kind and the fix, if a variable has an axis from a matrix or from weights."""
+        op = getattr(rv.owner, "op", None)
+        if position < rv.type.ndim - (getattr(op, "ndim_supp", 0) or 0):
+            return None
+        if isinstance(op, _WITH_MATRIX):
+            return Kind.MATRIX, _MATRIX_FIX
+        if isinstance(op, _WITH_CATEGORIES):
+            return Kind.WEIGHTS, f"Its parameter has one entry for each category. {_WEIGHTS_FIX}"
+        return None
+
+    def observed(self, rv: Variable) -> Iterator[Fault]:
+        """Yield the axes on which observed data does not fit its variable."""
+        if rv not in self.model.observed_RVs:
+            return
+        value = self.model.rvs_to_values[rv]
+        given, dims = self.axes.of(value), self.axes.dims_of(rv)
+        if hasattr(value.type, "dims") and hasattr(rv.type, "dims"):
+            by_dim = dict(zip(value.type.dims, given, strict=True))
+            given = tuple(by_dim.get(dim, Axis()) for dim in rv.type.dims)
+        for position, (own, data) in enumerate(zip(self.axes.of(rv), given, strict=False)):
+            if None in (own.length, data.length) or own.length == data.length:
+                continue
+            kind, fix = Kind.OBSERVED, "Give one observation for each entry."
+            if own.length == 1 and (support := self._support_fault(rv, position)):
+                kind, fix = support
+            elif not (dims and dims[position]) and (
+                own.length == 1
+                or (data.length == 1 and self._is_declared(data))
+                or (data.length != 1 and isinstance(rv.owner.op, BLACK_BOXES))
+            ):
+                continue
+            elif data.length == 1 and len(given) > 1:
+                fix = f"Observed data never stretches. {fix} {_COLUMN}"
+            elif data.names:
+                fix += (
+                    f" Update `{data.names[0]}` with `pm.set_data` before fitting. Predictive "
+                    "sampling does not need it."
+                )
+            problem = (
+                f"its observed data{_source(data)} has {length_of(data)} on axis {position}, but "
+                f"its distribution has {length_of(own)}"
+            )
+            yield self._fault(kind, rv, (data, own), problem, fix)
+
+    def misfits(self) -> Iterator[Fault]:
+        """Yield the axes of the model's variables that are not as long as their dims."""
+        model = self.model
+        observed = set(ancestors([model.rvs_to_values[rv] for rv in model.observed_RVs]))
+        for variable, position, axis, dim in self.axes.declarations:
+            if None in (axis.length, dim.length) or axis.length == dim.length:
+                continue
+            own = self.axes.of(variable)[position]
+            kinds, fix = [Kind.DIMS], "Declare the `dims` that it has, or index it to match."
+            if variable in model.potentials:
+                continue  # Nothing records a potential.
+            if variable in model.data_vars:
+                kinds = [Kind.OBSERVED if variable in observed else Kind.DATA]
+                fix = "Update everything on this dim with `pm.set_data`, or drop these `dims`."
+            elif axis.misfit and axis.misfit.is_data:
+                kinds += [Kind.STALE if axis.length == 1 else Kind.LENGTHS]
+                fix = _update(axis.misfit)
+            elif support := self._support_fault(variable, position):
+                kinds, fix = [support[0], Kind.DIMS], support[1]
+            elif axis.length == 1:
+                fix = "Declare the `dims` that it has, or stretch it with `pt.broadcast_to`."
+            problem = (
+                f"it has length {axis.length} on axis {position}{_source(axis)}, but is declared "
+                f"on the dim `{dim.dim}`, which has length {dim.length}"
+            )
+            for kind in kinds:
+                yield self._fault(kind, variable, (own, dim), problem, fix)
