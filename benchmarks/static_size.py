@@ -100,11 +100,11 @@ def nms(rng):
 
 
 WORKLOADS = [
-    ("`nonzero`, 1024 x 256, 20% dense, size 64", nonzero, 0.25),
-    ("`unique`, 1024 x 256, all distinct, size 64", partial(unique, distinct=True), 0.5),
-    ("`unique`, 1024 x 256, 100 values, size 64", partial(unique, distinct=False), 0.5),
-    ("Gradient through a window mean, 64 x 4096, window 32", window_mean_gradient, 1.0),
-    ("`nms`, 32 x 500 boxes, size 100", nms, 0.5),
+    ("`nonzero`, 1024 x 256, 20% dense, size 64", nonzero),
+    ("`unique`, 1024 x 256, all distinct, size 64", partial(unique, distinct=True)),
+    ("`unique`, 1024 x 256, 100 values, size 64", partial(unique, distinct=False)),
+    ("Gradient through a window mean, 64 x 4096, window 32", window_mean_gradient),
+    ("`nms`, 32 x 500 boxes, size 100", nms),
 ]
 
 
@@ -128,11 +128,11 @@ def measure(values, ours, forms):
 
 def main() -> None:
     print(f"PyTensor {pytensor.__version__}, JAX {jax.__version__}\n")
-    print("| Work | Numba, ms | Best JAX form | JAX, ms | Ratio | Target |")
-    print("|---|---|---|---|---|---|")
-    for title, workload, target in WORKLOADS:
+    print("| Work | Numba, ms | Best JAX form | JAX, ms | Ratio |")
+    print("|---|---|---|---|---|")
+    for title, workload in WORKLOADS:
         times = measure(*workload(np.random.default_rng(0)))
         ours = times.pop(None)
         form = min(times, key=times.get)
         ratio = ours / times[form]
-        print(f"| {title} | {ours:.2f} | {form} | {times[form]:.2f} | {ratio:.2f} | {target} |")
+        print(f"| {title} | {ours:.2f} | {form} | {times[form]:.2f} | {ratio:.2f} |")

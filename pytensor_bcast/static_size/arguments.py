@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Constant, Variable
+from pytensor.tensor import TensorLike, TensorVariable
 
 _INT64 = np.iinfo("int64")
 
@@ -38,7 +39,8 @@ def as_items(function: str, name: str, value: Any) -> tuple[Any, ...]:
         return tuple(value.data)
     if is_sequence and isinstance(value, Variable):
         try:
-            return tuple(value[i] for i in range(pt.get_vector_length(value)))
+            vector = pt.as_tensor_variable(value)
+            return tuple(vector[i] for i in range(pt.get_vector_length(vector)))
         except (TypeError, ValueError):
             raise ValueError(
                 f"{function}: `{name}` must have a known length. Pass a tuple of scalars."
@@ -46,7 +48,7 @@ def as_items(function: str, name: str, value: Any) -> tuple[Any, ...]:
     return tuple(value) if is_sequence else (value,)
 
 
-def axis_index(function: str, axis: Any, ndim: int) -> int:
+def axis_index(function: str, axis: object, ndim: int) -> int:
     """Return `axis` counted from the front."""
     return int(
         np.lib.array_utils.normalize_axis_index(
@@ -55,7 +57,7 @@ def axis_index(function: str, axis: Any, ndim: int) -> int:
     )
 
 
-def of_rank(function: str, name: str, value: Any, *ranks: int) -> Variable:
+def of_rank(function: str, name: str, value: TensorLike, *ranks: int) -> TensorVariable:
     """Return an argument as a tensor that must have one of `ranks`."""
     x = pt.as_tensor_variable(value)
     if x.type.ndim not in ranks:
@@ -67,14 +69,14 @@ def of_rank(function: str, name: str, value: Any, *ranks: int) -> Variable:
     return x
 
 
-def real(function: str, name: str, x: Variable) -> Variable:
+def real(function: str, name: str, x: TensorVariable) -> TensorVariable:
     """Return a tensor whose elements must have an order."""
     if x.type.numpy_dtype.kind == "c":
         raise TypeError(f"{function}: `{name}` must be real, but has dtype {x.type.dtype}.")
     return x
 
 
-def as_int64(function: str, name: str, x: Variable) -> Variable:
+def as_int64(function: str, name: str, x: TensorVariable) -> TensorVariable:
     """Return a tensor of integers or booleans as int64. What does not fit saturates."""
     if x.type.numpy_dtype.kind not in "biu" and 0 not in x.type.shape:
         raise TypeError(f"{function}: `{name}` must hold integers, but has dtype {x.type.dtype}.")
@@ -83,20 +85,20 @@ def as_int64(function: str, name: str, x: Variable) -> Variable:
     return x.astype("int64")
 
 
-def _holds(dtype: np.dtype, number: Any) -> bool:
+def _holds(dtype: np.dtype, number: complex) -> bool:
     """Whether `dtype` can hold a Python number: exactly, or for floats up to rounding."""
     if dtype.kind == "c":
         return all(_holds(np.finfo(dtype).dtype, part) for part in (number.real, number.imag))
     if number.imag != 0:
         return False
-    number = number.real
+    real = number.real
     if dtype.kind == "f":
-        return not float(np.finfo(dtype).max) < abs(number) < np.inf
+        return not float(np.finfo(dtype).max) < abs(real) < np.inf
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return bool(low <= number <= high and number == int(number))
+    return bool(low <= real <= high and real == int(real))
 
 
-def fill_scalar(function: str, value: Any, dtype: str) -> Variable:
+def fill_scalar(function: str, value: Any, dtype: str) -> TensorVariable:
     """Return `fill_value` as a scalar of `dtype`, which must be able to hold it."""
     if isinstance(value, Constant):
         value = value.data

@@ -1,18 +1,22 @@
 """Fixed-size selection of boxes."""
 
-from typing import Any
-
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Constant, Variable
+from pytensor.tensor import TensorLike, TensorVariable
 
 from pytensor_bcast.static_size.arguments import fill_scalar, of_rank, real, static_int
 from pytensor_bcast.static_size.ops.nms import NonMaxSuppression
 
 
 def nms(
-    boxes: Any, scores: Any, iou_threshold: Any, *, size: int, fill_value: Any = -1
-) -> Variable:
+    boxes: TensorLike,
+    scores: TensorLike,
+    iou_threshold: TensorLike,
+    *,
+    size: int,
+    fill_value: int | Variable = -1,
+) -> TensorVariable:
     """Return the indices of the boxes that greedy non-maximum suppression keeps.
 
     Boxes are visited by descending score, and the lower index first in a tie. A box is kept unless

@@ -1,9 +1,10 @@
 """Fixed-size forms of the operations that count or repeat values."""
 
-from typing import Any
+from typing import overload
 
 import pytensor.tensor as pt
-from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.basic import Constant
+from pytensor.tensor import TensorLike, TensorVariable
 
 from pytensor_bcast.static_size.arguments import (
     as_int64,
@@ -19,15 +20,27 @@ from pytensor_bcast.static_size.ops.repeat import RepeatIndex
 from pytensor_bcast.static_size.ops.unique import StaticUnique
 
 
+@overload
+def unique(x: TensorLike, *, size: int, fill_value: TensorLike | None = None) -> TensorVariable: ...
+@overload
 def unique(
-    x: Any,
+    x: TensorLike,
     return_index: bool = False,
     return_inverse: bool = False,
     return_counts: bool = False,
     *,
     size: int,
-    fill_value: Any = None,
-) -> Any:
+    fill_value: TensorLike | None = None,
+) -> TensorVariable | tuple[TensorVariable, ...]: ...
+def unique(
+    x: TensorLike,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    *,
+    size: int,
+    fill_value: TensorLike | None = None,
+) -> TensorVariable | tuple[TensorVariable, ...]:
     """Return the `size` smallest distinct elements of the flattened `x`, in ascending order.
 
     NaNs count as one value, which comes last. The gradient of a value goes to its first occurrence.
@@ -62,7 +75,8 @@ def unique(
     x = real("unique", "x", pt.as_tensor_variable(x))
     size = static_int("unique", "size", size, 0)
     allow_empty = fill_value is not None or size == 0
-    index, inverse, counts = StaticUnique(size, x.type.ndim, allow_empty)(x)
+    node = StaticUnique(size, x.type.ndim, allow_empty).make_node(x)
+    index, inverse, counts = map(pt.as_tensor_variable, node.outputs)
     values = Gather(x.type.ndim, 0)(x, index)
     if fill_value is not None:
         values = pt.where(counts > 0, values, fill_scalar("unique", fill_value, x.type.dtype))
@@ -73,7 +87,9 @@ def unique(
     return (values, *extras) if extras else values
 
 
-def repeat(x: Any, repeats: Any, axis: int | None = None, *, total_repeat_length: int) -> Variable:
+def repeat(
+    x: TensorLike, repeats: TensorLike, axis: int | None = None, *, total_repeat_length: int
+) -> TensorVariable:
     """Repeat each slice of `x`, to a result of fixed length. It is differentiable.
 
     Parameters
@@ -105,7 +121,7 @@ def repeat(x: Any, repeats: Any, axis: int | None = None, *, total_repeat_length
     return pt.moveaxis(gather(x, op(counts, *symbolic_shape(x)[: gather.ndim])), 0, axis)
 
 
-def bincount(x: Any, weights: Any = None, *, length: int) -> Variable:
+def bincount(x: TensorLike, weights: TensorLike | None = None, *, length: int) -> TensorVariable:
     """Count how often each of `0, ..., length - 1` occurs. It is differentiable in `weights`.
 
     Parameters

@@ -1,10 +1,9 @@
 """Fixed-size selection by a mask: `nonzero` and what builds on it."""
 
 from math import prod
-from typing import Any
 
 import pytensor.tensor as pt
-from pytensor.graph.basic import Variable
+from pytensor.tensor import TensorLike, TensorVariable
 
 from pytensor_bcast.static_size.arguments import (
     as_items,
@@ -18,7 +17,7 @@ from pytensor_bcast.static_size.ops.gather import Gather
 from pytensor_bcast.static_size.ops.nonzero import StaticNonzero
 
 
-def _index_fills(function: str, fill_value: Any, ndim: int) -> list[Variable]:
+def _index_fills(function: str, fill_value: TensorLike | None, ndim: int) -> list[TensorVariable]:
     """Return one fill for each axis."""
     fills = as_items(function, "fill_value", 0 if fill_value is None else fill_value)
     if not isinstance(fill_value, tuple | list) and getattr(fill_value, "ndim", 0) == 0:
@@ -32,14 +31,14 @@ def _index_fills(function: str, fill_value: Any, ndim: int) -> list[Variable]:
 
 
 def _index_vectors(
-    function: str, x: Variable, size: Any, fill_value: Any, flat: bool
-) -> tuple[Variable, ...]:
+    function: str, x: TensorVariable, size: int, fill_value: TensorLike | None, flat: bool
+) -> tuple[TensorVariable, ...]:
     rows = StaticNonzero(static_int(function, "size", size, 0), x.type.ndim, flat)(x)
     fills = _index_fills(function, fill_value, rows.type.shape[1])
     return tuple(pt.where(rows[:, i] < 0, fill, rows[:, i]) for i, fill in enumerate(fills))
 
 
-def nonzero(x: Any, *, size: int, fill_value: Any = 0) -> tuple[Variable, ...]:
+def nonzero(x: TensorLike, *, size: int, fill_value: TensorLike = 0) -> tuple[TensorVariable, ...]:
     """Return the indices of the first `size` nonzero elements, in C order. NaN is nonzero.
 
     Parameters
@@ -68,7 +67,7 @@ def nonzero(x: Any, *, size: int, fill_value: Any = 0) -> tuple[Variable, ...]:
     return _index_vectors("nonzero", x, size, fill_value, flat=False)
 
 
-def flatnonzero(x: Any, *, size: int, fill_value: Any = 0) -> Variable:
+def flatnonzero(x: TensorLike, *, size: int, fill_value: TensorLike = 0) -> TensorVariable:
     """Return the indices of the first `size` nonzero elements of the flattened `x`.
 
     Parameters
@@ -87,7 +86,7 @@ def flatnonzero(x: Any, *, size: int, fill_value: Any = 0) -> Variable:
     return _index_vectors("flatnonzero", pt.as_tensor_variable(x), size, fill_value, flat=True)[0]
 
 
-def argwhere(x: Any, *, size: int, fill_value: Any = 0) -> Variable:
+def argwhere(x: TensorLike, *, size: int, fill_value: TensorLike = 0) -> TensorVariable:
     """Return the indices of the first `size` nonzero elements, one row for each.
 
     Parameters
@@ -113,8 +112,13 @@ def argwhere(x: Any, *, size: int, fill_value: Any = 0) -> Variable:
 
 
 def compress(
-    condition: Any, x: Any, axis: int | None = None, *, size: int, fill_value: Any = 0
-) -> Variable:
+    condition: TensorLike,
+    x: TensorLike,
+    axis: int | None = None,
+    *,
+    size: int,
+    fill_value: TensorLike = 0,
+) -> TensorVariable:
     """Return the first `size` slices of `x` for which `condition` holds. It is differentiable.
 
     Parameters

@@ -1,24 +1,29 @@
 """Strided views and sliding windows. The results are copies, which never alias their input."""
 
+from collections.abc import Sequence
 from math import prod
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Constant, Variable
+from pytensor.tensor import TensorLike, TensorVariable
 
 from pytensor_bcast.static_size.arguments import as_int64, as_items, axis_index, of_rank, static_int
 from pytensor_bcast.static_size.ops.as_strided import AsStrided, check_bounds
 from pytensor_bcast.static_size.ops.sliding_window import SlidingWindows
 
+Integers = Sequence[int | Variable] | int | np.ndarray | Variable
 
-def _integer(name: str, value: Any, *minimum: int) -> Variable:
+
+def _integer(name: str, value: object, *minimum: int) -> TensorVariable:
     if isinstance(value, Variable) and not isinstance(value, Constant):
         return as_int64("as_strided", name, of_rank("as_strided", name, value, 0))
     return pt.constant(np.int64(static_int("as_strided", name, value, *minimum)))
 
 
-def as_strided(x: Any, shape: Any, strides: Any, offset: Any = 0) -> Variable:
+def as_strided(
+    x: TensorLike, shape: Integers, strides: Integers, offset: int | Variable = 0
+) -> TensorVariable:
     """Return the tensor whose element at `index` is `x.ravel()[offset + dot(index, strides)]`.
 
     Strides and offset count elements in the C order of `x`, whatever its memory layout, and under
@@ -53,13 +58,16 @@ def as_strided(x: Any, shape: Any, strides: Any, offset: Any = 0) -> Variable:
             f"as_strided: `strides` must have one entry for each of the {len(lengths)} axes of "
             f"`shape`, but has {len(layout) - 1}."
         )
-    if None not in x.type.shape and all(isinstance(n, Constant) for n in lengths + layout):
-        view = tuple(int(n.data) for n in lengths)
-        check_bounds(prod(x.type.shape), view, *(n.data for n in layout))
+    constants = [int(n.data) for n in lengths + layout if isinstance(n, Constant)]
+    if None not in x.type.shape and len(constants) == len(lengths + layout):
+        view = tuple(constants[: len(lengths)])
+        check_bounds(prod(x.type.shape), view, *constants[len(lengths) :])
     return AsStrided(x.type.ndim, len(lengths))(x, *layout, *lengths)
 
 
-def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Variable:
+def sliding_window_view(
+    x: TensorLike, window_shape: int | Sequence[int], axis: int | Sequence[int] | None = None
+) -> TensorVariable:
     """Return every window of `x`, as `numpy.lib.stride_tricks.sliding_window_view` does.
 
     A `sum`, `mean`, `max` or `min` over window axes compiles to a reduction that never builds the

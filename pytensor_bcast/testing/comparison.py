@@ -1,4 +1,4 @@
-"""Compare the paths on one pattern."""
+"""Compare the ways to compile a graph, on one pattern of lengths."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -44,7 +44,7 @@ class Comparison:
         self.gradients = gradients and any(map(is_float, inputs)) and any(map(is_float, outputs))
         self.reference = Path(UNREWRITTEN, inputs, outputs, mode)
         self._rewritten = [Path(name, inputs, outputs, mode) for name in (GENERAL, SPECIALISED)]
-        self._twins: dict[frozenset[Axis], Path | None] = {}
+        self._declared: dict[frozenset[Axis], Path | None] = {}
         dtypes = [v.type.dtype for v in [*inputs, *outputs] if v.type.dtype[0] in "fc"]
         self.epsilon = max(float(np.finfo(dtype).eps) for dtype in [*dtypes, "float64"])
         default = {2.0**-52: 1e-6, 2.0**-23: 1e-3}.get(self.epsilon, 5e-2)
@@ -60,9 +60,9 @@ class Comparison:
             return list(self._missing_errors(error, arrays))
         except Exception:  # Stock's rewrites may drop other errors, such as that of a bad index.
             return []
-        if pattern.ones not in self._twins:
-            self._twins[pattern.ones] = self._rewritten[0].twin(pattern.ones)
-        paths = list(filter(None, [*self._rewritten, self._twins[pattern.ones]]))
+        if pattern.ones not in self._declared:
+            self._declared[pattern.ones] = self._rewritten[0].with_declared_ones(pattern.ones)
+        paths = list(filter(None, [*self._rewritten, self._declared[pattern.ones]]))
         found = [d for path in paths for d in self._in_values(path, arrays, expected)]
         if found or not self.gradients:
             return found

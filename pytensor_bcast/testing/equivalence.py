@@ -5,6 +5,7 @@ from textwrap import indent
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pytensor import shared
 from pytensor.compile import SharedVariable
 from pytensor.compile.mode import Mode, get_mode
@@ -18,12 +19,15 @@ from pytensor_bcast.testing.examples import examples
 from pytensor_bcast.testing.paths import broadcasting
 from pytensor_bcast.testing.patterns import Pattern, patterns
 
+#: The keys are variables. They are `Any` because `Mapping` is invariant in them.
+Values = Mapping[Any, ArrayLike] | Sequence[ArrayLike]
+
 
 def assert_rewrites_equivalent(
     inputs: Variable | Sequence[Variable],
     outputs: Variable | Sequence[Variable],
     *,
-    values: Mapping[Variable, Any] | Sequence[Any] | None = None,
+    values: Values | None = None,
     mode: Mode | str | None = None,
     gradients: bool = True,
     max_patterns: int = 32,
@@ -101,12 +105,12 @@ def assert_rewrites_equivalent(
                 raise AssertionError(_report(inputs, arrays, pattern, found)) from found[0].cause
 
 
-def _tensors(variables: Any, argument: str) -> list[Variable]:
-    variables = list(variables) if isinstance(variables, list | tuple) else [variables]
-    for variable in variables:
+def _tensors(variables: Variable | Sequence[Variable], argument: str) -> list[Variable]:
+    given: list[Any] = list(variables) if isinstance(variables, list | tuple) else [variables]
+    for variable in given:
         if not isinstance(getattr(variable, "type", None), TensorType):
             raise TypeError(f"{argument} must be dense tensor variables, but got {variable!r}.")
-    return variables
+    return given
 
 
 def _check_graph(inputs: list[Variable], outputs: list[Variable]) -> None:
@@ -132,7 +136,7 @@ def _private_copy(
     return fresh, clone_replace(outputs, frozen | dict(zip(inputs, fresh, strict=True)))
 
 
-def _given_values(inputs: list[Variable], values: Any) -> dict[int, np.ndarray]:
+def _given_values(inputs: list[Variable], values: Values | None) -> dict[int, np.ndarray]:
     if values is not None and not isinstance(values, Mapping):
         if len(values) != len(inputs):
             raise ValueError(

@@ -1,7 +1,6 @@
 """The full-length arrays from which every pattern is cut."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Variable
@@ -12,7 +11,7 @@ from pytensor_bcast.testing.paths import Path
 DEFAULT_LENGTH = 3
 
 
-def examples(reference: Path, given: Mapping[int, Any], seed: int) -> list[np.ndarray]:
+def examples(reference: Path, given: Mapping[int, np.ndarray], seed: int) -> list[np.ndarray]:
     """Return arrays that the graph accepts: those given by position, and random ones."""
     failure, best = None, None
     for length in _likely_lengths(reference, given):
@@ -39,7 +38,7 @@ def examples(reference: Path, given: Mapping[int, Any], seed: int) -> list[np.nd
     ) from failure
 
 
-def _likely_lengths(reference: Path, given: Mapping[int, Any]) -> Iterator[int]:
+def _likely_lengths(reference: Path, given: Mapping[int, np.ndarray]) -> Iterator[int]:
     """Unknown lengths may have to match those that are given, or those that are static."""
     yield DEFAULT_LENGTH
     shapes = [getattr(v.type, "shape", ()) for v in ancestors(reference.outputs)]

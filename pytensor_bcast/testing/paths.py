@@ -13,12 +13,17 @@ from pytensor.graph.null_type import NullType
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import graph_inputs
 from pytensor.link.vm import VMLinker
+from pytensor.tensor import as_tensor_variable
 from pytensor.tensor.random.type import RandomType
 
+from pytensor_bcast.compat import Function
 from pytensor_bcast.specialize.vm import MAX_VARIANTS
 from pytensor_bcast.state import switches
 from pytensor_bcast.switch import disable, enable
 from pytensor_bcast.testing.patterns import Axis
+
+#: Builds the inputs and the outputs of a graph.
+Graph = Callable[[], tuple[list[Variable], list[Variable]]]
 
 UNREWRITTEN, GENERAL, SPECIALISED, TWIN = "unrewritten", "general", "specialised", "twin"
 
@@ -51,14 +56,14 @@ class Path:
         if name == UNREWRITTEN:
             # Each back end has its own draws, so a random graph must stay on the same one.
             if any(isinstance(v.type, RandomType) for v in graph_inputs(outputs)):
-                self.flags["mode"] = Mode(mode.linker, None)
+                self.flags["mode"] = Mode(mode.linker, "None")
             else:
                 linker = VMLinker(use_cloop=False, c_thunks=False)
-                self.flags |= {"mode": Mode(linker, None), "cxx": ""}
-        self._functions: dict[Callable, Any] = {}
+                self.flags |= {"mode": Mode(linker, "None"), "cxx": ""}
+        self._functions: dict[Graph, Function] = {}
         self._differentiable: list[int] = []
 
-    def twin(self, ones: frozenset[Axis]) -> "Path | None":
+    def with_declared_ones(self, ones: frozenset[Axis]) -> "Path | None":
         """Return the same graph with those axes declared to be 1, unless an Op refuses that."""
         inputs = []
         for position, x in enumerate(self.inputs):
@@ -90,10 +95,17 @@ class Path:
         weights = [out.type() for out in floats]
         known: dict[Variable, Variable] = {}
         for out, weight in zip(floats, weights, strict=True):
-            known[out.copy()] = weight  # One output may be computed from another, or repeat it.
+            # A copy, as one output may be computed from another, or repeat it.
+            known[as_tensor_variable(out).copy()] = weight
         wrt = {i: x for i, x in enumerate(self.inputs) if is_float(x)}
-        options = {"disconnected_inputs": "ignore", "null_gradients": "return"}
-        terms = pytensor.grad(None, list(wrt.values()), known_grads=known, **options)
+        terms = pytensor.grad(
+            None,
+            list(wrt.values()),
+            known_grads=known,
+            disconnected_inputs="ignore",
+            null_gradients="return",
+        )
+        assert isinstance(terms, Sequence)
         defined = {
             i: term
             for i, term in zip(wrt, terms, strict=True)
@@ -102,12 +114,13 @@ class Path:
         self._differentiable = list(defined)
         return [*self.inputs, *weights], list(defined.values())
 
-    def _call(self, graph: Callable, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def _call(self, graph: Graph, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         with config.change_flags(**self.flags), np.errstate(all="ignore"):
             function = self._functions.get(graph)
             # A function that is full would run its general graph for a new pattern.
             if function is None or len(getattr(function.vm, "variants", ())) >= MAX_VARIANTS:
                 with broadcasting(specialize=self.name in (SPECIALISED, TWIN)):
-                    function = pytensor.function(*graph(), on_unused_input="ignore")
+                    inputs, outputs = graph()
+                    function = pytensor.function(inputs, outputs, on_unused_input="ignore")
                 self._functions[graph] = function
             return [np.array(result) for result in function(*map(np.array, arrays))]

@@ -7,9 +7,11 @@ The result is a new array, so an in-place Op downstream cannot write through ove
 
 from collections.abc import Sequence
 from math import prod
+from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pytensor.graph.basic import Variable
 
 from pytensor_bcast.static_size.ops.batched import (
@@ -23,7 +25,7 @@ from pytensor_bcast.static_size.ops.batched import (
 _OUTSIDE = "as_strided: `shape`, `strides` and `offset` reach outside `x`."
 
 
-def check_bounds(size: int, shape: Shape, offset: Any, *strides: Any) -> None:
+def check_bounds(size: int, shape: Shape, offset: ArrayLike, *strides: ArrayLike) -> None:
     """Raise if a view reaches outside an example of `size` elements."""
     if 0 in shape:
         return
@@ -36,8 +38,8 @@ def check_bounds(size: int, shape: Shape, offset: Any, *strides: Any) -> None:
             raise ValueError(f"{_OUTSIDE} They span elements {low} to {high} of {size}.")
 
 
-def positions(xp: Any, shape: Shape, offset: Any, *strides: Any) -> Any:
-    """Return where each element of a view lies, with `xp` NumPy or its JAX twin."""
+def positions(xp: ModuleType, shape: Shape, offset: ArrayLike, *strides: ArrayLike) -> Any:
+    """Return where each element of a view lies, with `xp` NumPy or `jax.numpy`."""
     result = xp.asarray(offset)[..., None]
     for n, stride in zip(shape, strides, strict=True):
         steps = xp.asarray(stride)[..., None] * xp.arange(n)

@@ -6,14 +6,16 @@ The loop over examples, the checks, the types and the batching rule follow from 
 
 from collections.abc import Iterator, Sequence
 from math import prod
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from pytensor import config
 from pytensor.gradient import disconnected_type
 from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.op import OutputStorageType
 from pytensor.graph.replace import _vectorize_node
-from pytensor.tensor.basic import as_tensor_variable
+from pytensor.tensor import TensorLike, TensorVariable
+from pytensor.tensor.basic import as_tensor_variable, zeros_like
 from pytensor.tensor.type import discrete_dtypes, tensor
 
 from pytensor_bcast.compat import PortableOp, is_disconnected
@@ -27,10 +29,10 @@ from pytensor_bcast.static_size.ops.shared_value import shared_value
 #: Lengths: ints, `Expression`s, or in `core_output_shapes` also symbolic scalars.
 Shape = tuple[Any, ...]
 #: Conditions, each with the message of the ValueError for when it is false.
-Requirements = Iterator[tuple[Any, str]]
+Requirements = Iterator[tuple[bool | Expression, str]]
 
 
-def static_value(scalar: Variable) -> Any:
+def static_value(scalar: Variable) -> int | Expression:
     """Return an integer constant as an int, and anything else as an unknown `Expression`."""
     if isinstance(scalar, Constant) and scalar.type.ndim == 0:
         return int(scalar.data)
@@ -52,6 +54,10 @@ class BatchedOp(PortableOp, SelfVersionedCOp):
     #: For a kernel that refuses some values by returning false, the message of the ValueError.
     refusal: ClassVar[str | None] = None
     batch_mismatch: ClassVar[str] = "The batch axes of the operands do not broadcast."
+
+    if TYPE_CHECKING:  # For an Op with several outputs, use `make_node`.
+
+        def __call__(self, *inputs: Any, **kwargs: Any) -> TensorVariable: ...
 
     @property
     def core_ndims(self) -> tuple[int, ...]:
@@ -75,10 +81,10 @@ class BatchedOp(PortableOp, SelfVersionedCOp):
         raise NotImplementedError
 
     def compute(self, *inputs: Any) -> Sequence[np.ndarray]:
-        """Compute the outputs in NumPy, from operands that have the same batch axes."""
+        """Compute the outputs in NumPy, from operands with equal batch axes, then int lengths."""
         raise NotImplementedError
 
-    def split_shapes(self, shapes: Sequence[Any]) -> tuple[list[Shape], list[Shape]]:
+    def split_shapes(self, shapes: Sequence[Shape]) -> tuple[list[Shape], list[Shape]]:
         """Split the operands' shapes into batch shapes, padded to one rank, and core shapes."""
         pairs = [(tuple(s), len(s) - n) for s, n in zip(shapes, self.core_ndims, strict=False)]
         ndim = max(cut for _, cut in pairs)
@@ -101,7 +107,7 @@ class BatchedOp(PortableOp, SelfVersionedCOp):
             result.append(known.pop() if known else None if None in lengths else 1)
         return tuple(result)
 
-    def make_node(self, *inputs: Any) -> Apply:
+    def make_node(self, *inputs: TensorLike) -> Apply:
         variables = [as_tensor_variable(x) for x in inputs]
         count = len(self.core_ndims)
         operands, lengths = variables[:count], [as_length(n) for n in variables[count:]]
@@ -121,7 +127,7 @@ class BatchedOp(PortableOp, SelfVersionedCOp):
         ]
         return Apply(self, [*operands, *lengths], outputs)
 
-    def output_shapes(self, node: Apply, input_shapes: Sequence[Any]) -> list[Shape]:
+    def output_shapes(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         batches, cores = self.split_shapes(input_shapes)
         static, _ = self.split_shapes([x.type.shape for x in node.inputs])
         batch = []
@@ -134,7 +140,9 @@ class BatchedOp(PortableOp, SelfVersionedCOp):
         shapes = self.core_output_shapes(cores, tuple(node.inputs[len(cores) :]))
         return [tuple(as_tensor_variable(n, dtype="int64") for n in (*batch, *s)) for s in shapes]
 
-    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
+    def perform(
+        self, node: Apply, inputs: Sequence[np.ndarray], output_storage: OutputStorageType
+    ) -> None:
         batches, cores = self.split_shapes([np.shape(x) for x in inputs])
         lengths = tuple(int(n) for n in inputs[len(cores) :])
         self.check(cores, lengths)
@@ -150,18 +158,19 @@ class BatchedOp(PortableOp, SelfVersionedCOp):
             owned = np.require(result, out.type.dtype, ["C", "W"])
             cell[0] = owned.reshape(batch + core)
 
-    def c_headers(self, **kwargs: Any) -> list[str]:
+    def c_headers(self, **kwargs: object) -> list[str]:
         return ["<algorithm>", "<initializer_list>", "<vector>"]
 
-    def c_compile_args(self, **kwargs: Any) -> list[str]:
+    def c_compile_args(self, **kwargs: object) -> list[str]:
         # A fused multiply-add would round differently from the other back ends.
         return ["-ffp-contract=off"]
 
-    def c_no_compile_args(self, **kwargs: Any) -> list[str]:
+    def c_no_compile_args(self, **kwargs: object) -> list[str]:
         # Importing PyMC adds these, and the kernels report errors with exceptions.
         return ["-fno-exceptions", "-fno-unwind-tables", "-fno-asynchronous-unwind-tables"]
 
-    def c_support_code(self, **kwargs: Any) -> list[str]:
+    def c_support_code(self, **kwargs: object) -> Any:
+        # A list, so that the linker merges what several Ops share. PyTensor's annotation is `str`.
         return [
             support_source(name, f"{__package__}.c_code") for name in ("batched", *self.c_files)
         ]
@@ -171,7 +180,14 @@ class BatchedOp(PortableOp, SelfVersionedCOp):
         is_complex = any(v.type.numpy_dtype.kind == "c" for v in node.inputs)
         return "#include <complex>\n" if is_complex else ""
 
-    def c_code(self, node: Apply, name: str, inputs: Any, outputs: Any, sub: Any) -> str:
+    def c_code(
+        self,
+        node: Apply,
+        name: str,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        sub: dict[str, str],
+    ) -> str:
         if any(v.type.dtype == "float16" for v in node.inputs):
             raise NotImplementedError("C has no float16")
         return loop_source(node, inputs, outputs, sub["fail"])
@@ -183,10 +199,17 @@ class IndexOp(BatchedOp):
     def output_dtypes(self, *dtypes: str) -> list[str]:
         return ["int64"]
 
-    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
+    def pullback(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        cotangents: Sequence[Variable],
+    ) -> list[Variable]:
         return [zero_gradient(x) for x in inputs]
 
-    def pushforward(self, inputs: Any, outputs: Any, tangents: Any) -> list[Variable]:
+    def pushforward(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], tangents: Sequence[Variable]
+    ) -> list[Variable]:
         return [zero_gradient(out) for out in outputs]
 
 
@@ -200,7 +223,12 @@ class LinearOp(BatchedOp):
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[i == 0] for i in range(len(node.inputs))]
 
-    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
+    def pullback(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        cotangents: Sequence[Variable],
+    ) -> list[Variable]:
         x, *others = inputs
         if x.type.dtype in discrete_dtypes:
             gradient = zero_gradient(x)
@@ -210,7 +238,9 @@ class LinearOp(BatchedOp):
                 gradient = sum_to_shape(gradient, symbolic_shape(x))
         return [gradient, *(disconnected_type() for _ in others)]
 
-    def pushforward(self, inputs: Any, outputs: Any, tangents: Any) -> list[Variable]:
+    def pushforward(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], tangents: Sequence[Variable]
+    ) -> list[Variable]:
         if is_disconnected(tangents[0]):
             return [disconnected_type()]
         return [self(tangents[0], *inputs[1:])]
@@ -218,7 +248,7 @@ class LinearOp(BatchedOp):
 
 def zero_gradient(x: Variable) -> Variable:
     """Return zeros of the shape of `x` and of a dtype that a derivative may have."""
-    return x.zeros_like(dtype=config.floatX if x.type.dtype in discrete_dtypes else None)
+    return zeros_like(x, dtype=config.floatX if x.type.dtype in discrete_dtypes else None)
 
 
 def symbolic_shape(x: Variable) -> Shape:
@@ -240,6 +270,7 @@ def _vectorize_batched(op: BatchedOp, node: Apply, *inputs: Variable) -> Apply:
         # The new axes must come before those that any other operand had already.
         added, missing = new.type.ndim - old.type.ndim, max(old_batch_ndims) - old_batch_ndim
         if added and missing:
-            new = new.dimshuffle(*range(added), *"x" * missing, *range(added, new.type.ndim))
+            order = (*range(added), *"x" * missing, *range(added, new.type.ndim))
+            new = as_tensor_variable(new).dimshuffle(*order)
         operands.append(new)
     return op.make_node(*operands, *(shared_value(n, n.type.ndim) for n in inputs[len(operands) :]))

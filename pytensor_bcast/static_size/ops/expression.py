@@ -1,6 +1,8 @@
 """Arithmetic on lengths that are not known yet, kept as text that is valid in C and in Python."""
 
-from typing import Any
+from typing import SupportsInt, TypeAlias
+
+Operand: TypeAlias = "Expression | SupportsInt"
 
 
 class Expression:
@@ -27,29 +29,29 @@ class Expression:
         """Return the first element, where this stands for a flat array."""
         return Expression(f"{self}[0]")
 
-    def _combine(self, operator: str, other: Any) -> "Expression":
+    def _combine(self, operator: str, other: Operand) -> "Expression":
         return Expression(f"({self} {operator} {render(other)})")
 
-    def __add__(self, other: Any) -> "Expression":
+    def __add__(self, other: Operand) -> "Expression":
         return self._combine("+", other)
 
-    def __sub__(self, other: Any) -> "Expression":
+    def __sub__(self, other: Operand) -> "Expression":
         return self._combine("-", other)
 
-    def __mul__(self, other: Any) -> "Expression":
+    def __mul__(self, other: Operand) -> "Expression":
         return self._combine("*", other)
 
-    def __ge__(self, other: Any) -> "Expression":
+    def __ge__(self, other: Operand) -> "Expression":
         return self._combine(">=", other)
 
-    def __eq__(self, other: Any) -> "Expression":  # type: ignore[override]
+    def __eq__(self, other: Operand) -> "Expression":  # type: ignore[override]
         return self._combine("==", other)
 
     __radd__ = __add__
     __rmul__ = __mul__
 
 
-def render(value: Any, brackets: str = "()") -> str:
+def render(value: "Operand | tuple[Operand, ...]", brackets: str = "()") -> str:
     """Write an expression, an int or a tuple of them as source; `brackets` enclose a tuple."""
     if isinstance(value, tuple):
         items = "".join(f"{render(item, brackets)}, " for item in value)

@@ -1,6 +1,7 @@
 """Greedy non-maximum suppression."""
 
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,8 @@ import numpy as np
 from pytensor_bcast.static_size.ops.batched import IndexOp, Requirements, Shape
 
 
-def intersection_over_union(xp: Any, a: Any, b: Any) -> Any:
-    """Return the overlap of boxes, with `xp` NumPy or its JAX twin. Without an area it is 0."""
+def intersection_over_union(xp: ModuleType, a: Any, b: Any) -> Any:
+    """Return the overlap of boxes, with `xp` NumPy or `jax.numpy`. Without an area it is 0."""
     sides = xp.minimum(a[..., 2:], b[..., 2:]) - xp.maximum(a[..., :2], b[..., :2])
     shared = sides.prod(-1)
     union = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1) - shared
@@ -45,7 +46,7 @@ class NonMaxSuppression(IndexOp):
         boxes, scores, threshold = operands
         return (boxes, scores, threshold.item(), shapes[1][0], self.size)
 
-    def compute(self, *inputs: Any) -> Sequence[np.ndarray]:
+    def compute(self, *inputs: np.ndarray) -> Sequence[np.ndarray]:
         boxes, scores, threshold = inputs
         # Negating would overflow integers, so sort the reversed scores and reverse again.
         n = scores.shape[-1]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -38,7 +37,7 @@ class StaticNonzero(IndexOp):
     def kernel_arguments(self, operands: Shape, shapes: Sequence[Shape], lengths: Shape) -> Shape:
         return (*operands, self.indexed_shape(shapes[0]), self.size)
 
-    def compute(self, *inputs: Any) -> Sequence[np.ndarray]:
+    def compute(self, *inputs: np.ndarray) -> Sequence[np.ndarray]:
         [x] = inputs
         shape = self.indexed_shape(x.shape[x.ndim - self.ndim :])
         mask = flatten_core(x != 0, self.ndim)

@@ -1,17 +1,19 @@
 """Recover a length that `vectorize_graph` has copied for each example."""
 
 from pytensor.graph.basic import Variable
+from pytensor.tensor import TensorVariable, as_tensor_variable
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.subtensor import Subtensor, indices_from_subtensor
 
 
-def shared_value(x: Variable, batch_ndim: int) -> Variable:
-    """Return the one value that all examples of `x` hold.
+def shared_value(value: Variable, batch_ndim: int) -> TensorVariable:
+    """Return the one value that all examples of a batched variable hold.
 
     `vectorize_graph` turns the shape of a batched variable into one copy per example. This undoes
     that, through the arithmetic that lengths take part in.
     """
+    x = as_tensor_variable(value)
     if batch_ndim <= 0:
         return x
     axes = tuple(range(batch_ndim))
@@ -22,7 +24,7 @@ def shared_value(x: Variable, batch_ndim: int) -> Variable:
     if isinstance(op, Alloc) and inputs[0].type.ndim >= core_ndim:
         return shared_value(inputs[0], inputs[0].type.ndim - core_ndim)
     if isinstance(op, Elemwise) and op.scalar_op.nout == 1:
-        return op(*(shared_value(v, batch_ndim) for v in inputs))
+        return as_tensor_variable(op(*(shared_value(v, batch_ndim) for v in inputs)))
     if isinstance(op, DimShuffle) and op.is_left_expand_dims:
         return shared_value(inputs[0], inputs[0].type.ndim - core_ndim)
     if isinstance(op, CAReduce) and op.axis and min(op.axis) >= batch_ndim:

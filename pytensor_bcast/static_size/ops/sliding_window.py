@@ -6,7 +6,6 @@ reduction runs over windows. Windows on several axes are a chain of these Ops.
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -47,7 +46,7 @@ class SlidingWindows(_Windowed):
         n, *item = shapes[0]
         return (*operands, count_windows(n, self.window), prod(item), self.window)
 
-    def compute(self, *inputs: Any) -> Sequence[np.ndarray]:
+    def compute(self, *inputs: np.ndarray) -> Sequence[np.ndarray]:
         return [sliding_window_view(inputs[0], self.window, self.axis).copy()]
 
     def transpose(self, cotangent: Variable, *inputs: Variable) -> Variable:
@@ -74,7 +73,7 @@ class AddWindows(_Windowed):
         count, *item, _ = shapes[0]
         return (*operands, count, prod(item), self.window)
 
-    def compute(self, *inputs: Any) -> Sequence[np.ndarray]:
+    def compute(self, *inputs: np.ndarray) -> Sequence[np.ndarray]:
         windows = np.moveaxis(inputs[0], self.axis - 1, -2)
         *others, count, _ = windows.shape
         out = np.zeros((*others, count + self.window - 1), windows.dtype)

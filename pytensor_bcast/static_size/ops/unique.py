@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -44,7 +43,7 @@ class StaticUnique(IndexOp):
     def kernel_arguments(self, operands: Shape, shapes: Sequence[Shape], lengths: Shape) -> Shape:
         return (*operands, prod(shapes[0]), self.size)
 
-    def compute(self, *inputs: Any) -> Sequence[np.ndarray]:
+    def compute(self, *inputs: np.ndarray) -> Sequence[np.ndarray]:
         x = flatten_core(inputs[0], self.ndim)
         *batch, n = x.shape
         order = np.argsort(x, axis=-1, kind="stable")

@@ -3,6 +3,7 @@
 from typing import Any
 
 from pytensor.graph.basic import Constant, Variable
+from pytensor.tensor import as_tensor_variable
 
 from pytensor_bcast.ops.checked import checked
 from pytensor_bcast.ops.lengths import UnequalLengths
@@ -26,7 +27,8 @@ def count_windows(length: Any, window: int) -> Any:
     if not isinstance(length, Variable) or window == 0:
         return count
     _, message = window_fits(length, window)
-    return checked(count, [UnequalLengths(message)(length // window, 0)])
+    fits = UnequalLengths(message).make_node(as_tensor_variable(length) // window, 0)
+    return checked(count, fits.outputs)
 
 
 def covered_length(count: Any, window: int) -> Any:

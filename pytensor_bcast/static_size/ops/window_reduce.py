@@ -59,7 +59,7 @@ class WindowSum(LinearOp):
     def kernel_arguments(self, operands: Shape, shapes: Sequence[Shape], lengths: Shape) -> Shape:
         return (*operands, shapes[0][0], self.window, self.padding)
 
-    def compute(self, *inputs: Any) -> Sequence[np.ndarray]:
+    def compute(self, *inputs: np.ndarray) -> Sequence[np.ndarray]:
         [x] = inputs
         padded = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(self.padding, self.padding)])
         return [sliding_window_view(padded, self.window, -1).sum(-1)]
@@ -91,15 +91,22 @@ class WindowMax(BatchedOp):
     def kernel_arguments(self, operands: Shape, shapes: Sequence[Shape], lengths: Shape) -> Shape:
         return (*operands, shapes[0][0], self.window)
 
-    def compute(self, *inputs: Any) -> Sequence[np.ndarray]:
+    def compute(self, *inputs: np.ndarray) -> Sequence[np.ndarray]:
         return [sliding_window_view(inputs[0], self.window, -1).max(-1)]
 
-    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
+    def pullback(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        cotangents: Sequence[Variable],
+    ) -> list[Variable]:
         if inputs[0].type.dtype in discrete_dtypes:
             return [zero_gradient(inputs[0])]
         return [MatchedWindowSum((self.window,), spread=True)(*cotangents, *inputs, *outputs)]
 
-    def pushforward(self, inputs: Any, outputs: Any, tangents: Any) -> list[Variable]:
+    def pushforward(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], tangents: Sequence[Variable]
+    ) -> list[Variable]:
         if is_disconnected(tangents[0]):
             return [disconnected_type()]
         return [MatchedWindowSum((self.window,), spread=False)(*tangents, *inputs, *outputs)]
@@ -137,7 +144,7 @@ class MatchedWindowSum(LinearOp):
     def kernel_arguments(self, operands: Shape, shapes: Sequence[Shape], lengths: Shape) -> Shape:
         return (*operands, shapes[1], shapes[2], self.window, self.spread)
 
-    def compute(self, *inputs: Any) -> Sequence[np.ndarray]:
+    def compute(self, *inputs: np.ndarray) -> Sequence[np.ndarray]:
         values, x, peaks = inputs
         counts = peaks.shape[-len(self.window) :]
         out = np.zeros(x.shape if self.spread else peaks.shape, values.dtype)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
+from pytensor.graph.op import Op
+from pytensor.tensor import TensorVariable
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
@@ -25,7 +27,13 @@ class Window(NamedTuple):
     length: int
 
 
-def peel(x: Variable, axis: int, depth: int = _DEPTH) -> tuple[Variable, Window] | None:
+def _apply(op: Op, *inputs: Variable) -> TensorVariable:
+    return pt.as_tensor_variable(op(*inputs))
+
+
+def find_windows(
+    x: Variable, axis: int, depth: int = _DEPTH
+) -> tuple[TensorVariable, Window] | None:
     """If `x` holds windows along `axis`, return what they are windows of, and how they lie.
 
     The first result keeps `axis`, at length 1. Ops that commute with taking windows are moved
@@ -38,27 +46,29 @@ def peel(x: Variable, axis: int, depth: int = _DEPTH) -> tuple[Variable, Window]
         slide = inputs[0].type.ndim + op.axis
         if axis == x.type.ndim - 1 and op.window > 0:
             return pt.shape_padright(inputs[0]), Window(axis, slide, op.window)
-        if axis not in (slide, x.type.ndim - 1) and (found := peel(inputs[0], axis, depth - 1)):
+        if axis not in (slide, x.type.ndim - 1) and (
+            found := find_windows(inputs[0], axis, depth - 1)
+        ):
             return op(found[0]), found[1]
     elif isinstance(op, DimShuffle):
-        order = list(op.new_order)
-        found = None if order[axis] == "x" else peel(inputs[0], order[axis], depth - 1)
+        order, source = list(op.new_order), op.new_order[axis]
+        found = None if source == "x" else find_windows(inputs[0], source, depth - 1)
         if found and found[1].slide in order:
-            return op(found[0]), Window(axis, order.index(found[1].slide), found[1].length)
+            return _apply(op, found[0]), Window(axis, order.index(found[1].slide), found[1].length)
     elif isinstance(op, Checked | Resize):
-        found = peel(inputs[0], axis, depth - 1)
+        found = find_windows(inputs[0], axis, depth - 1)
         if found and not {axis, found[1].slide} & set(getattr(op, "axes", ())):
-            return op(found[0], *inputs[1:]), found[1]
+            return _apply(op, found[0], *inputs[1:]), found[1]
     elif isinstance(op, Elemwise):
-        return _peel_elemwise(x, axis, depth)
+        return _in_elemwise(x, axis, depth)
     return None
 
 
-def _peel_elemwise(x: Variable, axis: int, depth: int) -> tuple[Variable, Window] | None:
+def _in_elemwise(x: Variable, axis: int, depth: int) -> tuple[TensorVariable, Window] | None:
     bases, windows = {}, set()
     for operand in dict.fromkeys(x.owner.inputs):
         if not operand.type.broadcastable[axis]:
-            if not (found := peel(operand, axis, depth - 1)):
+            if not (found := find_windows(operand, axis, depth - 1)):
                 return None
             bases[operand] = found[0]
             windows.add(found[1])
@@ -79,13 +89,13 @@ class Term(NamedTuple):
     `weight` and `peaks` are the same for all elements of a window.
     """
 
-    weight: Variable | None = None
-    scale: Variable | None = None
-    peaks: Variable | None = None
-    base: Variable | None = None
+    weight: TensorVariable | None = None
+    scale: TensorVariable | None = None
+    peaks: TensorVariable | None = None
+    base: TensorVariable | None = None
 
 
-def _times(a: Variable | None, b: Variable | None) -> Variable | None:
+def _times(a: TensorVariable | None, b: TensorVariable | None) -> TensorVariable | None:
     return b if a is None else a if b is None else a * b
 
 
@@ -100,24 +110,24 @@ class TermFinder:
         """Whether `x` is the same for all elements of a window."""
         return all(x.type.broadcastable[window.axis] for window in self.windows)
 
-    def base_of(self, x: Variable) -> Variable | None:
+    def base_of(self, x: TensorVariable) -> TensorVariable | None:
         """Return what `x` holds the windows of, if they lie like those of the cotangent."""
         if any(
             x.type.broadcastable[w.slide] > self.type.broadcastable[w.slide] for w in self.windows
         ):
             return None
         for window in self.windows:
-            found = peel(x, window.axis)
+            found = find_windows(x, window.axis)
             if found is None or found[1] != window:
                 return None
             x = found[0]
         return x
 
-    def terms(self, x: Variable, depth: int = _DEPTH) -> list[Term] | None:
+    def terms(self, x: TensorVariable, depth: int = _DEPTH) -> list[Term] | None:
         """Return terms whose sum broadcasts to `x`, or None if there are none."""
         dtype = self.type.dtype
         if self.is_uniform(x):
-            return [Term(weight=x.astype(dtype))]
+            return [Term(weight=pt.cast(x, dtype))]
         if (base := self.base_of(x)) is not None:
             return [Term(scale=base.astype(dtype))]
         if x.owner is None or depth == 0:
@@ -130,7 +140,7 @@ class TermFinder:
         terms = self.terms(pt.atleast_Nd(inputs[0], n=x.type.ndim), depth - 1)
         if terms and isinstance(op, Checked):
             first = terms[0]
-            return [first._replace(weight=op(self._weight(first), *inputs[1:])), *terms[1:]]
+            return [first._replace(weight=_apply(op, self._weight(first), *inputs[1:])), *terms[1:]]
         if terms and isinstance(op, BroadcastTo):
             return self._stretch(terms, dict(zip(op.axes, inputs[1:], strict=True)))
         return terms
@@ -147,16 +157,21 @@ class TermFinder:
             return terms
         op = BroadcastTo(lengths)
         return [
-            Term(*(None if factor is None else op(factor, *lengths.values()) for factor in term))
+            Term(
+                *(
+                    None if factor is None else _apply(op, factor, *lengths.values())
+                    for factor in term
+                )
+            )
             for term in terms
         ]
 
-    def _weight(self, term: Term) -> Variable:
+    def _weight(self, term: Term) -> TensorVariable:
         if term.weight is not None:
             return term.weight
         return pt.ones((1,) * self.type.ndim, dtype=self.type.dtype)
 
-    def _elemwise_terms(self, x: Variable, depth: int) -> list[Term] | None:
+    def _elemwise_terms(self, x: TensorVariable, depth: int) -> list[Term] | None:
         op, inputs = x.owner.op.scalar_op, x.owner.inputs
         if isinstance(op, ps.EQ):
             for peaks, windows in (inputs, inputs[::-1]):

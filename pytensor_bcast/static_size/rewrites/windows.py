@@ -1,29 +1,34 @@
 """Turn reductions over sliding windows, and their gradients, into Ops that build no windows."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import pytensor.tensor as pt
 from pytensor.compile import optdb
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import GraphRewriter, copy_stack_trace, node_rewriter, out2in
+from pytensor.tensor import TensorVariable
 from pytensor.tensor.math import Max, Sum
 
 from pytensor_bcast.ops.lengths import AxisLength
-from pytensor_bcast.static_size.ops.batched import symbolic_shape
+from pytensor_bcast.static_size.ops.batched import BatchedOp, symbolic_shape
 from pytensor_bcast.static_size.ops.sliding_window import AddWindows, SlidingWindows
 from pytensor_bcast.static_size.ops.window_reduce import MatchedWindowSum, WindowMax, WindowSum
-from pytensor_bcast.static_size.rewrites.window_patterns import Term, TermFinder, Window, peel
+from pytensor_bcast.static_size.rewrites.window_patterns import (
+    Term,
+    TermFinder,
+    Window,
+    find_windows,
+)
 
 
-def _along(op: Callable, axes: Sequence[int], *operands: Variable) -> Variable:
+def _along(op: BatchedOp, axes: Sequence[int], *operands: TensorVariable) -> TensorVariable:
     """Apply an Op that works on the last axes to `axes`."""
     last = tuple(range(-len(axes), 0))
     return pt.moveaxis(op(*(pt.moveaxis(x, axes, last) for x in operands)), last, axes)
 
 
-def _replacing(node: Apply, result: Variable) -> list[Variable]:
+def _replacing(node: Apply, result: TensorVariable) -> list[Variable]:
     [old] = node.outputs
     result = result.astype(old.type.dtype)
     copy_stack_trace(old, result)
@@ -36,14 +41,14 @@ def reduce_without_windows(fgraph: FunctionGraph, node: Apply) -> list[Variable]
 
     A mean is a sum and a minimum is a maximum by now. Axes of other kinds are reduced afterwards.
     """
-    [x], is_sum = node.inputs, isinstance(node.op, Sum)
+    x, is_sum = pt.as_tensor_variable(node.inputs[0]), isinstance(node.op, Sum)
     dtype = node.op.acc_dtype if is_sum else x.type.dtype
     if dtype == "bool" if is_sum else dtype.startswith("complex"):
         return None
     axes = range(x.type.ndim) if node.op.axis is None else node.op.axis
     windows: list[Window] = []
     for axis in sorted(axes, reverse=True):
-        if all(axis != window.slide for window in windows) and (found := peel(x, axis)):
+        if all(axis != window.slide for window in windows) and (found := find_windows(x, axis)):
             x = found[0]
             windows.append(found[1])
     if not windows:
@@ -61,17 +66,18 @@ def reduce_without_windows(fgraph: FunctionGraph, node: Apply) -> list[Variable]
     return _replacing(node, x)
 
 
-def _spread(term: Term, windows: Sequence[Window], cotangent: Variable) -> Variable:
+def _spread(term: Term, windows: Sequence[Window], cotangent: TensorVariable) -> TensorVariable:
     """Return the overlap-add of one term of a cotangent."""
     axes, slides, lengths = zip(*windows, strict=True)
     shape = [cotangent.type.shape[i] or cotangent.shape[i] for i in range(min(axes))]
     weight = pt.ones((), cotangent.type.dtype) if term.weight is None else term.weight.squeeze(axes)
-    total = pt.alloc(weight, *shape)
+    total = pt.as_tensor_variable(pt.alloc(weight, *shape))
     if term.base is None or term.peaks is None:
         for slide, length in zip(slides, lengths, strict=True):
             total = _along(WindowSum(length, spread=True), [slide], total)
     else:
-        base, peaks = term.base.squeeze(axes), pt.alloc(term.peaks.squeeze(axes), *shape)
+        base = term.base.squeeze(axes)
+        peaks = pt.as_tensor_variable(pt.alloc(term.peaks.squeeze(axes), *shape))
         total = _along(MatchedWindowSum(lengths, spread=True), slides, total, base, peaks)
     return total if term.scale is None else total * term.scale.squeeze(axes)
 
@@ -83,7 +89,7 @@ def spread_without_windows(fgraph: FunctionGraph, node: Apply) -> list[Variable]
     `AddWindows(eq(peaks[..., None], SlidingWindows(x)) * g[..., None])`, the gradient of a
     maximum, becomes `MatchedWindowSum(g, x, peaks)`. Windows on several axes are taken together.
     """
-    cotangent, ndim = node.outputs[0], node.outputs[0].type.ndim
+    cotangent, ndim = pt.as_tensor_variable(node.outputs[0]), node.outputs[0].type.ndim
     windows: list[Window] = []
     while cotangent.owner and isinstance(op := cotangent.owner.op, AddWindows):
         slide = cotangent.type.ndim + op.axis
@@ -118,7 +124,7 @@ class WindowRewriter(GraphRewriter):
     def add_requirements(self, fgraph: FunctionGraph) -> None:
         self.walker.add_requirements(fgraph)
 
-    def apply(self, fgraph: FunctionGraph) -> Any:
+    def apply(self, fgraph: FunctionGraph) -> None:
         if any(isinstance(node.op, SlidingWindows | AddWindows) for node in fgraph.apply_nodes):
             self.walker.apply(fgraph)
 

@@ -13,7 +13,7 @@ from pytensor_bcast.static_size.ops.as_strided import AsStrided, OverlapAdd, che
 from pytensor_bcast.static_size.ops.batched import Shape
 
 
-def _is_inside(size: int, shape: Shape, offset: Any, *strides: Any) -> Array:
+def _is_inside(size: int, shape: Shape, offset: Array, *strides: Array) -> Array:
     inside = (offset >= 0) & (offset < size)
     below, above = offset, size - 1 - offset
     for n, step in zip(shape, map(jnp.asarray, strides), strict=True):
@@ -24,7 +24,9 @@ def _is_inside(size: int, shape: Shape, offset: Any, *strides: Any) -> Array:
     return jnp.all(inside)
 
 
-def _check_layout(op: Any, operands: list[Any], shapes: list[Shape], lengths: Shape) -> list[Any]:
+def _check_layout(
+    op: AsStrided | OverlapAdd, operands: list[Array], shapes: list[Shape], lengths: Shape
+) -> list[Array]:
     x, offset, *strides = operands
     base, view = op.base_and_view(shapes[0], lengths)
     check = partial(check_bounds, prod(base), view)

@@ -1,7 +1,7 @@
 """The map over examples around the JAX form of a `BatchedOp`."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,10 @@ from pytensor.link.jax.dispatch import jax_funcify
 from pytensor_bcast.link.jax.errors import is_traced
 from pytensor_bcast.static_size.ops.batched import BatchedOp, Shape
 
+Outputs: TypeAlias = jax.Array | tuple[jax.Array, ...]
 
-def _map_examples(function: Callable, operands: list[Any], batches: list[Shape]) -> Any:
+
+def _map_examples(function: Callable, operands: list[jax.Array], batches: list[Shape]) -> Outputs:
     """Map over the batch axes. An operand stays shared on each axis where its length is 1."""
     if not batches[0]:
         return function(*operands)
@@ -35,8 +37,8 @@ def example_of(op_class: type[BatchedOp], guard: Callable | None = None) -> Call
 
     def register(function: Callable) -> Callable:
         @jax_funcify.register(op_class)
-        def funcify(op: BatchedOp, node: Apply, **kwargs: Any) -> Callable:
-            def apply(*inputs: Any) -> Any:
+        def funcify(op: BatchedOp, node: Apply, **kwargs: object) -> Callable:
+            def apply(*inputs: jax.Array) -> Outputs:
                 batches, cores = op.split_shapes([jnp.shape(x) for x in inputs])
                 operands, lengths = list(inputs[: len(cores)]), inputs[len(cores) :]
                 if any(map(is_traced, lengths)):

@@ -1,7 +1,6 @@
 """Finding positions and moving the elements at them."""
 
 from math import prod
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -25,7 +24,7 @@ def nonzero(op: StaticNonzero, x: Array) -> Array:
     return jnp.where(flat[:, None] < 0, -1, jnp.stack(jnp.unravel_index(flat, shape), -1))
 
 
-def _check_repeats(op: RepeatIndex, operands: list[Any], *_: Any) -> list[Any]:
+def _check_repeats(op: RepeatIndex, operands: list[Array], *_: object) -> list[Array]:
     [repeats] = operands
     if is_traced(repeats):
         return [checked(repeats, jnp.all(repeats >= 0), op.check_repeats, repeats)]

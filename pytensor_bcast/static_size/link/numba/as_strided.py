@@ -1,7 +1,5 @@
 """Kernels of strided reading and of the overlap-add."""
 
-from typing import Any
-
 from numpy import ndarray
 
 from pytensor_bcast.static_size.link.numba.batched import exact_njit, kernel_of
@@ -9,7 +7,7 @@ from pytensor_bcast.static_size.ops.as_strided import AsStrided, OverlapAdd
 
 
 @exact_njit
-def _is_inside(size: int, shape: Any, strides: Any, offset: int) -> bool:
+def _is_inside(size: int, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> bool:
     if not 0 <= offset < size:
         return False
     below, above = offset, size - 1 - offset
@@ -26,7 +24,7 @@ def _is_inside(size: int, shape: Any, strides: Any, offset: int) -> bool:
 
 
 @exact_njit
-def _start_of(run: int, shape: Any, strides: Any, offset: int) -> int:
+def _start_of(run: int, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> int:
     """Return the position in the base of a run along the last axis of the view."""
     for axis in range(len(shape) - 2, 0, -1):
         offset += run % shape[axis] * strides[axis]
@@ -36,7 +34,12 @@ def _start_of(run: int, shape: Any, strides: Any, offset: int) -> int:
 
 @kernel_of(AsStrided)
 def as_strided(
-    base: ndarray, size: int, shape: Any, strides: Any, offset: int, view: ndarray
+    base: ndarray,
+    size: int,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    offset: int,
+    view: ndarray,
 ) -> bool:
     if len(view) == 0:
         return True
@@ -52,7 +55,12 @@ def as_strided(
 
 @kernel_of(OverlapAdd)
 def overlap_add(
-    view: ndarray, size: int, shape: Any, strides: Any, offset: int, base: ndarray
+    view: ndarray,
+    size: int,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    offset: int,
+    base: ndarray,
 ) -> bool:
     for i in range(size):
         base[i] = 0

@@ -17,7 +17,7 @@ from pytensor.link.numba.dispatch.basic import (
 )
 
 from pytensor_bcast.link.numba.source import Compiled, indent, jit
-from pytensor_bcast.static_size.ops.batched import BatchedOp
+from pytensor_bcast.static_size.ops.batched import BatchedOp, Shape
 from pytensor_bcast.static_size.ops.expression import Expression, render
 
 #: Compiles without fast math, which may reorder sums and turn a division into a product.
@@ -36,7 +36,7 @@ def _broadcast(a: Any, b: Any) -> Any:
 
 
 @exact_njit
-def _own_example(example: int, batch: Any, own: Any) -> int:
+def _own_example(example: int, batch: tuple[int, ...], own: tuple[int, ...]) -> int:
     """Return the example of an operand with batch shape `own` that serves one of the batch."""
     result, step = 0, 1
     for axis in range(len(batch) - 1, 0, -1):
@@ -77,7 +77,7 @@ _NAMES = {"broadcast": _broadcast, "own_example": _own_example, "example": _exam
 def _loop(op: BatchedOp, node: Apply, names: list[str]) -> list[str]:
     batches, cores = op.split_shapes(
         [
-            [Expression(f"{name}.shape[{axis}]") for axis in range(x.type.ndim)]
+            tuple(Expression(f"{name}.shape[{axis}]") for axis in range(x.type.ndim))
             for name, x in zip(names, node.inputs, strict=True)
         ]
     )
@@ -94,7 +94,7 @@ def _loop(op: BatchedOp, node: Apply, names: list[str]) -> list[str]:
         lines.extend(f"batch = broadcast(batch, {render(batches[i])})" for i in batched[1:])
         batch = tuple(Expression(f"batch[{axis}]") for axis in range(len(batch)))
 
-    def example_of(array: str, core: Any, index: str) -> str:
+    def example_of(array: str, core: Shape, index: str) -> str:
         return f"example({array}, {index}, {render(prod(core))})"
 
     loop, operands = [], []
@@ -128,7 +128,7 @@ def kernel_of(op_class: type[BatchedOp]) -> Callable[[Callable], Callable]:
         kernel = exact_njit(function)
 
         @register_funcify_and_cache_key(op_class)
-        def funcify(op: BatchedOp, node: Apply, **kwargs: Any) -> Compiled:
+        def funcify(op: BatchedOp, node: Apply, **kwargs: object) -> Compiled:
             names = [f"in{i}" for i in range(len(node.inputs))]
             scope, keys = {**_NAMES, "kernel": kernel}, [default_hash_key_from_props(op)]
             return jit(op.kernel, names, _loop(op, node, names), scope, keys, exact_njit)

@@ -1,7 +1,5 @@
 """Kernels that find positions and move the elements at them."""
 
-from typing import Any
-
 from numpy import ndarray
 
 from pytensor_bcast.static_size.link.numba.batched import kernel_of
@@ -11,7 +9,7 @@ from pytensor_bcast.static_size.ops.repeat import RepeatIndex
 
 
 @kernel_of(StaticNonzero)
-def nonzero(x: ndarray, shape: Any, size: int, out: ndarray) -> None:
+def nonzero(x: ndarray, shape: tuple[int, ...], size: int, out: ndarray) -> None:
     ndim = len(shape)
     end = 0
     # Store every position and advance past the nonzero ones: a branch here mispredicts.

@@ -4,7 +4,6 @@ Inner loops index with unsigned integers, which spares them Numba's test for a n
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -54,12 +53,12 @@ def _window_reducer(combine: Callable) -> Callable:
 
 
 @exact_njit
-def _add(a: Any, b: Any) -> Any:
+def _add(a: float, b: float) -> float:
     return a + b
 
 
 @exact_njit
-def _larger(a: Any, b: Any) -> Any:
+def _larger(a: float, b: float) -> float:
     return a if (a > b) | (a != a) else b
 
 
@@ -88,9 +87,9 @@ def matched_window_sum(
     values: ndarray,
     x: ndarray,
     peaks: ndarray,
-    shape: Any,
-    counts: Any,
-    window: Any,
+    shape: tuple[int, ...],
+    counts: tuple[int, ...],
+    window: tuple[int, ...],
     spread: int,
     out: ndarray,
 ) -> None:
