@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from scipy.special import logsumexp
@@ -222,3 +223,11 @@ def test_the_rewrite_is_there_after_unpickling_in_a_new_process():
     )
     assert b"WindowSum" in done.stdout
     assert b"SlidingWindows" not in done.stdout
+
+
+def test_gradient_through_windows_of_a_slice_on_jax():
+    pytest.importorskip("jax")
+    v = pt.vector("v")
+    gradient = pt.grad(pb.sliding_window_view(v[1:], 3).sum(), v)
+    result = pytensor.function([v], gradient, mode="JAX")(np.arange(6.0))
+    np.testing.assert_array_equal(result, [0, 1, 2, 3, 2, 1])  # The windows that hold each one.
