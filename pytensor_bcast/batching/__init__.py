@@ -1,4 +1,9 @@
-# Imported for what they register. An unpickled Op needs that too, and imports this package.
+"""`vmap`, `cond`, `while_loop` and gradients over named dims, with their Ops.
+
+Importing the package registers the Ops' batching rules, rewrites and back ends. Unpickling one of
+the Ops imports it too, so a fresh process can compile and vectorize what it has loaded.
+"""
+
 from pytensor_bcast import link as _link
 from pytensor_bcast.batching import index_rules, inner_rules  # noqa: F401
 from pytensor_bcast.batching.rewrites import examplewise, trip_count  # noqa: F401

@@ -7,23 +7,29 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import graph_inputs, toposort
+from pytensor.tensor import TensorLike
 from pytensor.tensor.type import TensorType
 
 from pytensor_bcast.batching import trees
 from pytensor_bcast.batching.lengths import expected_shapes
 from pytensor_bcast.batching.ops.examplewise import Cond
 from pytensor_bcast.batching.ops.results import Result
+from pytensor_bcast.batching.subgraphs import is_differentiable
 from pytensor_bcast.batching.tracing import Trace, as_variable, inputs_of, is_rng, states_of
+from pytensor_bcast.batching.trees import Tree
 from pytensor_bcast.compat import move_default_update
 from pytensor_bcast.ops.lengths import literal
-from pytensor_bcast.ops.subgraph import Subgraph, is_differentiable
+from pytensor_bcast.ops.subgraph import Subgraph
 
 
 class DisagreementError(TypeError, ValueError):
-    """Values whose types had to agree. A shape may be found wrong now or only at run time."""
+    """Raised when branches, or the steps of a loop, give values of different types.
+
+    It is a `ValueError` too, as a mismatch of shapes that is found only at run time is.
+    """
 
 
-def as_predicate(value: Any, what: str) -> Variable:
+def as_predicate(value: object, what: str) -> Variable:
     """Return `value` as a boolean scalar."""
     pred = as_variable(value, what)
     if not isinstance(pred.type, TensorType) or pred.type.ndim != 0:
@@ -34,12 +40,12 @@ def as_predicate(value: Any, what: str) -> Variable:
     return pred if pred.type.dtype == "bool" else pt.neq(pred, 0)
 
 
-def is_number(value: Any) -> bool:
+def is_number(value: object) -> bool:
     """Whether `value` is a Python number, which takes the dtype of its counterpart."""
     return type(value) in (bool, int, float)
 
 
-def like(value: Any, other: Variable, what: str) -> Variable:
+def as_variable_like(value: Any, other: Variable, what: str) -> Variable:
     """Convert `value`. A Python number gets the dtype of `other`, if that holds its kind."""
     if is_number(value) and isinstance(other.type, TensorType):
         dtype = other.type.numpy_dtype
@@ -111,12 +117,15 @@ def choose(
 
 
 def stand_in(variable: Variable) -> Variable:
-    """Return a new variable with the same value, so that its gradient is for no other use."""
-    return variable if is_rng(variable) else variable.copy(name=variable.name)
+    """Return a copy of a variable, whose gradient then excludes the variable's other uses."""
+    return variable if is_rng(variable) else pt.as_tensor(variable).copy(name=variable.name)
 
 
 def cond(
-    pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], *operands: Any
+    pred: TensorLike,
+    true_fn: Callable[..., Tree[TensorLike]],
+    false_fn: Callable[..., Tree[TensorLike]],
+    *operands: Tree[TensorLike],
 ) -> Any:
     """Return `true_fn(*operands)` if `pred` holds, and else `false_fn(*operands)`.
 
@@ -159,7 +168,7 @@ def cond(
     ]
     arguments = trees.unflatten(operands, values)
 
-    def call(name: str, fn: Callable[..., Any]) -> Any:
+    def call(name: str, fn: Callable[..., object]) -> object:
         result = fn(*trees.unflatten(arguments, map(stand_in, values)))
         leaves = trees.flatten(result, f"cond: the result of {name}")
         return trees.unflatten(
@@ -176,8 +185,8 @@ def cond(
     if not true:
         return traces[0].result
     for path in true:
-        true[path] = like(true[path], as_variable(false[path], path), path)
-        false[path] = like(false[path], true[path], path)
+        true[path] = as_variable_like(true[path], as_variable(false[path], path), path)
+        false[path] = as_variable_like(false[path], true[path], path)
         if not agree(true[path], false[path]):
             raise DisagreementError(
                 f"cond: the branches disagree on {path}: true_fn gives {describe(true[path])}, "

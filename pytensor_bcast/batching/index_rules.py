@@ -1,17 +1,17 @@
 """Batching rules for indexing. Indices that differ between examples become one advanced index."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
-from pytensor.tensor.subtensor import Subtensor
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.subtensor import AdvancedIncSubtensor, IncSubtensor, Subtensor
 
-from pytensor_bcast.batching.lengths import measured
-from pytensor_bcast.batching.rules import Variables, batch_node, for_each, is_batched
-from pytensor_bcast.compat import INDEX_READS, INDEX_WRITES, indices_of
+from pytensor_bcast.batching.lengths import shape_of
+from pytensor_bcast.batching.rules import Variables, batch_node, is_batched, with_batch_axis
+from pytensor_bcast.compat import INDEX_READS, INDEX_WRITES, ignores_duplicates, indices_of
 
 _ALL = slice(None)
 
@@ -23,7 +23,7 @@ class _Indexer:
     arrays. So the indexed axes are moved to the front, where the batch axis can join them.
     """
 
-    def __init__(self, node: Apply, first: int, size: Variable, inputs: Variables) -> None:
+    def __init__(self, node: Apply, first: int, size: TensorVariable, inputs: Variables) -> None:
         self.size = size
         self.arrays: dict[int, Variable] = {}
         self.slices: dict[int, slice] = {}
@@ -46,7 +46,7 @@ class _Indexer:
                 if is_batched(new, old):
                     raise NotImplementedError
                 found = new.data.nonzero() if isinstance(new, Constant) else None
-                lengths = measured(inputs[0])[is_batched(inputs[0], node.inputs[0]) + axis :]
+                lengths = shape_of(inputs[0])[is_batched(inputs[0], node.inputs[0]) + axis :]
                 found = found or pt.specify_shape(new, lengths[: old.type.ndim]).nonzero()
                 self.arrays |= {axis + i: pt.as_tensor_variable(a) for i, a in enumerate(found)}
                 core_ndims += [1] * old.type.ndim
@@ -68,12 +68,12 @@ class _Indexer:
         self.position = axes[0] if adjacent else 0
         self.order = [0, *(axis + 1 for axis in [*self.arrays, *self.slices])]
 
-    def select(self, x: Variable, batched: bool) -> Variable:
+    def select(self, x: TensorVariable, batched: bool) -> TensorVariable:
         """Index `x`. The result's axes are the batch's, the arrays', then the slices'."""
-        index: list[Any] = [*self.arrays.values(), *self.slices.values()]
+        index: list[Variable | slice] = [*self.arrays.values(), *self.slices.values()]
         if not batched:
             return x.transpose([axis - 1 for axis in self.order[1:]])[tuple(index)]
-        rows: Any = _ALL
+        rows: Variable | slice = _ALL
         if self.mapped:
             rows = pt.shape_padright(pt.arange(self.size), self.width)
         return x.transpose(self.order)[(rows, *index)]
@@ -84,15 +84,19 @@ class _Indexer:
         return [0, *sliced[: self.position], *range(1, 1 + self.width), *sliced[self.position :]]
 
 
-def _read(op: Op, node: Apply, size: Variable, *inputs: Variable) -> Variables:
+def _read(op: Op, node: Apply, size: TensorVariable, *inputs: TensorVariable) -> Variables:
     indexer = _Indexer(node, 1, size, inputs)
     selected = indexer.select(inputs[0], is_batched(inputs[0], node.inputs[0]))
     return [selected.transpose(indexer.result_order())]
 
 
 def _write_masked(
-    op: Any, node: Apply, x: Variable, y: Variable, indices: Sequence[Any]
-) -> Variable:
+    op: IncSubtensor | AdvancedIncSubtensor,
+    node: Apply,
+    x: TensorVariable,
+    y: TensorVariable,
+    indices: Sequence[TensorVariable],
+) -> TensorVariable:
     """Batch `x[..., mask].set(y)` as a select. That needs the same `y` for every chosen element."""
     old_x, old_y, *old_inputs = node.inputs
     old_indices = indices_of(op, old_inputs)
@@ -104,7 +108,7 @@ def _write_masked(
     trailing = old_x.type.ndim - axis - old_mask.type.ndim
     if not all(old_y.type.broadcastable[: max(old_y.type.ndim - trailing, 0)]):
         raise NotImplementedError
-    lengths = measured(x)[1:]
+    lengths = shape_of(x)[1:]
     mask = pt.specify_shape(indices[axis], (None, *lengths[axis : axis + old_mask.type.ndim]))
     mask = pt.shape_padright(pt.expand_dims(mask, range(1, 1 + axis)), trailing)
     if is_batched(y, old_y):
@@ -113,9 +117,14 @@ def _write_masked(
     return pt.specify_shape(pt.where(mask, value, x), (None, *lengths))
 
 
-def _write(op: Any, node: Apply, size: Variable, *inputs: Variable) -> Variables:
+def _write(
+    op: IncSubtensor | AdvancedIncSubtensor,
+    node: Apply,
+    size: TensorVariable,
+    *inputs: TensorVariable,
+) -> Variables:
     old_x, old_y, *old_indices = node.inputs
-    x, y = for_each(inputs[0], old_x, size), inputs[1]
+    x, y = with_batch_axis(inputs[0], old_x, size), inputs[1]
     if any(
         new.type.dtype == "bool"
         for new, old in zip(inputs[2:], old_indices, strict=True)
@@ -133,12 +142,12 @@ def _write(op: Any, node: Apply, size: Variable, *inputs: Variable) -> Variables
         isinstance(index, Variable) or index != _ALL
         for index in [*indexer.arrays.values(), *indexer.slices.values()]
     ):
-        target = Subtensor([_ALL])(x)
+        target = pt.as_tensor(Subtensor([_ALL])(x))
     written = pt.inc_subtensor(
         target,
         y,
         set_instead_of_inc=op.set_instead_of_inc,
-        ignore_duplicates=getattr(op, "ignore_duplicates", False),
+        ignore_duplicates=ignores_duplicates(op),
     )
     return [written.transpose(np.argsort(indexer.order).tolist())]
 

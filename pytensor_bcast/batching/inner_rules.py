@@ -15,24 +15,25 @@ from pytensor.tensor.type import TensorType
 
 from pytensor_bcast.analysis.inner import scan_with
 from pytensor_bcast.batching.interpreter import batch_graph
-from pytensor_bcast.batching.lengths import measured
+from pytensor_bcast.batching.lengths import shape_of
 from pytensor_bcast.batching.ops.examplewise import Cond, Examplewise, RowCond, RowLoop
 from pytensor_bcast.batching.ops.while_loop import While
 from pytensor_bcast.batching.rules import (
     Variables,
     batch_node,
     batched_flags,
-    for_each,
     is_batched,
     vectorize,
+    with_batch_axis,
 )
+from pytensor_bcast.batching.subgraphs import is_value, pull_back
 from pytensor_bcast.batching.tracing import is_rng
 from pytensor_bcast.batching.vmap import vmap
 from pytensor_bcast.compat import has_own_pullback, inner_variables, with_pullback
-from pytensor_bcast.ops.subgraph import Subgraph, is_value, pull_back
+from pytensor_bcast.ops.subgraph import Subgraph
 
 
-class _Inner:
+class _InnerInputs:
     """New inputs for an inner graph, of which those in `flags` have a batch axis.
 
     If none has, the length of the batch is one more input, and `extra` holds its outer value.
@@ -45,9 +46,10 @@ class _Inner:
             for old, flag in zip(inputs, flags, strict=True)
         ]
         self.extra: list[Variable] = []
+        self.size: Variable
         if any(flags):
             # The last, since that is the predicate where rows are gathered: it is the cheapest.
-            self.size = measured(list(compress(self.inputs, flags))[-1])[0]
+            self.size = shape_of(list(compress(self.inputs, flags))[-1])[0]
         elif self.static is not None:
             self.size = size
         else:
@@ -60,16 +62,16 @@ class _Inner:
     def batch(self, inputs: Variables, outputs: Variables) -> list[Variable]:
         return batch_graph(outputs, dict(zip(inputs, self.inputs, strict=False)), self.size)
 
-    def for_each(self, new: Variable, old: Variable) -> Variable:
+    def with_batch_axis(self, new: Variable, old: Variable) -> Variable:
         return (
             new
             if is_rng(old)
-            else self.batched_type(old).filter_variable(for_each(new, old, self.size))
+            else self.batched_type(old).filter_variable(with_batch_axis(new, old, self.size))
         )
 
 
-def _swap(x: Variable) -> Variable:
-    return x.swapaxes(0, 1)
+def _swap_leading(x: Variable) -> Variable:
+    return pt.swapaxes(x, 0, 1)
 
 
 def _partition(op: Cond, node: Apply, inputs: Variables) -> Variables:
@@ -80,8 +82,10 @@ def _partition(op: Cond, node: Apply, inputs: Variables) -> Variables:
     operands, mapped = [*operands, pred], [*mapped, True]
     graphs = []
     for graph in op.graphs:
-        inner = _Inner([*graph.inputs, node.inputs[0]], mapped, pt.lscalar())
-        outputs = map(inner.for_each, inner.batch(graph.inputs, graph.outputs), graph.outputs)
+        inner = _InnerInputs([*graph.inputs, node.inputs[0]], mapped, pt.lscalar())
+        outputs = map(
+            inner.with_batch_axis, inner.batch(graph.inputs, graph.outputs), graph.outputs
+        )
         graphs.append(Subgraph(inner.inputs, list(outputs)))
     results = [r if r.kind == "rng" else r._replace(kind="rows") for r in op.results]
     return RowCond(graphs, mapped, results).apply(pred, operands, expected)
@@ -100,9 +104,9 @@ def _examplewise(op: Examplewise, node: Apply, size: Variable, *inputs: Variable
         raise NotImplementedError
 
     # The Op's own rows stay first, in its operands and in its results.
-    inner = _Inner(op.graphs[0].inputs, flags, size)
+    inner = _InnerInputs(op.graphs[0].inputs, flags, size)
     swapped = [flag and mapped for flag, mapped in zip(flags, op.mapped, strict=True)]
-    operands = [_swap(x) if swap else x for x, swap in zip(operands, swapped, strict=True)]
+    operands = [_swap_leading(x) if swap else x for x, swap in zip(operands, swapped, strict=True)]
     outputs = [inner.batch(graph.inputs, graph.outputs) for graph in op.graphs]
     varies = [
         any(
@@ -112,13 +116,13 @@ def _examplewise(op: Examplewise, node: Apply, size: Variable, *inputs: Variable
         for i in range(len(op.results))
     ]
     rows = [result.kind == "rows" for result in op.results]
-    own = [_swap(x).type() if swap else x for x, swap in zip_longest(inner.inputs, swapped)]
-    arguments = [_swap(x) if swap else x for x, swap in zip_longest(own, swapped)]
+    own = [_swap_leading(x).type() if swap else x for x, swap in zip_longest(inner.inputs, swapped)]
+    arguments = [_swap_leading(x) if swap else x for x, swap in zip_longest(own, swapped)]
     graphs = []
     for new, graph in zip(outputs, op.graphs, strict=True):
         for i in filter(varies.__getitem__, range(len(new))):
-            new[i] = inner.for_each(new[i], graph.outputs[i])
-            new[i] = _swap(new[i]) if rows[i] else new[i]
+            new[i] = inner.with_batch_axis(new[i], graph.outputs[i])
+            new[i] = _swap_leading(new[i]) if rows[i] else new[i]
         graphs.append(Subgraph(own, Subgraph(inner.inputs, new)(*arguments)))
     expected = [
         [[size, *shape] for shape in shapes] if flag else shapes
@@ -127,7 +131,8 @@ def _examplewise(op: Examplewise, node: Apply, size: Variable, *inputs: Variable
     batched = type(op)(graphs, [*op.mapped, *[False] * len(inner.extra)], op.results)
     results = batched.apply(selector, [*operands, *inner.extra], expected)
     return [
-        _swap(x) if flag and row else x for x, flag, row in zip(results, varies, rows, strict=True)
+        _swap_leading(x) if flag and row else x
+        for x, flag, row in zip(results, varies, rows, strict=True)
     ]
 
 
@@ -137,7 +142,7 @@ def _batch_loop(
     flags: Sequence[bool],
     feeds: Sequence[tuple[list[int], list[int]]],
     size: Variable,
-) -> tuple[_Inner, list[Variable], list[bool]]:
+) -> tuple[_InnerInputs, list[Variable], list[bool]]:
     """Batch the step of a loop, giving a batch axis to each state that any step gives one.
 
     `feeds` has for each state the positions of the inputs that read it and the outputs that write
@@ -145,7 +150,7 @@ def _batch_loop(
     """
     flags = list(flags)
     while True:
-        inner = _Inner(inputs, flags, size)
+        inner = _InnerInputs(inputs, flags, size)
         new = inner.batch(inputs, outputs)
         grown = {
             index
@@ -159,7 +164,7 @@ def _batch_loop(
         flags = [flag or index in grown for index, flag in enumerate(flags)]
     for reads, writes in feeds:
         for index in writes if any(flags[i] for i in reads) else ():
-            new[index] = inner.for_each(new[index], outputs[index])
+            new[index] = inner.with_batch_axis(new[index], outputs[index])
     return inner, new, flags
 
 
@@ -170,7 +175,7 @@ def _while(op: While, node: Apply, size: Variable, *inputs: Variable) -> Variabl
         op.graph.inputs, op.graph.outputs, batched_flags(inputs, node), feeds, size
     )
     arguments = [
-        for_each(new, old, size) if flag else new
+        with_batch_axis(new, old, size) if flag else new
         for new, old, flag in zip(inputs, node.inputs, flags, strict=True)
     ]
     batched = While(Subgraph(inner.inputs, outputs), op.mismatches, op.max_steps)
@@ -197,14 +202,16 @@ def _scan(op: Scan, node: Apply, size: Variable, *inputs: Variable) -> Variables
     arguments = list(inputs)
     for index, old in enumerate(node.inputs):
         if readers[index] and flags[reader := readers[index][0]]:
-            argument = inner.batched_type(old).filter_variable(for_each(inputs[index], old, size))
+            argument = inner.batched_type(old).filter_variable(
+                with_batch_axis(inputs[index], old, size)
+            )
             has_steps = old.type.ndim > own_inputs[reader].type.ndim
-            arguments[index] = _swap(argument) if has_steps else argument
+            arguments[index] = _swap_leading(argument) if has_steps else argument
     info = replace(op.info, n_non_seqs=op.info.n_non_seqs + len(inner.extra))
     batched = scan_with(op, inner.inputs, outputs, info)
     results = batched.make_node(*arguments, *inner.extra).outputs
     return [
-        _swap(new)
+        _swap_leading(new)
         if is_batched(new, old) and old.type.ndim > own_outputs[writers[i][0]].type.ndim
         else new
         for i, (new, old) in enumerate(zip(results, node.outputs, strict=True))
@@ -230,15 +237,14 @@ class _BatchedPullback:
         values = dict(
             zip([*own, *own_outputs, *seeds], [*inputs, *outputs, *cotangents], strict=True)
         )
-        size = measured(next(x for x, old in zip(inputs, own, strict=True) if is_batched(x, old)))[
-            0
-        ]
+        batched = next(x for x, old in zip(inputs, own, strict=True) if is_batched(x, old))
+        size = shape_of(batched)[0]
         live = [index for index, gradient in enumerate(gradients) if is_value(gradient)]
         for index, new in zip(
             live, batch_graph([gradients[i] for i in live], values, size), strict=True
         ):
-            new = for_each(new, gradients[index], size)
-            gradients[index] = new if is_batched(inputs[index], own[index]) else new.sum(0)
+            rows = with_batch_axis(new, gradients[index], size)
+            gradients[index] = rows if is_batched(inputs[index], own[index]) else rows.sum(0)
         return gradients
 
 
@@ -249,8 +255,8 @@ def _op_from_graph(op: OpFromGraph, node: Apply, size: Variable, *inputs: Variab
     own_inputs, own_outputs = inner_variables(op)
     if any(map(is_rng, inputs)) or not has_own_pullback(op):
         return batch_graph(own_outputs, dict(zip(own_inputs, inputs, strict=True)), size)
-    inner = _Inner(own_inputs, batched_flags(inputs, node), size)
-    outputs = list(map(inner.for_each, inner.batch(own_inputs, own_outputs), own_outputs))
+    inner = _InnerInputs(own_inputs, batched_flags(inputs, node), size)
+    outputs = list(map(inner.with_batch_axis, inner.batch(own_inputs, own_outputs), own_outputs))
     pullback = with_pullback(_BatchedPullback(op, node.inputs))
     batched = OpFromGraph(inner.inputs, outputs, inline=True, on_unused_input="ignore", **pullback)
     return batched.make_node(*inputs).outputs

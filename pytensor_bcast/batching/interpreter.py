@@ -16,15 +16,16 @@ from pytensor.tensor.extra_ops import Unique
 from pytensor.tensor.type import TensorType
 
 from pytensor_bcast.batching.cond import choose
-from pytensor_bcast.batching.lengths import Lengths, expected_shapes
+from pytensor_bcast.batching.lengths import ShapeInference, expected_shapes
 from pytensor_bcast.batching.ops.examplewise import Examplewise, RowLoop
 from pytensor_bcast.batching.ops.results import Result
 from pytensor_bcast.batching.rules import batch_node, has_rule, is_batched
+from pytensor_bcast.batching.subgraphs import is_dense
 from pytensor_bcast.batching.tracing import is_rng, states_of
 from pytensor_bcast.compat import IfElse
 from pytensor_bcast.graphs import substitute
 from pytensor_bcast.ops.lengths import literal, static_length
-from pytensor_bcast.ops.subgraph import Subgraph, is_dense
+from pytensor_bcast.ops.subgraph import Subgraph
 from pytensor_bcast.static_size.table import static_size_alternative
 
 _FOUND = ": it is {} for one and {} for another"
@@ -56,13 +57,13 @@ class RaggedError(ValueError):
         self.cause = cause
 
 
-def _stacks(variable: Variable) -> bool:
+def _is_stackable(variable: Variable) -> bool:
     """Whether a variable's values for several examples can be held in one tensor."""
     return is_dense(variable) or isinstance(variable.type, ScalarType)
 
 
 class _Batcher:
-    """One pass over a graph.
+    """Batches one graph. It may visit a node twice, which `graphs.rebuild` cannot do.
 
     A variable ends up shared or batched (in `env`), or ragged. A node that makes or reads a ragged
     variable, or that no rule can batch, is deferred. All deferred nodes and whatever lies between
@@ -97,6 +98,7 @@ class _Batcher:
         return any(map(is_rng, node.inputs)) and self.is_own(node.outputs[0])
 
     def visit(self, node: Apply) -> None:
+        """Batch a node by its rule, copy it if the examples share it, or defer it."""
         if any(variable in self.ragged for variable in node.inputs):
             self.defer(node)
             return
@@ -121,27 +123,28 @@ class _Batcher:
         self.record(dict(zip(node.outputs, results, strict=True)))
 
     def record(self, results: Mapping[Variable, Variable]) -> None:
+        """Note the new forms of variables, and which of them differ between the examples."""
         for old, new in results.items():
             if old not in self.replace:
                 self.env[old] = new
                 if is_batched(new, old):
                     self.varying.add(old)
 
+    def causes(self, shapes: ShapeInference, outputs: Sequence[Variable]) -> set[Variable | None]:
+        """Return what may make the shapes of `outputs` differ between the examples."""
+        lengths = (length for output in outputs for length in shapes.of(output))
+        return {cause for n in lengths for cause in shapes.causes(n, self.varying, self.env)}
+
     def apply_rule(self, node: Apply, inputs: Sequence[Variable]) -> Sequence[Variable]:
+        """Return a node's batched outputs, or raise NotImplementedError if it needs a loop."""
         if isinstance(node.op, IfElse):
             return self.branch(node)
         if not isinstance(node.op, Elemwise | DimShuffle | CAReduce):
             checked = node.outputs if has_rule(node.op) else [*node.inputs, *node.outputs]
-            if not all(_stacks(variable) or is_rng(variable) for variable in checked):
+            if not all(_is_stackable(variable) or is_rng(variable) for variable in checked):
                 raise NotImplementedError
             # `Blockwise` would stretch or cut later examples to the shape of the first.
-            lengths = Lengths(self.env)
-            causes = {
-                cause
-                for output in node.outputs
-                for length in lengths.of(output)
-                for cause in lengths.causes(length, self.varying, self.env)
-            }
+            causes = self.causes(ShapeInference(self.env), node.outputs)
             if not causes <= set(node.outputs) or (causes and not has_rule(node.op)):
                 raise NotImplementedError
         return batch_node(node.op, node, self.size, *inputs)
@@ -169,29 +172,26 @@ class _Batcher:
         return batch_graph(outputs, known, self.size)
 
     @cached_property
-    def lengths(self) -> Lengths:
+    def lengths(self) -> ShapeInference:
         """Shape inference that stops at whatever the examples cannot affect."""
         affected, boundary = set(self.replace), set(self.replace)
         for node in self.nodes:
             if affected.intersection(node.inputs) or self.draws(node):
                 boundary.update(v for v in node.inputs if v not in affected)
                 affected.update(node.outputs)
-        return Lengths(boundary)
+        return ShapeInference(boundary)
 
     def defer(self, node: Apply, inner_op: Op | None = None) -> None:
+        """Leave a node to the loop over the examples, and give its outputs placeholders."""
         self.deferred.add(node)
         inherited = [self.ragged[variable] for variable in node.inputs if variable in self.ragged]
         op = inherited[0].op if inherited else inner_op or node.op
         self.varying.update(variable for variable in node.outputs if not is_rng(variable))
         for output in node.outputs:
-            causes = {
-                cause
-                for length in self.lengths.of(output)
-                for cause in self.lengths.causes(length, self.varying, self.env)
-            }
+            causes = self.causes(self.lengths, [output])
             if is_rng(output):
                 self.env[output] = output.type()
-            elif causes or not _stacks(output):
+            elif causes or not _is_stackable(output):
                 certain = not causes or any(
                     cause is None or isinstance(cause.owner.op, Nonzero | Unique)
                     for cause in causes
@@ -202,6 +202,7 @@ class _Batcher:
                 self.env[output] = TensorType(output.type.dtype, shape)()
 
     def run(self, check_at_run_time: bool) -> list[Variable]:
+        """Batch the whole graph, and return its outputs."""
         for node in self.nodes:
             self.visit(node)
         for output in self.outputs:
@@ -212,7 +213,7 @@ class _Batcher:
         return [self.env.get(output, output) for output in self.outputs]
 
     def loop_over_deferred(self) -> None:
-        """Compute what was deferred, then redo the nodes that were given stand-ins for it."""
+        """Compute what was deferred, then redo the nodes that were given placeholders for it."""
         after, before = set(self.deferred), set(self.deferred)
         for node in self.nodes:
             if any(variable.owner in after for variable in node.inputs):
@@ -245,7 +246,7 @@ class _Batcher:
         mapped = [variable in self.varying for variable in inputs]
 
         arrays = [variable for variable in wanted if not is_rng(variable)]
-        outputs = [pt.as_tensor_variable(variable) for variable in arrays]
+        outputs: list[Variable] = [pt.as_tensor_variable(variable) for variable in arrays]
         results = [
             Result("rows", self.ragged.get(v, Raggedness(v.owner.op, False)).explain(_FOUND))
             for v in arrays

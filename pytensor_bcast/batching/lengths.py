@@ -1,21 +1,28 @@
-"""Lengths of variables as arithmetic on a graph's inputs, found without running the graph."""
+"""Shape inference that tells which lengths differ between examples, and what a branch would give.
+
+The lengths are graphs, since they become inputs of our Ops. Those of `analysis` are symbols, which
+cannot be turned back into graphs.
+"""
 
 from collections.abc import Container, Mapping, Sequence
+from typing import Any
 
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Constant, Variable
-from pytensor.graph.traversal import ancestors, toposort
+from pytensor.graph.traversal import ancestors, walk
 from pytensor.raise_op import CheckAndRaise
-from pytensor.scalar import Add, IntDiv, Maximum, Mod, ScalarOp
-from pytensor.tensor.basic import Join, MakeVector, ScalarFromTensor, TensorFromScalar
-from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.scalar import Add, IntDiv, Maximum, Mod
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.basic import MakeVector, ScalarFromTensor
 from pytensor.tensor.exceptions import ShapeError
-from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import Subtensor, indices_from_subtensor
 
+from pytensor_bcast.analysis.integers import ARITHMETIC_OPS
 from pytensor_bcast.batching.ops.reshape_length import ReshapeLength
 from pytensor_bcast.batching.ops.results import UNKNOWN
-from pytensor_bcast.compat import infer_shape
+from pytensor_bcast.compat import INDEX_READS, INDEX_WRITES, indices_of, infer_shape
+from pytensor_bcast.graphs import op_of, rebuild, scalar_op_of
 from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.lengths import (
     AxisLength,
@@ -27,50 +34,37 @@ from pytensor_bcast.ops.lengths import (
 )
 from pytensor_bcast.ops.subgraph import Subgraph
 
-_ARITHMETIC = (
-    CAReduce,
-    CheckAndRaise,
-    Checked,
-    DimShuffle,
-    Elemwise,
-    Join,
-    MakeVector,
-    LengthCheck,
-    ReshapeLength,
-    ScalarFromTensor,
-    ScalarOp,
-    Subtensor,
-    TensorFromScalar,
-)
-
 
 def is_arithmetic(node: Apply) -> bool:
     """Whether a node only combines scalars and vectors of a fixed length."""
-    return isinstance(node.op, _ARITHMETIC) and all(
+    return isinstance(node.op, (*ARITHMETIC_OPS, LengthCheck, ReshapeLength)) and all(
         len(shape := getattr(variable.type, "shape", ())) <= 1 and None not in shape
         for variable in node.inputs
     )
 
 
-def measured(variable: Variable) -> tuple[Variable, ...]:
+def shape_of(variable: Variable) -> tuple[TensorVariable, ...]:
     """Return the lengths of a variable as read from its type, or else from its value."""
     return tuple(
-        Shape_i(axis)(variable) if length is None else pt.constant(length, dtype="int64")
+        pt.as_tensor(Shape_i(axis)(variable))
+        if length is None
+        else pt.constant(length, dtype="int64")
         for axis, length in enumerate(getattr(variable.type, "shape", ()))
     )
 
 
-def _entry(op: Subtensor, vector: Variable, inputs: Sequence[Variable]) -> Variable | None:
-    """Return `vector[index]` without the vector's other entries, if that can be done."""
-    if vector.owner is None or not isinstance(vector.owner.op, MakeVector):
+def _pick_entries(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    """Rewrite `MakeVector(a, b)[0]` as `a`, so that it no longer depends on `b`."""
+    if not isinstance(node.op, Subtensor) or not isinstance(op := op_of(inputs[0]), MakeVector):
         return None
-    if len(op.idx_list) != 1 or not all(isinstance(index, Constant) for index in inputs):
+    if len(node.op.idx_list) != 1 or not all(isinstance(v, Constant) for v in inputs[1:]):
         return None
-    [index] = indices_from_subtensor([int(index.data) for index in inputs], op.idx_list)
-    entries = vector.owner.inputs
+    values: list[Any] = [int(v.data) for v in inputs[1:] if isinstance(v, Constant)]
+    [index] = indices_of(node.op, values)
+    entries = inputs[0].owner.inputs
     if isinstance(index, slice):
-        return vector.owner.op(*entries[index])
-    return entries[index] if -len(entries) <= index < len(entries) else None
+        return op.make_node(*entries[index]).outputs
+    return [entries[index]] if -len(entries) <= index < len(entries) else None
 
 
 def _is_window(node: Apply) -> bool:
@@ -79,12 +73,11 @@ def _is_window(node: Apply) -> bool:
         return False
 
     def tensor(bound: Variable) -> Variable:
-        converted = bound.owner is not None and isinstance(bound.owner.op, ScalarFromTensor)
-        return bound.owner.inputs[0] if converted else bound
+        return bound.owner.inputs[0] if isinstance(op_of(bound), ScalarFromTensor) else bound
 
     def is_sum_with(stop: Variable, start: Variable) -> bool:
         sum_node = tensor(stop).owner
-        scalar_op = getattr(sum_node and sum_node.op, "scalar_op", None)
+        scalar_op = scalar_op_of(sum_node)
         return isinstance(scalar_op, Add) and tensor(start) in sum_node.inputs
 
     return any(
@@ -95,7 +88,7 @@ def _is_window(node: Apply) -> bool:
     )
 
 
-class Lengths:
+class ShapeInference:
     """Shape inference from the given inputs down.
 
     A length is arithmetic on three kinds of leaf: a `Shape_i` of an input, a `Shape_i` of a
@@ -115,7 +108,7 @@ class Lengths:
             if last in self._lengths:
                 pending.pop()
             elif last.owner is None or last in self.inputs:
-                self._lengths[last] = measured(last)
+                self._lengths[last] = shape_of(last)
             elif waiting := [v for v in last.owner.inputs if v not in self._lengths]:
                 pending += waiting
             else:
@@ -123,21 +116,18 @@ class Lengths:
         return self._lengths[variable]
 
     def _infer(self, node: Apply) -> None:
-        outputs = [output for output in node.outputs if output not in self.inputs]
-        self._lengths.update({output: measured(output) for output in outputs})
-        shapes = self._ask(node)
-        for output in outputs:
-            if shapes is not None and shapes[output.index] is not None:
+        self._lengths |= {out: shape_of(out) for out in node.outputs if out not in self.inputs}
+        for output, shape in zip(node.outputs, self._ask(node) or (), strict=False):
+            if shape is not None and output not in self.inputs:
                 self._lengths[output] = tuple(
                     read
                     if isinstance(read, Constant) or inferred is None
                     else self._resolve(pt.as_tensor_variable(inferred).astype("int64"))
-                    for read, inferred in zip(
-                        self._lengths[output], shapes[output.index], strict=False
-                    )
+                    for read, inferred in zip(self._lengths[output], shape, strict=False)
                 )
 
     def _ask(self, node: Apply) -> Sequence[Sequence[Variable | None] | None] | None:
+        """Return what the Op says of its outputs' lengths, with None for what it does not."""
         if hasattr(node.op, "expected_shapes"):
             return node.op.expected_shapes(node)
         if not hasattr(node.op, "infer_shape") or _is_window(node):
@@ -150,25 +140,26 @@ class Lengths:
 
     def _resolve(self, value: Variable) -> Variable:
         """Replace the shapes that `value` reads by what has been inferred for them."""
-        if value in self._resolved:
-            return self._resolved[value]
-        node, result = value.owner, value
-        if node is None or value in self.inputs:
-            return value
-        if isinstance(node.op, AxisLength | Shape_i):
-            result = self.of(node.inputs[0])[axis_read_by(node.op)]
-        elif isinstance(node.op, Shape):
-            result = MakeVector("int64")(*self.of(node.inputs[0]))
-        elif is_arithmetic(node):
-            inputs = [self._resolve(variable) for variable in node.inputs]
-            if isinstance(node.op, Subtensor) and (
-                (entry := _entry(node.op, inputs[0], inputs[1:])) is not None
-            ):
-                result = entry
-            elif inputs != node.inputs:
-                result = node.clone_with_new_inputs(inputs).outputs[value.index]
-        self._resolved[value] = self._resolved[result] = result
-        return result
+
+        def is_stop(v: Variable) -> bool:
+            return (
+                v in self._resolved or v in self.inputs or not (v.owner and is_arithmetic(v.owner))
+            )
+
+        reached = walk([value], lambda v: None if is_stop(v) else v.owner.inputs)
+        new = rebuild([value], {v: self._read(v) for v in reached if is_stop(v)}, _pick_entries)
+        self._resolved |= {result: result for result in new.values()} | new
+        return new[value]
+
+    def _read(self, value: Variable) -> Variable:
+        """Return the inferred form of a value that reads a shape, and any other as it is."""
+        if value in self._resolved or value in self.inputs:
+            return self._resolved.get(value, value)
+        if isinstance(op := op_of(value), AxisLength | Shape_i):
+            return self.of(value.owner.inputs[0])[axis_read_by(op)]
+        if isinstance(op, Shape):
+            return MakeVector("int64").make_node(*self.of(value.owner.inputs[0])).outputs[0]
+        return value
 
     def causes(
         self, length: Variable, varying: Container[Variable], uniform: Container[Variable]
@@ -185,7 +176,7 @@ class Lengths:
                 continue
             seen.add(value)
             node = value.owner
-            if value not in self.inputs and node is not None and isinstance(node.op, Shape_i):
+            if value not in self.inputs and isinstance(op_of(value), Shape_i):
                 [array] = node.inputs
                 if array not in uniform and self.causes(array, varying, uniform):
                     found.add(array)
@@ -197,11 +188,14 @@ class Lengths:
 
 
 def _may_raise(node: Apply) -> bool:
-    if isinstance(node.op, Subtensor):
+    """Whether a node may fail at run time, other than by a check that `_fold` can rewrite."""
+    if isinstance(node.op, (SpecifyShape, *INDEX_WRITES)):
+        return True
+    if isinstance(node.op, INDEX_READS):
         return not all(isinstance(index, Constant) for index in node.inputs[1:])
-    if isinstance(getattr(node.op, "scalar_op", node.op), IntDiv | Mod):
+    if isinstance(scalar_op_of(node) or node.op, IntDiv | Mod):
         divisor = node.inputs[1]
-        source = getattr(divisor.owner and divisor.owner.op, "scalar_op", None)
+        source = scalar_op_of(divisor.owner)
         return not (
             isinstance(source, Maximum) or (isinstance(divisor, Constant) and divisor.data.all())
         )
@@ -226,32 +220,27 @@ def _without_checks(
 ) -> Variable:
     """Rebuild a length on outer variables. It is `UNKNOWN` where it would fail or run the graph."""
     unknown = pt.constant(UNKNOWN, dtype="int64")
-    new, conditions = dict(values), []
-    reads = [
-        v
+    known = dict(values) | {
+        v: shapes[v.owner.inputs[0]][op.i]
         for v in ancestors([length], blockers=shapes)
-        if v.owner and isinstance(v.owner.op, Shape_i)
-    ]
-    new |= {
-        v: shapes[v.owner.inputs[0]][v.owner.op.i] for v in reads if v.owner.inputs[0] in shapes
+        if isinstance(op := op_of(v), Shape_i) and v.owner.inputs[0] in shapes
     }
-    for node in toposort([length], blockers=list(new)):
-        inputs = [new.get(v, v if isinstance(v, Constant) else None) for v in node.inputs]
-        if None in inputs or not is_arithmetic(node) or _may_raise(node):
-            return unknown
-        if isinstance(node.op, CheckAndRaise):
-            outputs = inputs[:1]
-            conditions += inputs[1:]
-        elif isinstance(node.op, Checked):
-            outputs = inputs[:1]
-        elif isinstance(node.op, LengthCheck):
+    for v in ancestors([length], blockers=known):
+        if v not in known and not isinstance(v, Constant):
+            if v.owner is None or not is_arithmetic(v.owner) or _may_raise(v.owner):
+                return unknown
+    conditions: list[Variable] = []
+
+    def drop_check(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+        if isinstance(node.op, LengthCheck):
             out, passes = _fold(node.op, inputs)
-            outputs = [out]
-            conditions += passes
-        else:
-            outputs = node.clone_with_new_inputs(inputs).outputs
-        new.update(zip(node.outputs, outputs, strict=True))
-    result = length if isinstance(length, Constant) else new.get(length, unknown)
+            conditions.extend(passes)
+            return [out]
+        if isinstance(node.op, CheckAndRaise):
+            conditions.extend(inputs[1:])
+        return inputs[:1] if isinstance(node.op, CheckAndRaise | Checked) else None
+
+    result = rebuild([length], known, drop_check)[length]
     for condition in conditions:
         result = pt.switch(condition, result, unknown)
     return result
@@ -262,7 +251,7 @@ def expected_shapes(
 ) -> list[list[Variable]]:
     """Return the lengths of the outputs of a graph on one example, in a form that never raises."""
     inner = list(zip(graph.inputs, operands, mapped, strict=True))
-    shapes = {own: measured(operand)[has_rows:] for own, operand, has_rows in inner}
+    shapes = {own: shape_of(operand)[has_rows:] for own, operand, has_rows in inner}
     values = {own: operand for own, operand, has_rows in inner if not has_rows}
-    lengths = Lengths(set(graph.inputs))
+    lengths = ShapeInference(set(graph.inputs))
     return [[_without_checks(n, shapes, values) for n in lengths.of(v)] for v in graph.outputs]

@@ -4,18 +4,18 @@ xtensor is imported only once a graph is found to use it.
 """
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
 
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.type_other import MakeSlice
 
-from pytensor_bcast.graphs import substitute
+from pytensor_bcast.graphs import op_of, rebuild, substitute
 
 
-def is_named(value: Any) -> bool:
+def is_named(value: object) -> bool:
     """Whether a value is an xtensor variable."""
     return isinstance(value, Variable) and hasattr(value.type, "dims")
 
@@ -42,9 +42,9 @@ def unnamed(variable: Variable) -> Variable:
 
     if isinstance(variable, Constant):
         return pt.constant(variable.data, dtype=variable.type.dtype)
-    if variable.owner is not None and isinstance(variable.owner.op, XTensorFromTensor):
+    if isinstance(op_of(variable), XTensorFromTensor):
         return variable.owner.inputs[0]
-    return tensor_from_xtensor(variable)
+    return pt.as_tensor(tensor_from_xtensor(variable))
 
 
 def _lower_node(node: Apply, inputs: Sequence[Variable]) -> list[Variable]:
@@ -55,8 +55,8 @@ def _lower_node(node: Apply, inputs: Sequence[Variable]) -> list[Variable]:
     def stand_in(variable: Variable) -> Variable:
         if isinstance(variable, Constant):
             return variable
-        if variable.owner is not None and isinstance(variable.owner.op, MakeSlice):
-            return variable.owner.op(*map(stand_in, variable.owner.inputs))
+        if isinstance(op_of(variable), MakeSlice):
+            return MakeSlice().make_node(*map(stand_in, variable.owner.inputs)).outputs[0]
         replace[own := variable.type()] = variable
         return own
 
@@ -64,8 +64,9 @@ def _lower_node(node: Apply, inputs: Sequence[Variable]) -> list[Variable]:
         named(stand_in(new), dims_of(old)) for new, old in zip(inputs, node.inputs, strict=True)
     ]
     outputs = list(map(unnamed, node.clone_with_new_inputs(arguments, strict=False).outputs))
-    lowered = rewrite_graph(outputs, include=("lower_xtensor",))
-    return substitute(lowered, replace)
+    fgraph = FunctionGraph(outputs=outputs, clone=False)
+    rewrite_graph(fgraph, include=("lower_xtensor",))
+    return substitute(fgraph.outputs, replace)
 
 
 def lower(
@@ -78,24 +79,21 @@ def lower(
     Returns a tensor for each of `outputs` and `marked`. Each of `marked` gets a variable of its
     own, through which all its selected uses pass.
     """
-    new: dict[Variable, Variable] = {}
 
-    def tensor(variable: Variable) -> Variable:
-        if variable not in new:
-            record(variable, unnamed(variable))
-        return new[variable]
+    def own(old: Variable, new: Variable) -> Variable:
+        return pt.as_tensor(new).copy(name=old.name) if old in marked else new
 
-    def record(old: Variable, value: Variable) -> None:
-        new[old] = value.copy(name=old.name) if old in marked else value
-
-    for node in filter(is_selected, list(toposort(outputs))):
-        inputs = list(map(tensor, node.inputs))
+    def visit(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
         if any(map(is_named, [*node.inputs, *node.outputs])):
             results = _lower_node(node, inputs)
-        elif inputs != node.inputs:
+        elif any(output in marked for output in node.outputs):
             results = node.clone_with_new_inputs(inputs, strict=False).outputs
         else:
-            results = node.outputs
-        for old, value in zip(node.outputs, results, strict=True):
-            record(old, value)
-    return {variable: tensor(variable) for variable in [*outputs, *marked]}
+            return None
+        return list(map(own, node.outputs, results))
+
+    wanted = [*outputs, *marked]
+    nodes = dict.fromkeys(filter(is_selected, toposort(outputs)))
+    read = dict.fromkeys([*wanted, *(variable for node in nodes for variable in node.inputs)])
+    new = rebuild(outputs, {v: own(v, unnamed(v)) for v in read if v.owner not in nodes}, visit)
+    return {variable: new[variable] for variable in wanted}

@@ -9,10 +9,11 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.type import TensorType
 
-from pytensor_bcast.batching import trees
-from pytensor_bcast.batching.lengths import measured
+from pytensor_bcast.batching import subgraphs, trees
+from pytensor_bcast.batching.lengths import shape_of
 from pytensor_bcast.batching.lowering import dims_of, is_named, lower, named
 from pytensor_bcast.batching.one_example import entry, one_example
+from pytensor_bcast.batching.trees import Tree
 from pytensor_bcast.batching.vmap import vmap
 from pytensor_bcast.graphs import substitute
 
@@ -27,11 +28,11 @@ class _Target(NamedTuple):
 
 def _per_example(
     cost: Variable, dims: Sequence[str], targets: Sequence[_Target]
-) -> list[Variable | None]:
+) -> Sequence[Variable | None]:
     """Return gradients whose axes are `dims`, then the target's others. None is disconnected."""
     if not dims:
         wrt = [target.variable for target in targets]
-        return pt.grad(cost, wrt, disconnected_inputs="ignore", return_disconnected="none")
+        return subgraphs.gradients(cost, wrt, return_disconnected="none")
 
     # A target that has the dim reaches an example through its own entry, and perhaps as a whole.
     index = pt.lscalar("example")
@@ -58,12 +59,12 @@ def _per_example(
         replace = dict(zip([index, *rows.values()], values, strict=True))
         return trees.unflatten(gradients, substitute(trees.leaves(gradients), replace))
 
-    size = measured(cost)[0]
+    size = shape_of(cost)[0]
     mapped = vmap(at, in_axes=[0, *(axis for _, axis in rows)], axis_size=size)
     return mapped(pt.arange(size), *(variable for variable, _ in rows))
 
 
-def _gradients(cost: Variable, wrt: Sequence[Variable]) -> list[Variable | None]:
+def _gradients(cost: Variable, wrt: Sequence[Variable]) -> Sequence[Variable | None]:
     affected, selected = set(wrt), set()
     for node in toposort([cost]):
         if affected.intersection(node.inputs):
@@ -78,7 +79,7 @@ def _gradients(cost: Variable, wrt: Sequence[Variable]) -> list[Variable | None]
     return _per_example(lowered[cost], dims, targets)
 
 
-def _name(gradient: Variable, cost: Variable, variable: Variable) -> Variable:
+def _name(gradient: Any, cost: Variable, variable: Variable) -> Variable:
     dims, own = dims_of(cost) or (), dims_of(variable)
     if own is None:
         return named(gradient, dims) if dims and variable.type.ndim == 0 else gradient
@@ -86,11 +87,11 @@ def _name(gradient: Variable, cost: Variable, variable: Variable) -> Variable:
     return gradient.transpose(*own) if set(dims) <= set(own) else gradient
 
 
-def _is_array(value: Any) -> bool:
+def _is_array(value: object) -> bool:
     return is_named(value) or (isinstance(value, Variable) and isinstance(value.type, TensorType))
 
 
-def grad(cost: Any, wrt: Any) -> Any:
+def grad(cost: Variable, wrt: Tree[Variable]) -> Any:
     """Differentiate a cost for tensor or xtensor variables. Its named dims are examples.
 
     Parameters
@@ -136,7 +137,7 @@ def grad(cost: Any, wrt: Any) -> Any:
     return trees.unflatten(wrt, (_name(gradients[v], cost, v) for _, v in found))
 
 
-def value_and_grad(cost: Any, wrt: Any) -> tuple[Any, Any]:
+def value_and_grad(cost: Variable, wrt: Tree[Variable]) -> tuple[Variable, Any]:
     """Return `cost` and `grad(cost, wrt)`. Compiled together, they share the forward pass.
 
     Examples

@@ -24,7 +24,8 @@ from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import SpecifyShape
 
-from pytensor_bcast.compat import INDEX_READS, indices_of
+from pytensor_bcast.batching import trees
+from pytensor_bcast.compat import INDEX_READS, LOG_ADD_EXP, LOG_SUM_EXP, indices_of
 from pytensor_bcast.ops.broadcast import BroadcastTo
 from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.lengths import axis_length
@@ -48,18 +49,19 @@ def _without(axes: Sequence[int], axis: int) -> tuple[int, ...]:
 
 @singledispatch
 def _plan(op: Op, node: Apply, axis: int) -> Plan | None:
+    """Return how a node computes one entry along `axis`, or None if it needs the whole batch."""
     return None
 
 
 @_plan.register(Elemwise)
 @_plan.register(ViewOp)
 def _elementwise(op: Op, node: Apply, axis: int) -> Plan:
-    return Plan([axis] * len(node.inputs), lambda *inputs: op(*inputs, return_list=True))
+    return Plan([axis] * len(node.inputs), lambda *inputs: trees.leaves(op(*inputs)))
 
 
 @_plan.register(DimShuffle)
 def _dimshuffle(op: DimShuffle, node: Apply, axis: int) -> Plan:
-    source = op.new_order[axis]
+    source = int(op.new_order[axis])
     order = [a if a == "x" else a - (a > source) for a in op.new_order if a != source]
     return Plan([source], lambda x: [x.dimshuffle(order)])
 
@@ -72,7 +74,7 @@ def _reduction(op: CAReduce, node: Apply, axis: int) -> Plan:
 
 @_plan.register(special.Softmax)
 @_plan.register(special.LogSoftmax)
-def _softmax(op: Any, node: Apply, axis: int) -> Plan | None:
+def _softmax(op: special.Softmax | special.LogSoftmax, node: Apply, axis: int) -> Plan | None:
     ndim = node.inputs[0].type.ndim
     axes = range(ndim) if op.axis is None else normalize_axis_tuple(op.axis, ndim)
     if axis in axes:
@@ -85,12 +87,12 @@ def _softmax(op: Any, node: Apply, axis: int) -> Plan | None:
 
 @_plan.register(OpFromGraph)
 def _symbolic(op: Any, node: Apply, axis: int) -> Plan | None:
-    """The Ops that recent releases have for `logsumexp` and `logaddexp`."""
-    if type(op) is getattr(special, "LogSumExp", None):
+    """Plan `logsumexp` and `logaddexp`, where they are Ops of their own."""
+    if type(op) in LOG_SUM_EXP:
         source = [a for a in range(node.inputs[0].type.ndim) if a not in op.axis][axis]
         return Plan([source], lambda x: [pt.logsumexp(x, axis=_without(op.axis, source))])
     aligned = len({variable.type.ndim for variable in node.inputs}) == 1
-    if aligned and type(op) is getattr(special, "LogAddExp", None):
+    if aligned and type(op) in LOG_ADD_EXP:
         return _elementwise(op, node, axis)
     return None
 
@@ -124,7 +126,9 @@ def _einsum(op: Einsum, node: Apply, axis: int) -> Plan | None:
 
 @_plan.register(Checked)
 def _checked(op: Op, node: Apply, axis: int) -> Plan:
-    return Plan([axis, *[None] * (len(node.inputs) - 1)], lambda *inputs: [op(*inputs)])
+    return Plan(
+        [axis, *[None] * (len(node.inputs) - 1)], lambda *inputs: op.make_node(*inputs).outputs
+    )
 
 
 @_plan.register(SpecifyShape)
@@ -144,13 +148,17 @@ def _alloc(op: Op, node: Apply, axis: int) -> Plan:
 def _broadcast_to(op: BroadcastTo, node: Apply, axis: int) -> Plan:
     def build(x: Variable, *lengths: Variable) -> list[Variable]:
         others = {a: n for a, n in op.lengths([node.inputs[0], *lengths]).items() if a != axis}
-        return [BroadcastTo(_without(list(others), axis))(x, *others.values()) if others else x]
+        return (
+            BroadcastTo(_without(list(others), axis)).make_node(x, *others.values()).outputs
+            if others
+            else [x]
+        )
 
     return Plan([axis, *[None] * len(op.axes)], build)
 
 
 def _indexing(op: Op, node: Apply, axis: int) -> Plan | None:
-    """Indexing that leaves the examples' axis alone, or looks up one entry for each example."""
+    """Plan indexing that leaves the examples' axis alone, or looks up one entry for each."""
     x, *variables = node.inputs
     try:
         indices = list(indices_of(op, variables))
@@ -167,18 +175,12 @@ def _indexing(op: Op, node: Apply, axis: int) -> Plan | None:
     source = sources[axis]
     if source in arrays:
         axes = [axis - sources.index(source) if v is indices[source] else None for v in node.inputs]
-        return Plan(
-            axes,
-            lambda x, *rest: [
-                x[
-                    (
-                        *indices[:source],
-                        rest[variables.index(indices[source])],
-                        *indices[source + 1 :],
-                    )
-                ]
-            ],
+        before, after, place = (
+            indices[:source],
+            indices[source + 1 :],
+            variables.index(indices[source]),
         )
+        return Plan(axes, lambda x, *rest: [x[(*before, rest[place], *after)]])
     if indices[source] != _ALL:
         return None
     kept = (*indices[:source], *indices[source + 1 :])
@@ -191,6 +193,7 @@ for _op in INDEX_READS:
 
 def entry(x: Variable, axis: int, index: Variable) -> Variable:
     """Return `x` at `index` on `axis`, which may be one that is stretched from length 1."""
+    x = pt.as_tensor(x)
     if x.type.shape[axis] == 1:
         return x.squeeze(axis)
     return x[(*[_ALL] * axis, pt.switch(pt.eq(axis_length(x, axis), 1), 0, index))]

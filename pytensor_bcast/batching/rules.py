@@ -16,6 +16,7 @@ from pytensor.graph.op import Op
 from pytensor.graph.replace import _vectorize_node
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar import ScalarOp
+from pytensor.tensor import TensorVariable
 from pytensor.tensor.basic import Join, MakeVector, ScalarFromTensor, Split, TensorFromScalar
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
@@ -28,7 +29,7 @@ from pytensor.tensor.shape import Reshape, Shape, Shape_i
 from pytensor.tensor.sort import ArgSortOp, SortOp
 from pytensor.tensor.type_other import NoneTypeT
 
-from pytensor_bcast.batching.lengths import measured
+from pytensor_bcast.batching.lengths import shape_of
 from pytensor_bcast.batching.ops.reshape_length import ReshapeLength
 from pytensor_bcast.static_size.table import static_size_alternative
 
@@ -45,21 +46,19 @@ def batched_flags(inputs: Variables, node: Apply) -> list[bool]:
     return [is_batched(new, old) for new, old in zip(inputs, node.inputs, strict=True)]
 
 
-def for_each(new: Variable, old: Variable, size: Variable) -> Variable:
+def with_batch_axis(new: Variable, old: Variable, size: Variable) -> TensorVariable:
     """Return `new` with a batch axis, repeating it if it is shared."""
-    if is_batched(new, old):
-        return new
-    new = pt.as_tensor_variable(new)
-    return pt.alloc(new, size, *measured(new))
+    x = pt.as_tensor_variable(new)
+    return x if is_batched(new, old) else pt.as_tensor(pt.alloc(x, size, *shape_of(x)))
 
 
-def _reshape(x: Variable, lengths: Variables) -> Variable:
+def _reshape(x: TensorVariable, lengths: Variables) -> TensorVariable:
     # Reshape's own shape inference tests each length for -1, which JAX cannot do while tracing.
-    return pt.specify_shape(pt.reshape(x, lengths), lengths)
+    return pt.specify_shape(pt.reshape(x, lengths), tuple(lengths))
 
 
 def _product(lengths: Variables) -> Variable:
-    return ReshapeLength(len(lengths), 0)(*lengths, -1)
+    return ReshapeLength(len(lengths), 0).make_node(*lengths, -1).outputs[0]
 
 
 def _resolve(old: Variables, requested: Variables) -> list[Variable]:
@@ -76,7 +75,7 @@ def _resolve(old: Variables, requested: Variables) -> list[Variable]:
         try:
             values = [int(pt.get_scalar_constant_value(n)) for n in lengths]
         except NotScalarConstantError:
-            return op(*lengths)
+            return op.make_node(*lengths).outputs[0]
         return pt.constant(op.measure(values), dtype="int64")
 
     return [resolve(axis, length) for axis, length in enumerate(requested)]
@@ -101,55 +100,65 @@ def has_rule(op: Op) -> bool:
 
 
 @batch_node.register(Shape)
-def _shape(op: Op, node: Apply, size: Variable, x: Variable) -> Variables:
+def _shape(op: Op, node: Apply, size: TensorVariable, x: TensorVariable) -> Variables:
     # Shared, so that what is built from a shape is not taken for ragged.
-    return [MakeVector("int64")(*measured(x)[1:])]
+    return MakeVector("int64").make_node(*shape_of(x)[1:]).outputs
 
 
 @batch_node.register(Shape_i)
-def _shape_i(op: Shape_i, node: Apply, size: Variable, x: Variable) -> Variables:
-    return [measured(x)[op.i + 1]]
+def _shape_i(op: Shape_i, node: Apply, size: TensorVariable, x: TensorVariable) -> Variables:
+    return [shape_of(x)[op.i + 1]]
 
 
 @batch_node.register(ScalarFromTensor)
 @batch_node.register(TensorFromScalar)
-def _scalar_conversion(op: Op, node: Apply, size: Variable, x: Variable) -> Variables:
+def _scalar_conversion(op: Op, node: Apply, size: TensorVariable, x: TensorVariable) -> Variables:
     return [x]
 
 
 @batch_node.register(ScalarOp)
-def _scalar_op(op: ScalarOp, node: Apply, size: Variable, *inputs: Variable) -> Variables:
+def _scalar_op(
+    op: ScalarOp, node: Apply, size: TensorVariable, *inputs: TensorVariable
+) -> Variables:
     return Elemwise(op).make_node(*inputs).outputs
 
 
 @batch_node.register(ViewOp)
-def _view(op: Op, node: Apply, size: Variable, x: Variable) -> Variables:
-    return [op(x)]
+def _view(op: Op, node: Apply, size: TensorVariable, x: TensorVariable) -> Variables:
+    return op.make_node(x).outputs
 
 
 @batch_node.register(CheckAndRaise)
-def _check(op: Op, node: Apply, size: Variable, x: Variable, *conditions: Variable) -> Variables:
-    return [op(x, *(pt.all(condition) for condition in conditions))]
+def _check(
+    op: Op, node: Apply, size: TensorVariable, x: TensorVariable, *conditions: TensorVariable
+) -> Variables:
+    return op.make_node(x, *map(pt.all, conditions)).outputs
 
 
 @batch_node.register(MakeVector)
-def _make_vector(op: MakeVector, node: Apply, size: Variable, *inputs: Variable) -> Variables:
-    columns = [for_each(new, old, size) for new, old in zip(inputs, node.inputs, strict=True)]
+def _make_vector(
+    op: MakeVector, node: Apply, size: TensorVariable, *inputs: TensorVariable
+) -> Variables:
+    columns = [
+        with_batch_axis(new, old, size) for new, old in zip(inputs, node.inputs, strict=True)
+    ]
     return [pt.stack(columns, axis=1).astype(op.dtype)]
 
 
 @batch_node.register(Join)
-def _join(op: Op, node: Apply, size: Variable, *inputs: Variable) -> Variables:
+def _join(op: Op, node: Apply, size: TensorVariable, *inputs: TensorVariable) -> Variables:
     # In some releases the first input is the axis, and it is the only scalar.
     parts = [
-        for_each(new, old, size) if old.type.ndim else new
+        with_batch_axis(new, old, size) if old.type.ndim else new
         for new, old in zip(inputs, node.inputs, strict=True)
     ]
     return vectorize(op, node, size, *parts)
 
 
 @batch_node.register(Split)
-def _split(op: Split, node: Apply, size: Variable, x: Variable, *inputs: Variable) -> Variables:
+def _split(
+    op: Op, node: Apply, size: TensorVariable, x: TensorVariable, *inputs: TensorVariable
+) -> Variables:
     *axis, sizes = inputs
     if not axis:
         return vectorize(op, node, size, x, sizes)
@@ -160,15 +169,17 @@ def _split(op: Split, node: Apply, size: Variable, x: Variable, *inputs: Variabl
 
 
 @batch_node.register(Reshape)
-def _reshape_rule(op: Op, node: Apply, size: Variable, x: Variable, shape: Variable) -> Variables:
+def _reshape_rule(
+    op: Op, node: Apply, size: TensorVariable, x: TensorVariable, shape: TensorVariable
+) -> Variables:
     requested = [shape[axis] for axis in range(node.outputs[0].type.ndim)]
-    length, *old = measured(x)
+    length, *old = shape_of(x)
     return [_reshape(x, [length, *_resolve(old, requested)])]
 
 
 @batch_node.register(JoinDims)
-def _join_dims(op: JoinDims, node: Apply, size: Variable, x: Variable) -> Variables:
-    lengths = measured(x)
+def _join_dims(op: JoinDims, node: Apply, size: TensorVariable, x: TensorVariable) -> Variables:
+    lengths = shape_of(x)
     start, stop = op.start_axis + 1, op.start_axis + 1 + op.n_axes
     joined = _resolve(lengths[start:stop], [pt.constant(-1)])
     return [_reshape(x, [*lengths[:start], *joined, *lengths[stop:]])]
@@ -176,9 +187,9 @@ def _join_dims(op: JoinDims, node: Apply, size: Variable, x: Variable) -> Variab
 
 @batch_node.register(SplitDims)
 def _split_dims(
-    op: SplitDims, node: Apply, size: Variable, x: Variable, shape: Variable
+    op: SplitDims, node: Apply, size: TensorVariable, x: TensorVariable, shape: TensorVariable
 ) -> Variables:
-    lengths, axis = measured(x), op.axis + 1
+    lengths, axis = shape_of(x), op.axis + 1
     requested = [shape[i] for i in range(node.outputs[0].type.ndim - node.inputs[0].type.ndim + 1)]
     parts = _resolve([lengths[axis]], requested)
     return [_reshape(x, [*lengths[:axis], *parts, *lengths[axis + 1 :]])]
@@ -186,25 +197,33 @@ def _split_dims(
 
 @batch_node.register(SortOp)
 @batch_node.register(ArgSortOp)
-def _sort(op: Op, node: Apply, size: Variable, x: Variable, *axis: Variable) -> Variables:
+def _sort(
+    op: SortOp | ArgSortOp,
+    node: Apply,
+    size: TensorVariable,
+    x: TensorVariable,
+    *axis: TensorVariable,
+) -> Variables:
     if not axis:
-        return [type(op)(**{**op._props_dict(), "axis": op.axis + (op.axis >= 0)})(x)]
+        return type(op)(op.kind, axis=op.axis + (op.axis >= 0)).make_node(x).outputs
     if not isinstance(axis[0], Constant):
         raise NotImplementedError
-    return [op(x, int(axis[0].data) % node.inputs[0].type.ndim + 1)]
+    return [pt.as_tensor(op(x, int(axis[0].data) % node.inputs[0].type.ndim + 1))]
 
 
-def _rows_times_matrix(x: Variable, w: Variable) -> Variable:
+def _rows_times_matrix(x: TensorVariable, w: TensorVariable) -> TensorVariable:
     """Multiply a stack of matrices by one matrix, in a single product."""
     if x.type.shape[1] == 1:
         return pt.dot(x.squeeze(1), w)[:, None]
-    size, rows, columns = measured(x)
+    size, rows, columns = shape_of(x)
     product = pt.dot(_reshape(x, [_product([size, rows]), columns]), w)
-    return _reshape(product, [size, rows, measured(w)[1]])
+    return _reshape(product, [size, rows, shape_of(w)[1]])
 
 
 @batch_node.register(Dot)
-def _dot(op: Op, node: Apply, size: Variable, x: Variable, y: Variable) -> Variables:
+def _dot(
+    op: Op, node: Apply, size: TensorVariable, x: TensorVariable, y: TensorVariable
+) -> Variables:
     # The gradient of a batched product builds one copy of a shared operand for each example.
     x_batched, y_batched = batched_flags([x, y], node)
     if x.type.shape[-1] == 1 and y.type.shape[-2] == 1:
@@ -213,11 +232,13 @@ def _dot(op: Op, node: Apply, size: Variable, x: Variable, y: Variable) -> Varia
         return [_rows_times_matrix(x, y)]
     if not x_batched:
         return [_rows_times_matrix(y.mT, x.T).mT]
-    return [pt.matmul(x, y)]
+    return [x @ y]
 
 
 @batch_node.register(Blockwise)
-def _blockwise(op: Blockwise, node: Apply, size: Variable, *inputs: Variable) -> Variables:
+def _blockwise(
+    op: Blockwise, node: Apply, size: TensorVariable, *inputs: TensorVariable
+) -> Variables:
     if isinstance(op.core_op, Dot) and op.batch_ndim(node) == 0:
         return _dot(op, node, size, *inputs)
     return op.make_node(*inputs).outputs
@@ -227,25 +248,28 @@ def _blockwise(op: Blockwise, node: Apply, size: Variable, *inputs: Variable) ->
 def _draw(
     op: RandomVariable,
     node: Apply,
-    size: Variable,
+    size: TensorVariable,
     rng: Variable,
-    shape: Variable,
-    *params: Variable,
+    shape: TensorVariable,
+    *params: TensorVariable,
 ) -> Variables:
     if not isinstance(shape.type, NoneTypeT):
-        shape = (size, *shape)
-    elif not any(map(is_batched, params, op.dist_params(node))):
-        shape = (size, *op._infer_shape(shape, params)[: op.batch_ndim(node)])
-    return op.make_node(rng, shape, *params).outputs
+        return op.make_node(rng, (size, *shape), *params).outputs
+    if any(map(is_batched, params, op.dist_params(node))):
+        return op.make_node(rng, shape, *params).outputs
+    own = op._infer_shape(shape, params)[: op.batch_ndim(node)]
+    return op.make_node(rng, (size, *own), *params).outputs
 
 
 @batch_node.register(PermutationRV)
-def _permutation(op: PermutationRV, node: Apply, size: Variable, *inputs: Variable) -> Variables:
+def _permutation(
+    op: PermutationRV, node: Apply, size: TensorVariable, *inputs: TensorVariable
+) -> Variables:
     rng, shape, x = inputs
     if op.ndims_params[0] == 0:
         # PyTensor cannot make several permutations of a number, only of an array.
         x = pt.arange(x.ravel()[0], dtype=op.dtype)
         op = PermutationRV(signature="(x)->(x)", dtype=op.dtype)
         node = op.make_node(node.inputs[0], node.inputs[1], x)
-        x = node.inputs[2]
+        x = pt.as_tensor(node.inputs[2])
     return _draw(op, node, size, rng, shape, x)

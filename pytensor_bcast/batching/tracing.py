@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import graph_inputs, walk
 from pytensor.tensor import as_tensor_variable
 from pytensor.tensor.random.type import RandomType
-from pytensor.tensor.type import TensorType
+from pytensor.tensor.type import TensorType, integer_dtypes
 
 from pytensor_bcast.batching import trees
 from pytensor_bcast.batching.lowering import dims_of, is_named, lower
@@ -41,6 +42,13 @@ def as_variable(value: Any, what: str) -> Variable:
     return variable
 
 
+def is_integer(value: object) -> bool:
+    """Whether a value is an integer, or a scalar variable that holds one. A bool is not."""
+    if isinstance(value, Variable):
+        return getattr(value.type, "ndim", None) == 0 and value.type.dtype in integer_dtypes
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
 def states_of(rng: Variable, nodes: Sequence[Apply]) -> list[Variable]:
     """Return a generator, then each state that `nodes`, which are in order, take it to."""
     states = [rng]
@@ -67,7 +75,7 @@ def inputs_of(outputs: Sequence[Variable], is_inside: Callable[[Variable], bool]
 
 
 def _serial(variable: Variable) -> int:
-    """PyTensor numbers variables in the order of their creation."""
+    """Return a variable's place in the order of creation, by which PyTensor numbers them."""
     return int(variable.auto_name.removeprefix("auto_"))
 
 
@@ -84,7 +92,7 @@ class Trace:
     one that it closes over is shared. What a branch builds runs only when the branch is taken.
     """
 
-    def __init__(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, fn: Callable[..., Any], /, *args: object, **kwargs: object) -> None:
         start = _now()
         #: What the function returned, with the names of any xtensor removed from its graph.
         self.result = fn(*args, **kwargs)
@@ -94,28 +102,28 @@ class Trace:
         self.dims = [dims_of(leaf) if isinstance(leaf, Variable) else None for leaf in leaves]
         if "pytensor.xtensor" in sys.modules:
             outputs = [leaf for leaf in leaves if isinstance(leaf, Variable)]
-            rngs = self.updated_rngs(outputs)
-            outputs += [rng.default_update for rng in rngs]
+            updates = self.updated_rngs(outputs)
+            outputs += updates.values()
             lowered = lower(outputs, lambda node: self.created(node.outputs[0]))
             leaves = [lowered[leaf] if isinstance(leaf, Variable) else leaf for leaf in leaves]
             self.result = trees.unflatten(self.result, leaves)
-            for rng in rngs:
-                move_default_update(rng, lowered[rng.default_update])
+            for rng, update in updates.items():
+                move_default_update(rng, lowered[update])
             self._span = range(start, _now())
 
     def created(self, variable: Variable) -> bool:
         """Whether the call created `variable`."""
         return _serial(variable) in self._span
 
-    def updated_rngs(self, outputs: Sequence[Variable]) -> list[Variable]:
-        """Return the shared generators that the call gave a `default_update`."""
-        return [
-            root
+    def updated_rngs(self, outputs: Sequence[Variable]) -> dict[Variable, Variable]:
+        """Return the default updates that the call gave to shared generators."""
+        return {
+            root: update
             for root in graph_inputs(outputs)
             if is_rng(root)
             and (update := getattr(root, "default_update", None)) is not None
             and self.created(update)
-        ]
+        }
 
     def is_inside(self, variable: Variable) -> bool:
         """Whether `variable` belongs to the function, and is not one that it closed over."""

@@ -1,10 +1,13 @@
 """Nested tuples, lists and dicts of arguments or results. None is an empty tree, as in JAX."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+T = TypeVar("T")
+Tree: TypeAlias = T | Sequence["Tree[T]"] | Mapping[Any, "Tree[T]"] | None
 
 
-def _children(tree: Any) -> dict[Any, Any] | None:
+def _children(tree: object) -> dict[Any, Any] | None:
     if isinstance(tree, dict):
         return {key: tree[key] for key in sorted(tree, key=repr)}
     if isinstance(tree, tuple | list):
@@ -12,7 +15,7 @@ def _children(tree: Any) -> dict[Any, Any] | None:
     return {} if tree is None else None
 
 
-def flatten(tree: Any, path: str = "") -> list[tuple[str, Any]]:
+def flatten(tree: object, path: str = "") -> list[tuple[str, Any]]:
     """Return the leaves, each with the subscripts that reach it appended to `path`."""
     children = _children(tree)
     if children is None:
@@ -20,15 +23,15 @@ def flatten(tree: Any, path: str = "") -> list[tuple[str, Any]]:
     return [leaf for key, child in children.items() for leaf in flatten(child, f"{path}[{key!r}]")]
 
 
-def leaves(tree: Any) -> list[Any]:
+def leaves(tree: object) -> list[Any]:
     """Return the leaves, in the order of `flatten`."""
     return [leaf for _, leaf in flatten(tree)]
 
 
-def unflatten(like: Any, values: Iterable[Any]) -> Any:
+def unflatten(like: object, values: Iterable[object]) -> Any:
     """Return a tree shaped as `like` whose leaves are `values`."""
 
-    def build(tree: Any, remaining: Iterator[Any]) -> Any:
+    def build(tree: Any, remaining: Iterator[object]) -> Any:
         children = _children(tree)
         if children is None:
             return next(remaining)
@@ -42,7 +45,7 @@ def unflatten(like: Any, values: Iterable[Any]) -> Any:
     return build(like, iter(values))
 
 
-def spread(prefix: Any, tree: Any, what: str, path: str) -> list[Any]:
+def spread(prefix: object, tree: object, what: str, path: str) -> list[Any]:
     """Return an entry of `prefix` for each leaf of `tree`. An entry stands for its whole subtree.
 
     `what` and `path` name the two trees in the error.

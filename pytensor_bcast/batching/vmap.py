@@ -3,20 +3,20 @@
 import inspect
 from collections.abc import Callable, Sequence
 from functools import wraps
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Constant, Variable
-from pytensor.tensor.type import TensorType, integer_dtypes
+from pytensor.tensor.type import TensorType
 
 from pytensor_bcast.batching import trees
 from pytensor_bcast.batching.interpreter import batch_graph
-from pytensor_bcast.batching.lengths import measured
+from pytensor_bcast.batching.lengths import shape_of
 from pytensor_bcast.batching.lowering import dims_of, is_named, named, unnamed
-from pytensor_bcast.batching.rules import for_each, is_batched
-from pytensor_bcast.batching.tracing import Trace, as_variable, is_rng
+from pytensor_bcast.batching.rules import is_batched, with_batch_axis
+from pytensor_bcast.batching.tracing import Trace, as_variable, is_integer, is_rng
+from pytensor_bcast.batching.trees import T, Tree
 from pytensor_bcast.compat import move_default_update
 from pytensor_bcast.ops.broadcast import BroadcastTo
 from pytensor_bcast.ops.lengths import (
@@ -44,31 +44,21 @@ class _Mapped(NamedTuple):
     dim: str | None
 
 
-def _is_integer(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
-
-
-def _check_axes(axes: Any, what: str) -> None:
-    if not all(map(_is_integer, trees.leaves(axes))):
+def _check_axes(axes: object, what: str) -> None:
+    if not all(is_integer(a) and not isinstance(a, Variable) for a in trees.leaves(axes)):
         raise TypeError(
             f"vmap: {what} must be an int, None, or a tuple, list or dict of them, not {axes!r}."
         )
 
 
-def _check_axis_size(axis_size: Any) -> None:
-    if isinstance(axis_size, Variable):
-        valid = (
-            getattr(axis_size.type, "ndim", None) == 0 and axis_size.type.dtype in integer_dtypes
-        )
-    else:
-        valid = axis_size is None or _is_integer(axis_size)
-    if not valid:
+def _check_axis_size(axis_size: int | Variable | None) -> None:
+    if axis_size is not None and not is_integer(axis_size):
         raise TypeError(f"vmap: axis_size must be an integer scalar, not {axis_size!r}.")
-    if _is_integer(axis_size) and axis_size < 0:
+    if axis_size is not None and not isinstance(axis_size, Variable) and axis_size < 0:
         raise ValueError(f"vmap: axis_size must not be negative, but is {axis_size}")
 
 
-def _argument_names(fn: Callable[..., Any], count: int) -> list[str]:
+def _argument_names(fn: Callable[..., object], count: int) -> list[str]:
     try:
         parameters = list(inspect.signature(fn).parameters.values())
     except (TypeError, ValueError):
@@ -92,14 +82,14 @@ def _map_argument(value: Any, axis: int, path: str) -> _Mapped:
             f"vmap: {name} has {ndim} dimensions, so it cannot be mapped over axis {axis}. To "
             "share it between the examples, pass None in in_axes."
         )
-    rows = pt.moveaxis(variable, axis, 0)
+    rows = pt.moveaxis(pt.as_tensor(variable), axis, 0)
     example = TensorType(rows.type.dtype, rows.type.shape[1:])(variable.name)
     dim = None if dims is None else dims.pop(axis)
     return _Mapped(f"the length of axis {axis} of {name}", rows, example, named(example, dims), dim)
 
 
 def _share_argument(value: Any, replace: dict[Variable, Variable]) -> Any:
-    """Return a stand-in, so that a gradient for this argument is for no other use of it."""
+    """Return a placeholder for a shared argument, whose gradient then excludes its other uses."""
     if isinstance(value, float | np.ndarray):
         value = as_variable(value, "vmap: a shared array")
     if is_named(value):
@@ -114,10 +104,10 @@ def _share_argument(value: Any, replace: dict[Variable, Variable]) -> Any:
     return stand_in
 
 
-def _batch_length(mapped: Sequence[_Mapped], axis_size: Any) -> Variable:
+def _batch_length(mapped: Sequence[_Mapped], axis_size: int | Variable | None) -> Variable:
     """Return the length of the batch, which is checked as soon as the lengths are known."""
     labels = [literal(argument.label) for argument in mapped]
-    lengths = [measured(argument.rows)[0] for argument in mapped]
+    lengths: list[Variable] = [shape_of(argument.rows)[0] for argument in mapped]
     if axis_size is not None:
         labels.insert(0, "axis_size")
         lengths.insert(0, as_length(axis_size))
@@ -139,17 +129,17 @@ def _batch_length(mapped: Sequence[_Mapped], axis_size: Any) -> Variable:
     ]
     if len(candidates) == 1:
         return lengths[candidates[0]]
-    return check(candidates)(*(lengths[index] for index in candidates))
+    return check(candidates).make_node(*(lengths[index] for index in candidates)).outputs[0]
 
 
 def _stretch(rows: Variable, size: Variable) -> Variable:
     """Return `rows` with its first axis at the batch's length."""
     if rows.type.shape[0] == 1 and static_length(size) != 1:
-        return pt.alloc(rows, size, *measured(rows)[1:])
+        return pt.as_tensor(pt.alloc(rows, size, *shape_of(rows)[1:]))
     is_own_length = size.owner is not None and size.owner.inputs == [rows]
     if is_own_length or (isinstance(size, Constant) and rows.type.shape[0] == size.data):
         return rows
-    return BroadcastTo([0])(rows, size)
+    return BroadcastTo([0]).make_node(rows, size).outputs[0]
 
 
 def _place(new: Variable, old: Variable, axis: int | None, path: str, size: Variable) -> Variable:
@@ -168,11 +158,11 @@ def _place(new: Variable, old: Variable, axis: int | None, path: str, size: Vari
         raise ValueError(
             f"vmap: out_axes is {axis} for {path}, which has {ndim} dimensions with the batch axis."
         )
-    new = for_each(new, old, size)
+    new = with_batch_axis(new, old, size)
     shape = (static_length(size), *old.type.shape)
     if any(want not in (None, have) for want, have in zip(shape, new.type.shape, strict=True)):
         new = pt.specify_shape(new, shape)
-    return pt.moveaxis(new, 0, axis)
+    return pt.moveaxis(pt.as_tensor(new), 0, axis)
 
 
 def _name(
@@ -192,8 +182,12 @@ def _name(
 
 
 def vmap(
-    fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, axis_size: Any = None
-) -> Callable[..., Any]:
+    fn: Callable[..., T],
+    in_axes: Tree[int] = 0,
+    out_axes: Tree[int] = 0,
+    *,
+    axis_size: int | Variable | None = None,
+) -> Callable[..., T]:
     """Map a function of symbolic variables over an axis of its arguments.
 
     The result is the stack of the function's results on each example. A gradient taken inside
@@ -238,7 +232,7 @@ def vmap(
     _check_axis_size(axis_size)
 
     @wraps(fn, updated=())
-    def batched(*args: Any, **kwargs: Any) -> Any:
+    def batched(*args: object, **kwargs: object) -> T:
         names = _argument_names(fn, len(args))
         found = [
             leaf for name, arg in zip(names, args, strict=True) for leaf in trees.flatten(arg, name)
@@ -266,9 +260,8 @@ def vmap(
         places = trees.spread(out_axes, trace.result, "vmap: out_axes", "result")
         outputs = [as_variable(value, f"vmap: {path}") for path, value in results]
         rngs = trace.updated_rngs(outputs)
-        updates = [rng.default_update for rng in rngs]
         new = batch_graph(
-            [*outputs, *updates], replace, size, trace.created, check_at_run_time=True
+            [*outputs, *rngs.values()], replace, size, trace.created, check_at_run_time=True
         )
         placed = [
             _name(

@@ -1,36 +1,37 @@
 """`while_loop`: a bounded loop in which each example stops on its own."""
 
 from collections.abc import Callable, Sequence
-from numbers import Integral
 from typing import Any
 
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import toposort
-from pytensor.tensor.type import TensorType, integer_dtypes
+from pytensor.tensor import TensorLike, TensorVariable
 
 from pytensor_bcast.batching.cond import (
     DisagreementError,
     agree,
     as_predicate,
+    as_variable_like,
     choose,
     describe,
-    like,
 )
 from pytensor_bcast.batching.ops.while_loop import While
-from pytensor_bcast.batching.tracing import Trace, as_variable, inputs_of, is_rng, states_of
+from pytensor_bcast.batching.tracing import (
+    Trace,
+    as_variable,
+    inputs_of,
+    is_integer,
+    is_rng,
+    states_of,
+)
 from pytensor_bcast.compat import move_default_update
 from pytensor_bcast.ops.subgraph import Subgraph
 
 
-def _as_bound(max_steps: Any) -> Variable:
-    if isinstance(max_steps, Variable):
-        kind = max_steps.type
-        valid = isinstance(kind, TensorType) and kind.ndim == 0 and kind.dtype in integer_dtypes
-    else:
-        valid = isinstance(max_steps, Integral) and not isinstance(max_steps, bool)
-    if not valid:
+def _as_bound(max_steps: int | Variable) -> Variable:
+    if not is_integer(max_steps):
         raise TypeError(f"while_loop: max_steps must be an integer scalar, not {max_steps!r}.")
     bound = as_variable(max_steps, "while_loop: max_steps")
     if isinstance(bound, Constant) and bound.data < 0:
@@ -38,7 +39,7 @@ def _as_bound(max_steps: Any) -> Variable:
     return bound
 
 
-def _next_state(body_fn: Callable[..., Any], state: Sequence[Variable]) -> list[Variable]:
+def _next_state(body_fn: Callable[..., object], state: Sequence[Variable]) -> list[Variable]:
     """Call `body_fn`, and check that what it returns can take the place of `state`."""
     result = body_fn(*state)
     items = result if isinstance(result, tuple | list) else [result]
@@ -48,7 +49,7 @@ def _next_state(body_fn: Callable[..., Any], state: Sequence[Variable]) -> list[
             "tuple with the next value of each."
         )
     new = [
-        like(item, old, f"while_loop: item {index} of the result of body_fn")
+        as_variable_like(item, old, f"while_loop: item {index} of the result of body_fn")
         for index, (item, old) in enumerate(zip(items, state, strict=True))
     ]
     for index, (old, item) in enumerate(zip(state, new, strict=True)):
@@ -68,8 +69,12 @@ def _mismatch(index: int) -> str:
 
 
 def while_loop(
-    cond_fn: Callable[..., Any], body_fn: Callable[..., Any], init: Sequence[Any], *, max_steps: Any
-) -> tuple[Variable, ...]:
+    cond_fn: Callable[..., TensorLike],
+    body_fn: Callable[..., TensorLike | Sequence[TensorLike]],
+    init: Sequence[TensorLike],
+    *,
+    max_steps: int | Variable,
+) -> tuple[TensorVariable, ...]:
     """Repeat `state = body_fn(*state)` while `cond_fn(*state)` holds, at most `max_steps` times.
 
     Under `vmap` each example stops on its own, and `body_fn` never runs on one that has stopped.
@@ -114,7 +119,7 @@ def while_loop(
     own = [variable.type(variable.name) for variable in start]
     mismatches = ["", "", *map(_mismatch, range(len(init)))]
 
-    def step(active: Variable, count: Variable, *state: Variable) -> list[Variable]:
+    def step(active: TensorVariable, count: TensorVariable, *state: Variable) -> list[Variable]:
         # A stopped example passes the test again, which it has already done without harm.
         test = as_predicate(cond_fn(*state), "while_loop: the result of cond_fn")
         active = disconnected_grad(active & test & (count < bound))
@@ -132,12 +137,12 @@ def while_loop(
     graph = Subgraph(
         [*own, *rngs, *others], [*trace.result, *(states_of(r, nodes)[-1] for r in rngs)]
     )
-    max_steps = int(bound.data) if isinstance(bound, Constant) else None
-    op = While(graph, [*mismatches, *[""] * len(rngs)], max_steps)
+    known_bound = int(bound.data) if isinstance(bound, Constant) else None
+    op = While(graph, [*mismatches, *[""] * len(rngs)], known_bound)
     outputs = op.make_node(*start, *rngs, *others).outputs
 
     updates = dict(zip(rngs, outputs[len(own) :], strict=True))
     for rng in trace.updated_rngs(trace.result):
         move_default_update(rng, updates[rng])
-    final = outputs[2 : len(own)]
+    final: list[Any] = outputs[2 : len(own)]
     return getattr(init, "_make", tuple)(final)

@@ -1,74 +1,14 @@
-"""The inner graph of a branch or a loop."""
+"""An inner graph that an Op keeps as it was built."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-import pytensor
-from pytensor.compile.mode import Mode, get_mode
-from pytensor.gradient import DisconnectedType, Rop, grad
-from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.null_type import NullType
-from pytensor.graph.op import io_connection_pattern
-from pytensor.link.vm import VMLinker
-from pytensor.tensor.type import DenseTensorType, discrete_dtypes
+from pytensor.graph.basic import Variable
 
-from pytensor_bcast.compat import rewritten_graph
 from pytensor_bcast.graphs import substitute
-from pytensor_bcast.state import explicit_graph
-
-
-def is_dense(variable: Variable) -> bool:
-    """Whether a variable is a dense tensor. The type of a sparse one is a `TensorType` too."""
-    return isinstance(variable.type, DenseTensorType)
-
-
-def is_differentiable(variable: Variable) -> bool:
-    """Whether a variable is a tensor of real or complex numbers."""
-    return is_dense(variable) and variable.type.dtype not in discrete_dtypes
-
-
-def is_value(derivative: Variable | None) -> bool:
-    """Whether a derivative is neither absent nor undefined."""
-    return derivative is not None and not isinstance(derivative.type, DisconnectedType | NullType)
-
-
-def pull_back(
-    outputs: Sequence[Variable], inputs: Sequence[Variable], cotangents: Sequence[Variable]
-) -> list[Variable]:
-    """Return the gradient for each input, which may be disconnected or null."""
-    # A known gradient replaces what other outputs pass to its variable, so each gets its own.
-    known = {
-        output.copy(): output.type.clone(dtype=cotangent.type.dtype).filter_variable(cotangent)
-        for output, cotangent in zip(outputs, cotangents, strict=True)
-        if is_value(cotangent) and is_differentiable(output)
-    }
-    wrt = [variable for variable in inputs if hasattr(variable.type, "dtype")] if known else []
-    options = {
-        "disconnected_inputs": "ignore",
-        "return_disconnected": "disconnected",
-        "null_gradients": "return",
-    }
-    found = dict(
-        zip(wrt, grad(None, wrt, known_grads=known, **options) if wrt else [], strict=True)
-    )
-    return [found.get(variable, DisconnectedType()()) for variable in inputs]
-
-
-def push_forward(
-    outputs: Sequence[Variable], inputs: Sequence[Variable], tangents: Sequence[Variable]
-) -> list[Variable]:
-    """Return the tangent of each output, with zeros for those that the inputs do not reach."""
-    options = {"disconnected_outputs": "ignore", "return_disconnected": "zero"}
-    push = getattr(pytensor.gradient, "pushforward", Rop)
-    return [
-        push(output, list(inputs), list(tangents), **options).astype(output.type.dtype)
-        for output in outputs
-    ]
 
 
 class Subgraph:
-    """A graph with inputs of its own. It is never changed, and is rewritten when it is linked."""
+    """A graph with inputs of its own. It is never changed, and rewrites do not enter it."""
 
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
         self.inputs = [variable.type(variable.name) for variable in inputs]
@@ -77,51 +17,3 @@ class Subgraph:
     def __call__(self, *arguments: Variable) -> list[Variable]:
         """Return the outputs as computed from `arguments`."""
         return substitute(self.outputs, dict(zip(self.inputs, arguments, strict=True)))
-
-    def connection_pattern(self) -> list[list[bool]]:
-        """Return whether each input's values reach each output."""
-        return io_connection_pattern(self.inputs, self.outputs)
-
-    def narrowed(self, arguments: Sequence[Variable], row_axes: Sequence[int | None]) -> "Subgraph":
-        """Return the graph with what its arguments' types say of lengths that are 1.
-
-        `row_axes` has, for each argument that is split into rows, how many leading axes its input
-        keeps in their place: 0 or 1. Constant integers, which may be lengths, are written in,
-        and an argument that is passed twice is read once.
-        """
-        inputs, values = [], []
-        first: dict[tuple[Variable, int | None], Variable] = {}
-        for own, argument, kept in zip(self.inputs, arguments, row_axes, strict=True):
-            value = own = own.type(own.name)
-            if is_dense(own):
-                given = argument.type.shape
-                given = given if kept is None else (None,) * kept + given[1:]
-                shape = [1 if n == 1 else m for n, m in zip(given, own.type.shape, strict=True)]
-                value = own = own.type.clone(shape=tuple(shape))(own.name)
-                is_integer = argument.type.ndim == 0 and argument.type.dtype in discrete_dtypes
-                if is_integer and isinstance(argument, Constant):
-                    value = argument
-            inputs.append(own)
-            values.append(first.setdefault((argument, kept), value))
-        try:
-            return Subgraph(inputs, self(*values))
-        except (ValueError, TypeError, IndexError):
-            # The graph cannot run on such arguments, but it may never be asked to.
-            return self
-
-    # The graph broadcasts like any other, even when the one around it has been made explicit.
-
-    @explicit_graph(False)
-    def rewritten(self, mode: str, copies: bool) -> FunctionGraph:
-        """Return the graph as a mode rewrites it. With `copies`, no output aliases an input."""
-        return rewritten_graph(self.inputs, self.outputs, get_mode(mode), copies)
-
-    @explicit_graph(False)
-    def function(self, impl: str | None) -> Callable[..., Sequence[Any]]:
-        """Compile the graph for the Python or the C back end."""
-        mode = Mode("cvm", "fast_run")
-        if impl == "py" or not pytensor.config.cxx:
-            mode = Mode(VMLinker(use_cloop=False, c_thunks=False), "fast_run").excluding("cxx_only")
-        return pytensor.function(
-            self.inputs, self.outputs, mode=mode, on_unused_input="ignore", trust_input=True
-        )

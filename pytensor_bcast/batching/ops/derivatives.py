@@ -1,37 +1,38 @@
-"""The derivatives of an `Examplewise` Op: the same Op over the derivatives of its graphs."""
+"""The derivatives of a `RowsOp`: the same Op over the derivatives of its graphs."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
 import pytensor.tensor as pt
 from pytensor import config
 from pytensor.gradient import disconnected_type, grad_not_implemented
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.null_type import NullType
+from pytensor.graph.op import io_connection_pattern
 from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.type import TensorType
 
 from pytensor_bcast.batching.ops.results import Expected, Result
-from pytensor_bcast.compat import is_disconnected
-from pytensor_bcast.ops.lengths import axis_length, literal
-from pytensor_bcast.ops.subgraph import (
-    Subgraph,
+from pytensor_bcast.batching.ops.rows import RowsOp
+from pytensor_bcast.batching.subgraphs import (
     is_dense,
     is_differentiable,
     is_value,
     pull_back,
     push_forward,
 )
+from pytensor_bcast.compat import is_disconnected
+from pytensor_bcast.ops.lengths import axis_length, literal
+from pytensor_bcast.ops.subgraph import Subgraph
 
-if TYPE_CHECKING:
-    from pytensor_bcast.batching.ops.examplewise import Examplewise
 
-
-def connection_pattern(op: "Examplewise", node: Apply) -> list[list[bool]]:
+def connection_pattern(op: RowsOp, node: Apply) -> list[list[bool]]:
+    """Return whether each input reaches each output, through any of the graphs."""
     # The selector is left disconnected: zeros sent back through it could meet an infinity.
     pattern = [[False] * len(op.results) for _ in node.inputs]
     for graph in op.graphs:
-        for row, connected in zip(pattern[1:], graph.connection_pattern(), strict=False):
+        for row, connected in zip(
+            pattern[1:], io_connection_pattern(graph.inputs, graph.outputs), strict=False
+        ):
             row[:] = [a or b for a, b in zip(row, connected, strict=True)]
     # An operand that no graph reads is there to be given a zero gradient in its place.
     read = set(graph_inputs([output for graph in op.graphs for output in graph.outputs]))
@@ -42,7 +43,7 @@ def connection_pattern(op: "Examplewise", node: Apply) -> list[list[bool]]:
 
 
 def _derived(
-    op: "Examplewise",
+    op: RowsOp,
     inputs: Sequence[Variable],
     output: Variable,
     extra: Sequence[tuple[Variable, bool]],
@@ -76,12 +77,18 @@ def _derived(
     ]
 
 
-def _inner_type(op: "Examplewise", outer: Variable, dtype: str, mapped: bool) -> TensorType:
+def _inner_type(op: RowsOp, outer: Variable, dtype: str, mapped: bool) -> TensorType:
     shape = outer.type.shape
     return TensorType(dtype, (None,) * op.row_ndim + shape[1:] if mapped else shape)
 
 
-def pullback(op: "Examplewise", inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
+def pullback(
+    op: RowsOp,
+    inputs: Sequence[Variable],
+    outputs: Sequence[Variable],
+    cotangents: Sequence[Variable],
+) -> list[Variable]:
+    """Return the gradient for each input. That for a shared operand is summed over the runs."""
     _, operands, _ = op.split(inputs)
     live = [i for i, c in enumerate(cotangents) if is_value(c) and is_differentiable(outputs[i])]
     extra = [(cotangents[i], op.results[i].kind == "rows") for i in live]
@@ -114,9 +121,9 @@ def pullback(op: "Examplewise", inputs: Any, outputs: Any, cotangents: Any) -> l
         (
             seeds,
             [
-                (terms[i] if is_value(terms[i]) else pt.zeros_like(graph.inputs[i])).astype(
-                    dtypes[i]
-                )
+                pt.as_tensor(
+                    terms[i] if is_value(terms[i]) else pt.zeros_like(graph.inputs[i])
+                ).astype(dtypes[i])
                 for i in wanted
             ],
         )
@@ -138,7 +145,13 @@ def pullback(op: "Examplewise", inputs: Any, outputs: Any, cotangents: Any) -> l
     return gradients
 
 
-def pushforward(op: "Examplewise", inputs: Any, outputs: Any, tangents: Any) -> list[Variable]:
+def pushforward(
+    op: RowsOp,
+    inputs: Sequence[Variable],
+    outputs: Sequence[Variable],
+    tangents: Sequence[Variable],
+) -> list[Variable]:
+    """Return the tangent of each output."""
     _, operands, expected = op.split(inputs)
     live = [i for i, x in enumerate(operands) if is_value(tangents[1 + i]) and is_differentiable(x)]
     wanted = [index for index, output in enumerate(outputs) if is_differentiable(output)]
@@ -150,7 +163,9 @@ def pushforward(op: "Examplewise", inputs: Any, outputs: Any, tangents: Any) -> 
         wrt = [graph.inputs[i] for i in live]
         seeds = [variable.type() for variable in wrt]
         graphs.append((seeds, push_forward([graph.outputs[i] for i in wanted], wrt, seeds)))
-    extra = [(tangents[1 + i].astype(operands[i].type.dtype), op.mapped[i]) for i in live]
+    extra = [
+        (pt.as_tensor(tangents[1 + i]).astype(operands[i].type.dtype), op.mapped[i]) for i in live
+    ]
     derived = _derived(
         op,
         inputs,

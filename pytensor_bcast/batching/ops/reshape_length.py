@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Apply
-from pytensor.tensor import as_tensor_variable, lscalar
+from pytensor.graph.op import OutputStorageType
+from pytensor.tensor import TensorLike, as_tensor_variable, lscalar
 
 from pytensor_bcast.ops.lengths import LengthOp
 
@@ -32,7 +32,7 @@ class ReshapeLength(LengthOp):
         self.ndim = ndim
         self.axis = axis
 
-    def make_node(self, *lengths: Any) -> Apply:
+    def make_node(self, *lengths: TensorLike) -> Apply:
         return Apply(self, [as_tensor_variable(n).astype("int64") for n in lengths], [lscalar()])
 
     def measure(self, lengths: Sequence[int]) -> int:
@@ -42,10 +42,19 @@ class ReshapeLength(LengthOp):
             return requested[self.axis]
         return prod(old) // max(-prod(requested), 1)
 
-    def perform(self, node: Apply, inputs: Sequence[Any], outputs: list[list[Any]]) -> None:
+    def perform(
+        self, node: Apply, inputs: Sequence[np.ndarray], outputs: OutputStorageType
+    ) -> None:
         outputs[0][0] = np.asarray(self.measure([int(n) for n in inputs]), dtype="int64")
 
-    def c_code(self, node: Apply, name: str, inputs: Any, outputs: Any, sub: Any) -> str:
+    def c_code(
+        self,
+        node: Apply,
+        name: str,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        sub: dict[str, str],
+    ) -> str:
         values = [f"(*(npy_int64*)PyArray_DATA({length}))" for length in inputs]
         old, requested = values[: self.ndim], values[self.ndim :]
         return f"""{{

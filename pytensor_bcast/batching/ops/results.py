@@ -1,7 +1,7 @@
-"""How the outputs of an `Examplewise` Op are described."""
+"""How the outputs of a `RowsOp` are described."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 from pytensor.graph.basic import Variable
 
@@ -9,7 +9,7 @@ from pytensor.graph.basic import Variable
 UNKNOWN = -1
 
 #: Expected lengths by result, then by inner graph, then by axis.
-Expected = Sequence[Sequence[Sequence[Any]]]
+Expected = Sequence[Sequence[Sequence[Variable]]]
 
 
 class Result(NamedTuple):
@@ -17,7 +17,7 @@ class Result(NamedTuple):
 
     #: "rows" puts each run's rows in their place. "sum" adds the runs up. "rng" is the state of a
     #: generator, which each run takes from the run before.
-    kind: str
+    kind: Literal["rows", "sum", "rng"]
     #: A template that receives two shapes that disagree.
     mismatch: str = ""
     #: For "rng", the operand that holds the generator.

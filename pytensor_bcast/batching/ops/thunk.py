@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pytensor.graph.basic import Apply
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import ComputeMapType, OutputStorageType, StorageMapType
 from pytensor.tensor.random.op import RNGConsumerOp
 
 from pytensor_bcast.compat import PortableOp
@@ -21,16 +23,16 @@ class ThunkOp(PortableOp, RNGConsumerOp):
         """Return a function from the values of the node's inputs to those of its outputs."""
         raise NotImplementedError
 
-    def perform(self, node: Apply, inputs: Sequence[Any], outputs: list[list[Any]]) -> None:
+    def perform(self, node: Apply, inputs: Sequence[object], outputs: OutputStorageType) -> None:
         for storage, value in zip(outputs, self.runner(node, "py")(*inputs), strict=True):
             storage[0] = value
 
     def make_thunk(
         self,
         node: Apply,
-        storage_map: Any,
-        compute_map: Any,
-        no_recycling: Any,
+        storage_map: StorageMapType,
+        compute_map: ComputeMapType | None,
+        no_recycling: list[Variable],
         impl: str | None = None,
     ) -> Any:
         run = self.runner(node, impl)
@@ -47,5 +49,5 @@ class ThunkOp(PortableOp, RNGConsumerOp):
         vars(thunk).update(inputs=inputs, outputs=outputs, lazy=False)
         return thunk
 
-    def do_constant_folding(self, fgraph: Any, node: Apply) -> bool:
+    def do_constant_folding(self, fgraph: FunctionGraph, node: Apply) -> bool:
         return False

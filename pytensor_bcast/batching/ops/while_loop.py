@@ -9,19 +9,22 @@ import pytensor.tensor as pt
 from pytensor.compile.ops import TypeCastingOp
 from pytensor.gradient import disconnected_type
 from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.op import io_connection_pattern
 from pytensor.graph.replace import _vectorize_node
 from pytensor.tensor.random.type import RandomType
 
 from pytensor_bcast.batching.ops.thunk import ThunkOp, shape_mismatch
-from pytensor_bcast.compat import PortableOp, is_disconnected
-from pytensor_bcast.ops.subgraph import (
-    Subgraph,
+from pytensor_bcast.batching.subgraphs import (
+    compiled,
     is_differentiable,
     is_value,
+    narrowed,
     pull_back,
     push_forward,
-    substitute,
 )
+from pytensor_bcast.compat import PortableOp, is_disconnected
+from pytensor_bcast.graphs import substitute
+from pytensor_bcast.ops.subgraph import Subgraph
 
 
 class TripCount(PortableOp, TypeCastingOp):
@@ -36,23 +39,31 @@ class TripCount(PortableOp, TypeCastingOp):
     def __init__(self, max_steps: int | None) -> None:
         self.max_steps = max_steps
 
-    def make_node(self, counts: Variable) -> Apply:
-        return Apply(self, [counts], [pt.lscalar()])
+    def make_node(self, *counts: Variable) -> Apply:
+        return Apply(self, counts, [pt.lscalar()])
 
     def covering(self, counts: Variable) -> Variable:
         """Return a number of steps that is enough for all of `counts`, and for Scan: at least 1."""
-        return self(pt.concatenate([counts.ravel(), pt.ones(1, "int64")]).max())
+        largest = pt.concatenate([pt.flatten(counts), pt.ones(1, "int64")]).max()
+        return self.make_node(largest).outputs[0]
 
-    def output_shapes(self, node: Apply, input_shapes: Any) -> list[tuple[()]]:
+    def output_shapes(self, node: Apply, input_shapes: object) -> list[tuple[()]]:
         return [()]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[False]]
 
-    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
+    def pullback(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        cotangents: Sequence[Variable],
+    ) -> list[Variable]:
         return [disconnected_type()]
 
-    def pushforward(self, inputs: Any, outputs: Any, tangents: Any) -> list[Variable]:
+    def pushforward(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], tangents: Sequence[Variable]
+    ) -> list[Variable]:
         return [disconnected_type()]
 
 
@@ -95,17 +106,19 @@ class While(ThunkOp):
         pairs = zip(node.inputs, node.outputs, strict=False)
         return {old: new for old, new in pairs if isinstance(old.type, RandomType)}
 
-    def output_shapes(self, node: Apply, input_shapes: Any) -> Any:
+    def output_shapes(
+        self, node: Apply, input_shapes: Sequence[Sequence[Variable] | None]
+    ) -> Sequence[Sequence[Variable] | None]:
         return input_shapes[: len(node.outputs)]
 
     def linked_graph(self, node: Apply) -> Subgraph:
         """Return the inner graph as it is to be compiled for `node`."""
         state = [variable.type() for variable in node.outputs]
         arguments = [*state, *node.inputs[len(state) :]]
-        return self.graph.narrowed(arguments, [None] * len(arguments))
+        return narrowed(self.graph, arguments, [None] * len(arguments))
 
     def runner(self, node: Apply, impl: str | None) -> Callable[..., Sequence[Any]]:
-        step = self.linked_graph(node).function(impl)
+        step = compiled(self.linked_graph(node), impl)
         count = len(node.outputs)
         arrays = [i for i, v in enumerate(node.outputs) if not isinstance(v.type, RandomType)]
 
@@ -124,7 +137,7 @@ class While(ThunkOp):
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         count = len(node.outputs)
-        step = self.graph.connection_pattern()
+        step = io_connection_pattern(self.graph.inputs, self.graph.outputs)
         reached = [{j for j in range(count) if row[j] or i == j} for i, row in enumerate(step)]
         for middle in range(count):
             for targets in reached:
@@ -135,7 +148,9 @@ class While(ThunkOp):
             for variable, targets in zip(node.inputs, reached, strict=True)
         ]
 
-    def _replay(self, inputs: Any, outputs: Any) -> tuple[dict[Variable, Variable], list[Variable]]:
+    def _replay(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable]
+    ) -> tuple[dict[Variable, Variable], list[Variable]]:
         """Return the final state as a Scan computes it, and what its stand-in inputs stand for."""
         own = [variable.type() for variable in inputs]
         steps, count = pt.lscalar(), len(outputs)
@@ -155,7 +170,12 @@ class While(ThunkOp):
         replace[steps] = TripCount(self.max_steps).covering(outputs[1])
         return replace, [t if isinstance(t.type, RandomType) else t[-1] for t in traces]
 
-    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
+    def pullback(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        cotangents: Sequence[Variable],
+    ) -> list[Variable]:
         replace, finals = self._replay(inputs, outputs)
         terms = pull_back(finals, list(replace)[:-1], cotangents)
         gradients = []
@@ -173,7 +193,9 @@ class While(ThunkOp):
             gradients.append(term)
         return gradients
 
-    def pushforward(self, inputs: Any, outputs: Any, tangents: Any) -> list[Variable]:
+    def pushforward(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], tangents: Sequence[Variable]
+    ) -> list[Variable]:
         replace, finals = self._replay(inputs, outputs)
         live = {
             own: tangent

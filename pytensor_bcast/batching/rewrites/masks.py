@@ -3,7 +3,7 @@
 ``log(x[mask]).sum()`` becomes ``where(mask, log(where(mask, x, 1)), 0).sum()``.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import singledispatch
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Constant, Variable, equal_computations
 from pytensor.graph.op import Op
-from pytensor.graph.traversal import toposort
+from pytensor.tensor import TensorLike, TensorVariable
 from pytensor.tensor.basic import Alloc, MakeVector
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
@@ -20,6 +20,7 @@ from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor, Subtensor
 
 from pytensor_bcast.compat import indices_of
+from pytensor_bcast.graphs import rebuild
 from pytensor_bcast.ops.broadcast import Resize
 from pytensor_bcast.ops.lengths import AxisLength, axis_read_by
 
@@ -27,11 +28,11 @@ from pytensor_bcast.ops.lengths import AxisLength, axis_read_by
 class _Selected(NamedTuple):
     """The entries of `full` where the vector `mask` holds, along `axis`."""
 
-    full: Variable
-    mask: Variable
+    full: TensorVariable
+    mask: TensorVariable
     axis: int
 
-    def filled(self, value: Any) -> Variable:
+    def filled(self, value: TensorLike) -> TensorVariable:
         """Return `full` with `value` in the places that are not selected."""
         mask = pt.shape_padright(self.mask, self.full.type.ndim - self.axis - 1)
         return pt.where(mask, self.full, pt.cast(value, self.full.type.dtype))
@@ -44,7 +45,11 @@ class _Selected(NamedTuple):
         return count
 
 
-def _common(values: Sequence[Any]) -> _Selected:
+#: A node's input or output in the new graph.
+_Value = TensorVariable | _Selected
+
+
+def _common(values: Sequence[_Value]) -> _Selected:
     """Return the first selection among `values`, all of which must have the same mask."""
     first, *others = (value for value in values if isinstance(value, _Selected))
     if not all(equal_computations([first.mask], [other.mask]) for other in others):
@@ -52,7 +57,7 @@ def _common(values: Sequence[Any]) -> _Selected:
     return first
 
 
-def _select(op: Op, x: Any, variables: Sequence[Any]) -> _Selected:
+def _select(op: Op, x: TensorVariable, variables: Sequence[Variable]) -> _Selected:
     """Interpret `x[:, ..., mask]`. A mask with several axes must cover all of `x`."""
     if any(isinstance(value, _Selected) for value in (x, *variables)):
         raise NotImplementedError
@@ -75,19 +80,22 @@ def _select(op: Op, x: Any, variables: Sequence[Any]) -> _Selected:
 
 
 @singledispatch
-def _apply(op: Op, node: Apply, *inputs: Any) -> Any:
+def _apply(op: Op, node: Apply, *inputs: object) -> Variable | _Selected:
+    """Return a node's output, given inputs of which some are selections."""
     raise NotImplementedError
 
 
 @_apply.register(AdvancedSubtensor)
-def _read(op: Op, node: Apply, x: Any, *indices: Any) -> _Selected:
+def _read(op: Op, node: Apply, x: TensorVariable, *indices: Variable) -> _Selected:
     selected = _select(op, x, indices)
     # A harmless value, in case JAX itself differentiates what follows.
     return selected._replace(full=selected.filled(1))
 
 
 @_apply.register(AdvancedIncSubtensor)
-def _write(op: AdvancedIncSubtensor, node: Apply, x: Any, y: Any, *indices: Any) -> Variable:
+def _write(
+    op: AdvancedIncSubtensor, node: Apply, x: TensorVariable, y: _Value, *indices: Variable
+) -> Variable:
     target = _select(op, x, indices)
     if not isinstance(y, _Selected):
         y = pt.atleast_Nd(y, n=target.full.type.ndim)
@@ -97,7 +105,7 @@ def _write(op: AdvancedIncSubtensor, node: Apply, x: Any, y: Any, *indices: Any)
 
 
 @_apply.register(Elemwise)
-def _elementwise(op: Any, node: Apply, *inputs: Any) -> _Selected:
+def _elementwise(op: Callable[..., TensorVariable], node: Apply, *inputs: _Value) -> _Selected:
     first = _common(inputs)
     for x in inputs:
         fits = x.axis == first.axis if isinstance(x, _Selected) else x.type.shape[first.axis] == 1
@@ -110,13 +118,15 @@ def _elementwise(op: Any, node: Apply, *inputs: Any) -> _Selected:
 def _dimshuffle(op: DimShuffle, node: Apply, x: _Selected) -> _Selected:
     if x.axis not in op.new_order:
         raise NotImplementedError
-    return _Selected(op(x.full), x.mask, op.new_order.index(x.axis))
+    return _Selected(pt.as_tensor(op(x.full)), x.mask, op.new_order.index(x.axis))
 
 
 @_apply.register(CAReduce)
-def _reduce(op: CAReduce, node: Apply, x: _Selected) -> Any:
+def _reduce(op: CAReduce, node: Apply, x: _Selected) -> Variable | _Selected:
     if op.axis is not None and x.axis not in op.axis:
-        return _Selected(op(x.full), x.mask, x.axis - sum(a < x.axis for a in op.axis))
+        return _Selected(
+            pt.as_tensor(op(x.full)), x.mask, x.axis - sum(a < x.axis for a in op.axis)
+        )
     dtype = x.full.type.numpy_dtype
     low, high = (
         (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (-np.inf, np.inf)
@@ -131,7 +141,7 @@ def _reduce(op: CAReduce, node: Apply, x: _Selected) -> Any:
     }
     if type(op) not in neutral:
         raise NotImplementedError
-    return op(x.filled(np.asarray(neutral[type(op)], dtype)))
+    return pt.as_tensor(op(x.filled(np.asarray(neutral[type(op)], dtype))))
 
 
 @_apply.register(Dot)
@@ -153,12 +163,12 @@ def _product(op: Op, node: Apply, *inputs: Any) -> Any:
 
 @_apply.register(Shape)
 def _shape(op: Op, node: Apply, x: _Selected) -> Variable:
-    return MakeVector("int64")(*map(x.length, range(x.full.type.ndim)))
+    return MakeVector("int64").make_node(*map(x.length, range(x.full.type.ndim))).outputs[0]
 
 
 @_apply.register(Shape_i)
 @_apply.register(AxisLength)
-def _length(op: Any, node: Apply, x: _Selected) -> Variable:
+def _length(op: Shape_i | AxisLength, node: Apply, x: _Selected) -> Variable:
     return x.length(axis_read_by(op))
 
 
@@ -166,10 +176,10 @@ def _length(op: Any, node: Apply, x: _Selected) -> Variable:
 def _specify_shape(op: Op, node: Apply, x: _Selected, *shape: Variable) -> _Selected:
     if hasattr(shape[x.axis].type, "dtype"):
         raise NotImplementedError
-    return x._replace(full=op(x.full, *shape))
+    return x._replace(full=pt.as_tensor(op(x.full, *shape)))
 
 
-def _counted(length: Variable) -> Variable | None:
+def _counted(length: Variable) -> TensorVariable | None:
     """Return the mask whose count `length` is, if it is one."""
     node = length.owner
     if node is not None and isinstance(node.op, Subtensor) and (vector := node.inputs[0].owner):
@@ -206,7 +216,7 @@ def _resize(op: Op, node: Apply, x: Any, *given: Any) -> Any:
     if any(other.axis != target.axis for other in targets):
         raise NotImplementedError
     full = [n if mask is None else mask.shape[0] for n, mask in zip(lengths, masks, strict=True)]
-    return target._replace(full=op(x, *full))
+    return target._replace(full=pt.as_tensor(op(x, *full)))
 
 
 def _is_affected(node: Apply, inputs: Sequence[Any]) -> bool:
@@ -223,22 +233,22 @@ def _is_affected(node: Apply, inputs: Sequence[Any]) -> bool:
 
 def without_masks(outputs: Sequence[Variable]) -> list[Variable]:
     """Return the graph without boolean indexing, or as it is if some use of a selection resists."""
-    new: dict[Variable, Any] = {}
+    selections: dict[Variable, _Selected] = {}
+
+    def visit(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+        values = [selections.get(variable, variable) for variable in inputs]
+        if not _is_affected(node, values):
+            return None
+        if len(node.outputs) != 1:
+            raise NotImplementedError
+        result = _apply(node.op, node, *values)
+        if not isinstance(result, _Selected):
+            return [result]
+        selections[node.outputs[0]] = result
+        return node.outputs
+
     try:
-        for node in toposort(outputs):
-            inputs = [new.get(variable, variable) for variable in node.inputs]
-            if not _is_affected(node, inputs):
-                rebuilt = (
-                    node
-                    if inputs == node.inputs
-                    else node.clone_with_new_inputs(inputs, strict=False)
-                )
-                new.update(zip(node.outputs, rebuilt.outputs, strict=True))
-            elif len(node.outputs) == 1:
-                new[node.outputs[0]] = _apply(node.op, node, *inputs)
-            else:
-                raise NotImplementedError
+        results = rebuild(outputs, visit=visit).of(outputs)
     except NotImplementedError:
         return list(outputs)
-    results = [new.get(output, output) for output in outputs]
-    return list(outputs) if any(isinstance(result, _Selected) for result in results) else results
+    return list(outputs) if selections.keys() & results else results

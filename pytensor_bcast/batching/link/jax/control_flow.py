@@ -14,36 +14,37 @@ from pytensor_bcast.batching.ops.examplewise import Cond, Examplewise, RowCond, 
 from pytensor_bcast.batching.ops.thunk import shape_mismatch
 from pytensor_bcast.batching.ops.while_loop import While
 from pytensor_bcast.batching.rewrites.masks import without_masks
+from pytensor_bcast.batching.subgraphs import rewritten
 from pytensor_bcast.ops.subgraph import Subgraph
 
 
-def _to_array(value: Any, variable: Variable) -> Any:
+def _to_array(value: Any, variable: Variable) -> jax.Array:
     """Return what JAX can carry through control flow: a generator's key, or a typed array."""
     if isinstance(variable.type, RandomType):
         return jnp.asarray(value["jax_state"])
     return jnp.asarray(value, dtype=variable.type.dtype)
 
 
-def _from_array(array: Any, like: Any) -> Any:
+def _from_array(array: jax.Array, like: object) -> jax.Array | dict[str, object]:
     """Undo `_to_array`. A generator is a dict that draws change in place, so it gets a new one."""
     return {**like, "jax_state": array} if isinstance(like, dict) else array
 
 
-def _link(graph: Subgraph) -> Callable[..., list[Any]]:
+def _link(graph: Subgraph) -> Callable[..., list[jax.Array]]:
     graph = Subgraph(graph.inputs, without_masks(graph.outputs))
-    function = jax_funcify(graph.rewritten("JAX", copies=False))
+    function = jax_funcify(rewritten(graph, "JAX", copies=False))
     return lambda *values: list(map(_to_array, function(*values), graph.outputs))
 
 
-def _unpack(outputs: Sequence[Any]) -> Any:
+def _unpack(outputs: Sequence[object]) -> object:
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
-def _example_function(op: Examplewise, node: Apply) -> Callable[..., list[Any]]:
+def _example_function(op: Examplewise, node: Apply) -> Callable[..., list[jax.Array]]:
     """Return a function from one example's selector and operands to its results."""
     functions = [_link(graph) for graph in op.linked_graphs(node)]
 
-    def run(graph: int, operands: Sequence[Any]) -> list[Any]:
+    def run(graph: int, operands: Sequence[Any]) -> list[jax.Array]:
         operands = [
             x[None] if mapped and op.row_ndim else dict(x) if isinstance(x, dict) else x
             for x, mapped in zip(operands, op.mapped, strict=True)
@@ -53,12 +54,12 @@ def _example_function(op: Examplewise, node: Apply) -> Callable[..., list[Any]]:
             for part, result in zip(functions[graph](*operands), op.results, strict=True)
         ]
 
-    def choose(selector: Any, operands: Sequence[Any]) -> list[Any]:
+    def choose(selector: jax.Array, operands: Sequence[Any]) -> list[jax.Array]:
         if len(functions) == 1:
             return run(0, operands)
         shapes: dict[int, list[tuple[int, ...]]] = {}
 
-        def branch(graph: int) -> list[Any]:
+        def branch(graph: int) -> list[jax.Array]:
             parts = run(graph, operands)
             shapes[graph] = [part.shape for part in parts]
             if len(shapes) == 2:
@@ -73,7 +74,7 @@ def _example_function(op: Examplewise, node: Apply) -> Callable[..., list[Any]]:
     return choose
 
 
-def _finish(op: Examplewise, outputs: Sequence[Any], operands: Sequence[Any]) -> Any:
+def _finish(op: Examplewise, outputs: Sequence[jax.Array], operands: Sequence[object]) -> object:
     return _unpack(
         [
             _from_array(output, operands[result.operand]) if result.kind == "rng" else output
@@ -83,7 +84,7 @@ def _finish(op: Examplewise, outputs: Sequence[Any], operands: Sequence[Any]) ->
 
 
 @jax_funcify.register(Cond)
-def jax_funcify_cond(op: Cond, node: Apply, **kwargs: Any) -> Callable[..., Any]:
+def jax_funcify_cond(op: Cond, node: Apply, **kwargs: object) -> Callable[..., Any]:
     choose = _example_function(op, node)
 
     def cond(*inputs: Any) -> Any:
@@ -95,7 +96,7 @@ def jax_funcify_cond(op: Cond, node: Apply, **kwargs: Any) -> Callable[..., Any]
 
 @jax_funcify.register(RowCond)
 @jax_funcify.register(RowLoop)
-def jax_funcify_rows(op: Examplewise, node: Apply, **kwargs: Any) -> Callable[..., Any]:
+def jax_funcify_rows(op: Examplewise, node: Apply, **kwargs: object) -> Callable[..., Any]:
     choose = _example_function(op, node)
     kinds = [result.kind for result in op.results]
 
@@ -106,12 +107,14 @@ def jax_funcify_rows(op: Examplewise, node: Apply, **kwargs: Any) -> Callable[..
         scanned = (selector if isinstance(op, RowCond) else None, rows)
         rngs = {i: result.operand for i, result in enumerate(op.results) if result.kind == "rng"}
 
-        def example(carried: dict[int, Any], row: Any) -> list[Any]:
+        def example(carried: dict[int, jax.Array], row: Any) -> list[jax.Array]:
             given = dict(enumerate(operands)) | row[1]
             given |= {k: _from_array(carried[i], operands[k]) for i, k in rngs.items()}
             return choose(row[0], list(given.values()))
 
-        def step(carried: dict[int, Any], row: Any) -> tuple[dict[int, Any], dict[int, Any]]:
+        def step(
+            carried: dict[int, jax.Array], row: Any
+        ) -> tuple[dict[int, jax.Array], dict[int, jax.Array]]:
             parts = example(carried, row)
             carried = {i: parts[i] if i in rngs else old + parts[i] for i, old in carried.items()}
             return carried, {i: part for i, part in enumerate(parts) if kinds[i] == "rows"}
@@ -130,12 +133,12 @@ def jax_funcify_rows(op: Examplewise, node: Apply, **kwargs: Any) -> Callable[..
 
 
 @jax_funcify.register(While)
-def jax_funcify_while(op: While, node: Apply, **kwargs: Any) -> Callable[..., Any]:
+def jax_funcify_while(op: While, node: Apply, **kwargs: object) -> Callable[..., Any]:
     function = _link(op.linked_graph(node))
     count = len(node.outputs)
 
     def while_loop(*inputs: Any) -> Any:
-        def step(state: list[Any], traced: dict[int, Any]) -> list[Any]:
+        def step(state: list[jax.Array], traced: dict[int, jax.Array]) -> list[jax.Array]:
             others = [traced.get(i, x) for i, x in enumerate(inputs) if i >= count]
             new = function(*map(_from_array, state, inputs), *others)
             for mismatch, before, after in zip(op.mismatches, state, new, strict=True):
@@ -143,11 +146,11 @@ def jax_funcify_while(op: While, node: Apply, **kwargs: Any) -> Callable[..., An
                     raise shape_mismatch(mismatch, after.shape, before.shape)
             return new
 
-        def until_done(state: list[Any], traced: dict[int, Any]) -> list[Any]:
+        def until_done(state: list[jax.Array], traced: dict[int, jax.Array]) -> list[jax.Array]:
             return jax.lax.while_loop(lambda s: s[0].any(), lambda s: step(s, traced), state)
 
-        def for_max_steps(state: list[Any], traced: dict[int, Any]) -> list[Any]:
-            def guarded(_: Any, state: list[Any]) -> list[Any]:
+        def for_max_steps(state: list[jax.Array], traced: dict[int, jax.Array]) -> list[jax.Array]:
+            def guarded(_: int, state: list[jax.Array]) -> list[jax.Array]:
                 return jax.lax.cond(state[0].any(), lambda: step(state, traced), lambda: state)
 
             return jax.lax.fori_loop(0, op.max_steps, guarded, state)

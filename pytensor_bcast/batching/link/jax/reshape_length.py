@@ -1,7 +1,6 @@
 """The length that a -1 stands for, as a Python int."""
 
 from collections.abc import Callable
-from typing import Any
 
 from pytensor.link.jax.dispatch import jax_funcify
 
@@ -9,5 +8,5 @@ from pytensor_bcast.batching.ops.reshape_length import ReshapeLength
 
 
 @jax_funcify.register(ReshapeLength)
-def jax_funcify_reshape_length(op: ReshapeLength, **kwargs: Any) -> Callable[..., Any]:
+def jax_funcify_reshape_length(op: ReshapeLength, **kwargs: object) -> Callable[..., int]:
     return lambda *lengths: op.measure([int(n) for n in lengths])

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from string import Formatter
-from typing import Any
 
+import numpy as np
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.link.numba.dispatch.basic import (
@@ -17,13 +17,16 @@ from pytensor.tensor.type import TensorType
 from pytensor_bcast.batching.ops.examplewise import Cond, Examplewise, RowCond, RowLoop
 from pytensor_bcast.batching.ops.results import UNKNOWN
 from pytensor_bcast.batching.ops.while_loop import While
+from pytensor_bcast.batching.subgraphs import rewritten
 from pytensor_bcast.link.numba.errors import raiser
 from pytensor_bcast.link.numba.source import Compiled, indent, jit
 from pytensor_bcast.ops.lengths import literal
 
 
 @numba_njit
-def _copy_rows(target: Any, to_rows: Any, source: Any, from_rows: Any) -> None:
+def _copy_rows(
+    target: np.ndarray, to_rows: np.ndarray, source: np.ndarray, from_rows: np.ndarray
+) -> None:
     """`target[to_rows] = source[from_rows]` for matrices, without Numba's slow indexing."""
     for i in range(len(to_rows)):
         new, old = target[to_rows[i]], source[from_rows[i]]
@@ -71,7 +74,7 @@ def _compile(
     node: Apply, body: Sequence[str], fgraphs: Sequence[FunctionGraph], templates: Sequence[str]
 ) -> Compiled:
     """Compile `body`, which reads `x0`... and sets `out0`..., with `graph0` and `fail0`..."""
-    scope: dict[str, Any] = {"copy_rows": _copy_rows, "deepcopy": numba_deepcopy}
+    scope: dict[str, object] = {"copy_rows": _copy_rows, "deepcopy": numba_deepcopy}
     scope |= {f"fail{index}": raiser(template) for index, template in enumerate(templates)}
     keys = []
     for index, fgraph in enumerate(fgraphs):
@@ -98,7 +101,7 @@ def _compile_examplewise(
 
 
 @register_funcify_and_cache_key(Cond)
-def numba_funcify_cond(op: Cond, node: Apply, **kwargs: Any) -> Compiled:
+def numba_funcify_cond(op: Cond, node: Apply, **kwargs: object) -> Compiled:
     operands = ", ".join(f"x{1 + i}" for i in range(len(op.mapped)))
 
     def run(graph: int) -> list[str]:
@@ -107,7 +110,7 @@ def numba_funcify_cond(op: Cond, node: Apply, **kwargs: Any) -> Compiled:
         ]
         return indent([f"parts{graph} = graph{graph}({operands})", *results])
 
-    fgraphs = [graph.rewritten("NUMBA", copies=True) for graph in op.linked_graphs(node)]
+    fgraphs = [rewritten(graph, "NUMBA", copies=True) for graph in op.linked_graphs(node)]
     return _compile_examplewise(op, node, ["if x0.item():", *run(0), "else:", *run(1)], fgraphs)
 
 
@@ -168,8 +171,8 @@ def _run_on_rows(op: RowCond, graph: int, fgraph: FunctionGraph) -> list[str]:
 
 
 @register_funcify_and_cache_key(RowCond)
-def numba_funcify_row_cond(op: RowCond, node: Apply, **kwargs: Any) -> Compiled:
-    fgraphs = [graph.rewritten("NUMBA", copies=False) for graph in op.linked_graphs(node)]
+def numba_funcify_row_cond(op: RowCond, node: Apply, **kwargs: object) -> Compiled:
+    fgraphs = [rewritten(graph, "NUMBA", copies=False) for graph in op.linked_graphs(node)]
     body = ["size = len(x0)", *_start(op, node)]
     for graph, chosen in enumerate(["x0", "~x0"]):
         body += [f"rows = np.nonzero({chosen})[0]", "if len(rows):"]
@@ -178,8 +181,8 @@ def numba_funcify_row_cond(op: RowCond, node: Apply, **kwargs: Any) -> Compiled:
 
 
 @register_funcify_and_cache_key(RowLoop)
-def numba_funcify_row_loop(op: RowLoop, node: Apply, **kwargs: Any) -> Compiled:
-    [fgraph] = [graph.rewritten("NUMBA", copies=False) for graph in op.linked_graphs(node)]
+def numba_funcify_row_loop(op: RowLoop, node: Apply, **kwargs: object) -> Compiled:
+    [fgraph] = [rewritten(graph, "NUMBA", copies=False) for graph in op.linked_graphs(node)]
     rows = {
         i: _as_declared(f"x{1 + i}[row]", v) for i, v in enumerate(fgraph.inputs) if op.mapped[i]
     }
@@ -192,7 +195,7 @@ def numba_funcify_row_loop(op: RowLoop, node: Apply, **kwargs: Any) -> Compiled:
 
 
 @register_funcify_and_cache_key(While)
-def numba_funcify_while(op: While, node: Apply, **kwargs: Any) -> Compiled:
+def numba_funcify_while(op: While, node: Apply, **kwargs: object) -> Compiled:
     ndims = [getattr(output.type, "ndim", 0) for output in node.outputs]
     arguments = [f"out{i}" if i < len(ndims) else f"x{i}" for i in range(len(node.inputs))]
     step = [f"parts = graph0({', '.join(arguments)})"]
@@ -201,5 +204,5 @@ def numba_funcify_while(op: While, node: Apply, **kwargs: Any) -> Compiled:
         step += _require_equal(i, _shape(f"out{i}", 0, ndim), _shape(f"x{i}", 0, ndim))
     body = [f"out{i} = deepcopy(x{i})" for i in range(len(ndims))]
     body += ["while out0.any():", *indent(step)]
-    fgraph = op.linked_graph(node).rewritten("NUMBA", copies=True)
+    fgraph = rewritten(op.linked_graph(node), "NUMBA", copies=True)
     return _compile(node, body, [fgraph], list(map(_for_lengths, op.mismatches, ndims)))

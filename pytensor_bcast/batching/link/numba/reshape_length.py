@@ -1,7 +1,5 @@
 """The length that a -1 stands for."""
 
-from typing import Any
-
 from pytensor.graph.basic import Apply
 from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 
@@ -10,7 +8,7 @@ from pytensor_bcast.link.numba.source import Compiled, jit
 
 
 @register_funcify_and_cache_key(ReshapeLength)
-def numba_funcify_reshape_length(op: ReshapeLength, node: Apply, **kwargs: Any) -> Compiled:
+def numba_funcify_reshape_length(op: ReshapeLength, node: Apply, **kwargs: object) -> Compiled:
     names = [f"n{i}" for i in range(len(node.inputs))]
     old, requested = (
         " * ".join(["1", *(f"{name}.item()" for name in part)])
