@@ -1,103 +1,116 @@
-"""Derivatives that allow for stretching on the axes that the types leave open."""
+"""The gradient rule: what is stretched in the forward pass is summed in the backward pass.
 
-from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any
+PyTensor applies that rule to an axis whose length is 1 in its type. We also apply it to each *open*
+axis: one whose length is unknown, and meets another length in the Op (`analysis.registry` says
+which do). There the gradient gets a `SumToShape`, which sums only if the length turns out to be 1::
 
-from pytensor import config, gradient
-from pytensor.compile.builders import OpFromGraph
+    grad((x * y).sum(), x)  ->  SumToShape(g * y, x)
+
+Forward derivatives mirror this with `BroadcastTo`. Each rule wraps an Op's own method, which it
+receives as `stock`. `patches/table.py` says which Op gets which rule.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+
 from pytensor.gradient import _is_zero
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
-from pytensor.graph.traversal import ancestors
 from pytensor.scalar import Second
-from pytensor.tensor import TensorType
-from pytensor.tensor.type import DenseTensorType
+from pytensor.tensor import TensorType, zeros_like
 
 from pytensor_bcast import compat
-from pytensor_bcast.analysis import rules  # noqa: F401 (registers the rules)
+from pytensor_bcast.analysis import rules  # noqa: F401 (fills the registry)
 from pytensor_bcast.analysis.registry import alignments, open_axes
+from pytensor_bcast.graphs import scalar_op_of
 from pytensor_bcast.ops.broadcast import BroadcastTo, SumToShape, sum_axes
 from pytensor_bcast.ops.lengths import axis_length, broadcast_lengths, static_length
 
+Variables = Sequence[Variable]
+#: An Op's own `pullback`, unbound: ``stock(op, inputs, outputs, cotangents)``.
+Pullback = Callable[[Op, Variables, Variables, Variables], Variables]
 
-def unbroadcast(term: Any, x: Variable, axes: Sequence[int]) -> Any:
+
+def unbroadcast(term: Variable, x: Variable, axes: Sequence[int]) -> Variable:
     """Sum a gradient term to the shape of `x`, which may have been stretched on `axes`."""
-    if not isinstance(getattr(term, "type", None), TensorType) or _is_filled_like(term, x):
+    if not _is_tensor(term) or _is_filled_like(term, x):
         return term
     if (extra := term.type.ndim - x.type.ndim) < 0:
         return term  # `grad` reports the wrong rank.
+    # The types decide for the leading axes that `x` lacks, and for those that are statically 1.
     term = sum_axes(term, range(extra), keepdims=False)
     unsummed = [axis for axis, n in enumerate(term.type.shape) if n != 1]
     term = sum_axes(term, [axis for axis in unsummed if x.type.shape[axis] == 1])
+    # The run-time lengths of `x` decide for the rest.
     return SumToShape.like(term, x, [axis for axis in axes if axis in unsummed])
 
 
-def _is_filled_like(term: Variable, x: Variable) -> bool:
-    node = term.owner
-    return (
-        node is not None
-        and isinstance(getattr(node.op, "scalar_op", None), Second)
-        and node.inputs[0] is x
-        and all(node.inputs[1].type.broadcastable)
-    )
+def summed_pullback(
+    stock: Pullback, op: Op, inputs: Variables, outputs: Variables, cotangents: Variables
+) -> Variables:
+    """Return an Op's gradients, each summed over its input's open axes.
 
-
-def _node(op: Op, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Apply:
-    node = outputs[0].owner
-    if node is not None and node.op is op and node.inputs == list(inputs):
-        return node
-    return op.make_node(*inputs)
-
-
-def _summed(node: Apply, terms: Sequence[Any], axes: dict[int, list[int]]) -> list[Any]:
-    terms = list(terms)
-    discrete = all(getattr(out.type, "dtype", "f")[0] in "iub" for out in node.outputs)
-    for position, (x, term) in enumerate(zip(node.inputs, terms, strict=False)):
-        if not isinstance(x.type, TensorType) or position not in axes:
-            continue
-        if discrete and isinstance(term.type, TensorType) and _is_zero(term) == "yes":
-            # `grad` must still be able to see that it is zero.
-            terms[position] = term if _is_filled_like(term, x) else x.zeros_like(term.type.dtype)
-        else:
-            terms[position] = unbroadcast(term, x, axes[position])
-    return terms
-
-
-def summed_pullback(stock: Callable, op: Op, inputs: Any, outputs: Any, cotangents: Any) -> Any:
-    """The reverse derivative of an Op whose own one is right when its operands broadcast."""
+    This is the rule for `Elemwise`, and for any Op whose own pullback works while operands stretch.
+    """
     terms = stock(op, inputs, outputs, cotangents)
-    if not any(None in getattr(x.type, "shape", ()) for x in inputs):
+    if not any(map(unknown_axes, inputs)):
         return terms
     node = _node(op, inputs, outputs)
-    return _summed(node, terms, open_axes(node))
+    return _unbroadcast_each(node, terms, open_axes(node))
 
 
-def stretched_pullback(stock: Callable, op: Op, inputs: Any, outputs: Any, cotangents: Any) -> Any:
-    """The reverse derivative of an Op whose own one needs operands of equal lengths."""
+def stretched_pullback(
+    stock: Pullback, op: Op, inputs: Variables, outputs: Variables, cotangents: Variables
+) -> Variables:
+    """Return an Op's gradients, taken at broadcast inputs and summed back.
+
+    This is the rule for an Op whose own pullback needs operands of equal lengths, such as `Einsum`.
+    """
     node = _node(op, inputs, outputs)
     axes = open_axes(node)
     terms = stock(op, stretched_inputs(node), outputs, cotangents)
     aligned = {i for each in alignments(op, node) for i, _ in each.operands}
-    return _summed(node, terms, {position: axes.get(position, []) for position in aligned})
+    return _unbroadcast_each(node, terms, {i: axes.get(i, []) for i in aligned})
 
 
-def sparse_sum_pullback(stock: Callable, op: Op, inputs: Any, outputs: Any, cotangents: Any) -> Any:
-    """Sum the gradient of the dense operand that is added to a sparse matrix."""
-    sparse, dense = stock(op, inputs, outputs, cotangents)
-    unknown = [axis for axis, n in enumerate(inputs[1].type.shape) if n is None]
-    return [sparse, unbroadcast(dense, inputs[1], unknown)]
+def opaque_pullback(
+    stock: Pullback, op: Op, inputs: Variables, outputs: Variables, cotangents: Variables
+) -> Variables:
+    """Return an Op's gradients, each summed over all the axes whose lengths are unknown.
+
+    This is the rule for a hand-written pullback of an `OpFromGraph`, in which any axis may stretch.
+    """
+    terms = stock(op, inputs, outputs, cotangents)
+    axes = dict(enumerate(map(unknown_axes, inputs)))
+    return _unbroadcast_each(_node(op, inputs, outputs), terms, axes)
 
 
-def stretched_pushforward(stock: Callable, op: Op, inputs: Any, *args: Any) -> Any:
-    """The forward derivative of an Op whose own one needs operands of equal lengths."""
-    *outputs, tangents = args
+# The forward rules take `*args`: `(outputs, tangents)` in PyTensor 3, and `(tangents,)` before it.
+
+
+def elemwise_pushforward(stock: Callable, op: Op, inputs: Variables, *args: Variables) -> Variables:
+    """Return an `Elemwise`'s tangents, broadcast to the shapes of its outputs.
+
+    Stock's tangent of ``x + y`` with respect to `x` alone has the shape of `x`.
+    """
+    tangents = stock(op, inputs, *args)
     node = op.make_node(*inputs)
-    stretched, tangents = stretched_inputs(node), list(tangents)
-    for position, (x, old) in enumerate(zip(stretched, node.inputs, strict=True)):
-        if x is not old and not compat.is_disconnected(tangents[position]):
-            tangents[position] = x.owner.op(tangents[position], *x.owner.inputs[1:])
-    return stock(op, stretched, *outputs, tangents)
+    axes = sorted({axis for opened in open_axes(node).values() for axis in opened})
+    return [
+        BroadcastTo.like(tangent, out, axes) if _is_tensor(tangent) else tangent
+        for tangent, out in zip(tangents, node.outputs, strict=True)
+    ]
+
+
+def stretched_pushforward(
+    stock: Callable, op: Op, inputs: Variables, *args: Variables
+) -> Variables:
+    """Return an Op's tangents, taken at broadcast inputs and tangents."""
+    node = op.make_node(*inputs)
+    stretched, tangents = stretched_inputs(node), list(args[-1])
+    for i, (x, old) in enumerate(zip(stretched, node.inputs, strict=True)):
+        if x is not old and not compat.is_disconnected(tangents[i]):
+            tangents[i] = x.owner.op(tangents[i], *x.owner.inputs[1:])
+    return stock(op, stretched, *args[:-1], tangents)
 
 
 def stretched_inputs(node: Apply) -> list[Variable]:
@@ -111,81 +124,52 @@ def stretched_inputs(node: Apply) -> list[Variable]:
         if length is None:
             length = broadcast_lengths(*(axis_length(inputs[i], j) for i, j in each.operands))
         lengths |= dict.fromkeys(each.operands, length)
+        # An Op that cannot stretch a static 1 by itself needs that axis broadcast too.
         for i, j in each.operands if each.dense else ():
             if inputs[i].type.shape[j] == 1 and static_length(length) != 1:
                 axes[i] = sorted([*axes.get(i, ()), j])
-    for position, opened in axes.items():
-        targets = (lengths[position, axis] for axis in opened)
-        inputs[position] = BroadcastTo(opened)(inputs[position], *targets)
+    for i, opened in axes.items():
+        inputs[i] = BroadcastTo(opened)(inputs[i], *(lengths[i, axis] for axis in opened))
     return inputs
 
 
-def own_pullback(stock: Callable, op: Op, inputs: Any, outputs: Any, cotangents: Any) -> Any:
-    """A hand-written derivative of an OpFromGraph knows nothing of what stretches inside."""
-    terms = stock(op, inputs, outputs, cotangents)
-    unknown = {
-        position: [axis for axis, n in enumerate(getattr(x.type, "shape", ())) if n is None]
-        for position, x in enumerate(inputs)
-    }
-    return _summed(_node(op, inputs, outputs), terms, unknown)
+def unknown_axes(x: Variable) -> list[int]:
+    """Return the axes whose lengths a variable's type does not give."""
+    return [axis for axis, n in enumerate(getattr(x.type, "shape", ())) if n is None]
 
 
-def fresh_derivative(stock: Callable, op: OpFromGraph, *args: Any) -> Any:
-    """Build a derivative with caches of our own: stock's sum nothing, and ours hold our Ops."""
-    stocks = op._lop_op_cache, op._rop_op_cache
-    # They live inside stock's, so that whatever resets that one resets them.
-    op._lop_op_cache, op._rop_op_cache = stocks[0].get(__package__, ({}, None))
-    try:
-        return stock(op, *args)
-    finally:
-        stocks[0][__package__] = op._lop_op_cache, op._rop_op_cache
-        op._lop_op_cache, op._rop_op_cache = stocks
+def _unbroadcast_each(node: Apply, terms: Variables, axes: Mapping[int, list[int]]) -> Variables:
+    """Apply `unbroadcast` to the gradient of each input whose position is in `axes`."""
+    terms = list(terms)
+    discrete = all(getattr(out.type, "dtype", "f")[0] in "iub" for out in node.outputs)
+    for i, (x, term) in enumerate(zip(node.inputs, terms, strict=False)):
+        if not _is_tensor(x) or i not in axes:
+            continue
+        if discrete and _is_tensor(term) and _is_zero(term) == "yes":
+            # `grad` insists on seeing that the gradient through an integer output is zero.
+            terms[i] = term if _is_filled_like(term, x) else zeros_like(x, term.type.dtype)
+        else:
+            terms[i] = unbroadcast(term, x, axes[i])
+    return terms
 
 
-def op_from_graph_pullback(stock: Callable, op: OpFromGraph, *args: Any) -> Any:
-    if compat.has_pullback_override(op):
-        return fresh_derivative(lambda *a: own_pullback(stock, *a), op, *args)
-    return fresh_derivative(stock, op, *args)
+def _node(op: Op, inputs: Variables, outputs: Variables) -> Apply:
+    """Return the node that is being differentiated, or one like it if `outputs` are stand-ins."""
+    node = outputs[0].owner
+    if node is not None and node.op is op and node.inputs == list(inputs):
+        return node
+    return op.make_node(*inputs)
 
 
-def elemwise_pushforward(stock: Callable, op: Op, inputs: Any, *args: Any) -> Any:
-    """A term that is zero has the shape of its input, and not of the output."""
-    results = list(stock(op, inputs, *args))
-    node = op.make_node(*inputs)
-    axes = sorted({axis for opened in open_axes(node).values() for axis in opened})
-    for i, (result, out) in enumerate(zip(results, node.outputs, strict=True)):
-        if isinstance(getattr(result, "type", None), TensorType):
-            results[i] = BroadcastTo.like(result, out, axes)
-    return results
+def _is_tensor(term: Variable | None) -> bool:
+    """Whether a derivative is a tensor, and not disconnected, undefined or absent."""
+    return isinstance(getattr(term, "type", None), TensorType)
 
 
-def pushforward_through_pullback(
-    stock: Callable,
-    outputs: Sequence[Variable],
-    inputs: Sequence[Variable],
-    tangents: Sequence[Variable],
-    disconnected_outputs: str = "raise",
-    return_disconnected: str = "zero",
-) -> Any:
-    """Stock loses a tangent if one input's gradient is another's, or is computed from it.
-
-    That is so for `g` and `SumToShape(g)`, the gradients of a sum.
-    """
-    pullback = gradient.pullback if compat.HAS_PULLBACK else gradient.Lop
-    seeds = [out.zeros_like(dtype=config.floatX) for out in outputs]
-    terms = pullback(_independent(outputs), list(inputs), seeds, None, disconnected_outputs, "zero")
-    return pullback(_independent(terms), seeds, tangents, None, "ignore", return_disconnected)
-
-
-def _independent(variables: Sequence[Variable]) -> list[Variable]:
-    """Copy each tensor that is listed twice, or from which another is computed."""
-    used = set(ancestors(x for v in variables if v.owner is not None for x in v.owner.inputs))
-    used.update(v for v, count in Counter(variables).items() if count > 1)
-    return [v.copy() if v in used and isinstance(v.type, DenseTensorType) else v for v in variables]
-
-
-def has_foreign_pullback(cls: type) -> bool:
-    """Whether a subclass of OpFromGraph from another library has a gradient of its own."""
-    return not cls.__module__.startswith(("pytensor.", "pytensor_bcast.")) and any(
-        name in vars(cls) for name in ("pullback", "L_op", "grad")
+def _is_filled_like(term: Variable, x: Variable) -> bool:
+    """Whether a term is one value filled to the shape of `x`, as ``x.zeros_like()`` is."""
+    return (
+        isinstance(scalar_op_of(term.owner), Second)
+        and term.owner.inputs[0] is x
+        and all(term.owner.inputs[1].type.broadcastable)
     )

@@ -2,10 +2,9 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from importlib.abc import MetaPathFinder
+from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
 
 
 class _Watcher(MetaPathFinder):
@@ -28,14 +27,17 @@ class _Watcher(MetaPathFinder):
 
 
 class _NotifyingLoader:
-    def __init__(self, loader: Any, pending: dict[str, list[Callable[[], object]]]) -> None:
+    """Stands in for a module's loader until the module has run, and then calls those waiting."""
+
+    def __init__(self, loader: Loader, pending: dict[str, list[Callable[[], object]]]) -> None:
         self._loader = loader
         self._pending = pending
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._loader, name)
 
-    def exec_module(self, module: Any) -> None:
+    def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__ is not None
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
         waiting = self._pending.get(module.__name__)

@@ -1,12 +1,18 @@
-"""Turn the extension on and off."""
+"""Turn the extension on and off, by applying and reverting the tables of patches."""
 
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from pytensor_bcast import patches
-from pytensor_bcast.releases import UnsupportedRelease
+from pytensor_bcast.patches import apply_table, provenance, table, third_party
+from pytensor_bcast.patches.base import Changes, Table
+from pytensor_bcast.pymc import table as pymc_table
+from pytensor_bcast.releases import UnsupportedRelease, relying_on
 from pytensor_bcast.state import switches
+
+TABLE: Table = {**table.TABLE, **pymc_table.TABLE}
+
+_changes = Changes()
 
 
 def enable(specialize: bool = True) -> None:
@@ -33,7 +39,10 @@ def enable(specialize: bool = True) -> None:
     if not switches.enabled:
         switches.enabled = True
         try:
-            patches.apply(on_failure=switch_off)
+            with relying_on("pytensor"):
+                provenance.mark_untraceable_nodes(_changes)
+            apply_table(TABLE, _changes, on_failure=switch_off)
+            third_party.cover_registered(_changes)
         except BaseException:
             disable()
             raise
@@ -55,13 +64,26 @@ def disable() -> None:
     """Restore stock behaviour for whatever is built from now on.
 
     Functions that are compiled already keep broadcasting.
+
+    Examples
+    --------
+    >>> disable()
+    >>> is_enabled()
+    False
+    >>> enable()
     """
-    patches.revert()
+    _changes.revert()
     switches.enabled = False
 
 
 def is_enabled() -> bool:
-    """Whether what is built now will broadcast at run time."""
+    """Whether what is built now will broadcast at run time.
+
+    Examples
+    --------
+    >>> is_enabled()
+    True
+    """
     return switches.enabled
 
 

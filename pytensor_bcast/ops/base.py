@@ -10,7 +10,7 @@ from pytensor_bcast.compat import PortableOp
 from pytensor_bcast.ops.c_code import SelfVersionedCOp
 
 #: What `infer_shape` takes and returns: a symbolic shape for each variable.
-Shapes = Sequence[Sequence[Variable]]
+TensorShapes = Sequence[Sequence[Variable]]
 
 
 class TensorOp(PortableOp, SelfVersionedCOp):

@@ -20,7 +20,7 @@ from pytensor.tensor.blockwise import vectorize_node_fallback
 from pytensor.tensor.math import Sum
 
 from pytensor_bcast.compat import is_disconnected
-from pytensor_bcast.ops.base import Shapes, TensorOp
+from pytensor_bcast.ops.base import TensorOp, TensorShapes
 from pytensor_bcast.ops.lengths import (
     BroadcastError,
     ShapeLike,
@@ -106,7 +106,7 @@ class Resize(TensorOp):
     def do_constant_folding(self, fgraph: FunctionGraph, node: Apply) -> bool:
         return False  # Static rewrites turn it into `Alloc` or `Sum`, which decide for themselves.
 
-    def output_shapes(self, node: Apply, input_shapes: Shapes) -> list[tuple[Variable, ...]]:
+    def output_shapes(self, node: Apply, input_shapes: TensorShapes) -> list[tuple[Variable, ...]]:
         shape = list(input_shapes[0])
         for axis, target, own in zip(self.axes, node.inputs[1:], input_shapes[1:], strict=True):
             shape[axis] = own[axis - len(shape)] if target.type.ndim else target

@@ -12,7 +12,7 @@ from pytensor.tensor import TensorType, as_tensor_variable
 from pytensor.tensor.type import DenseTensorType
 
 from pytensor_bcast.compat import is_disconnected
-from pytensor_bcast.ops.base import Shapes, TensorOp
+from pytensor_bcast.ops.base import TensorOp, TensorShapes
 from pytensor_bcast.ops.lengths import unlabelled
 
 V = TypeVar("V", bound=Variable)
@@ -40,7 +40,7 @@ class Checked(TensorOp):
             raise NotImplementedError("C code needs a dense tensor")
         return f"Py_INCREF({inputs[0]}); Py_XSETREF({outputs[0]}, {inputs[0]});"
 
-    def output_shapes(self, node: Apply, input_shapes: Shapes) -> Shapes:
+    def output_shapes(self, node: Apply, input_shapes: TensorShapes) -> TensorShapes:
         return [input_shapes[0]]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:

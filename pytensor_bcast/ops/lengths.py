@@ -17,7 +17,7 @@ from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import Subtensor, get_idx_list
 from pytensor.tensor.type import DenseTensorType
 
-from pytensor_bcast.ops.base import Shapes, TensorOp
+from pytensor_bcast.ops.base import TensorOp, TensorShapes
 from pytensor_bcast.ops.c_code import SelfVersionedCOp
 
 #: A shape as users give it: lengths, an integer vector, or one length.
@@ -52,7 +52,7 @@ def literal(text: str) -> str:
 class LengthOp(TensorOp):
     """An Op whose one output is a length: an int64 scalar without a derivative."""
 
-    def output_shapes(self, node: Apply, input_shapes: Shapes) -> list[tuple[()]]:
+    def output_shapes(self, node: Apply, input_shapes: TensorShapes) -> list[tuple[()]]:
         return [()]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:

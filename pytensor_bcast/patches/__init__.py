@@ -1,43 +1,25 @@
-"""Every change that we make to PyTensor, PyMC and nutpie: made whole or not at all.
+"""Our changes to PyTensor, and the means to make any table of changes whole or not at all.
 
-The rows are in `table` and `pymc.table`, and their kinds in `base`.
+The rows are in `table`, and their kinds in `base`. The other modules hold the replacements, each of
+which takes what it replaces as its first argument, `stock`. `switch.py` applies the tables.
 """
 
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 
 from pytensor_bcast import imports, releases
-from pytensor_bcast.patches import provenance, table, third_party
-from pytensor_bcast.patches.base import Changes, Patch, Table
-from pytensor_bcast.pymc import table as pymc_table
+from pytensor_bcast.patches.base import Changes, Table
 from pytensor_bcast.releases import UnsupportedRelease
-
-TABLE: Table = {**table.TABLE, **pymc_table.TABLE}
-
-_changes = Changes()
-
-
-def apply(on_failure: Callable[[UnsupportedRelease], object]) -> None:
-    """Apply the rows for the modules that are loaded, and the others when theirs are.
-
-    A failure now is raised. A later one goes to `on_failure`, so that the import which met it
-    succeeds. Either way, the caller must `revert`.
-    """
-    with releases.relying_on("pytensor"):
-        provenance.mark_untraceable_nodes(_changes)
-    apply_table(TABLE, _changes, on_failure)
-    third_party.cover_registered(_changes)
-
-
-def revert() -> None:
-    _changes.revert()
 
 
 def apply_table(
     rows: Table, changes: Changes, on_failure: Callable[[UnsupportedRelease], object]
 ) -> None:
-    """Do as `apply` does, for any table."""
+    """Apply the rows for the modules that are loaded, and the others when theirs are.
+
+    A failure now is raised. A later one goes to `on_failure`, so that the import which met it
+    succeeds. Either way, the caller must revert `changes`.
+    """
     # One module's rows may import another's module. Only the outermost call handles a failure.
     depth = 1
 
@@ -61,10 +43,3 @@ def apply_table(
     for module in rows:
         changes.on_revert(imports.when_imported(module, partial(load, module)))
     depth = 0
-
-
-def all_rows() -> list[Patch]:
-    """Return the rows for every release. This imports PyMC and nutpie."""
-    for module in TABLE:
-        import_module(module)
-    return [row for rows in TABLE.values() for row in rows()]

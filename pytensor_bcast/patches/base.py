@@ -7,9 +7,26 @@ from pkgutil import resolve_name
 from types import CodeType, FunctionType
 from typing import Any
 
-from pytensor_bcast import releases
+from pytensor_bcast import releases, state
 
 _ABSENT = object()
+
+#: Says at each call whether a patch applies. If not, the call goes to stock's code.
+Condition = Callable[[], bool]
+
+
+def always() -> bool:
+    return True
+
+
+def while_explicit() -> bool:
+    """Whether our first pass has made every broadcast explicit in the graph that is at hand."""
+    return state.is_explicit()
+
+
+def while_implicit() -> bool:
+    """Whether operands may still stretch. After our first pass, stock's rules are right again."""
+    return not state.is_explicit()
 
 
 class Changes:
@@ -34,19 +51,19 @@ class Changes:
             lambda: delattr(owner, name) if old is _ABSENT else setattr(owner, name, old)
         )
 
-    def method(self, cls: type, name: str, wrapper: Callable) -> None:
+    def method(self, cls: type, name: str, wrapper: Callable, when: Condition = always) -> None:
         """Route a method through `wrapper(stock, self, ...)`."""
         own = vars(cls).get(name)
 
         @wraps(getattr(cls, name))
-        def patched(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def patched(instance: object, /, *args: object, **kwargs: object) -> object:
             # An inherited method is looked up late, since the base class may be patched too.
             stock = own or getattr(super(cls, type(instance)), name)
-            return wrapper(stock, instance, *args, **kwargs)
+            return (partial(wrapper, stock) if when() else stock)(instance, *args, **kwargs)
 
         self.set(cls, name, patched)
 
-    def function(self, function: FunctionType, wrapper: Callable) -> None:
+    def function(self, function: FunctionType, wrapper: Callable, when: Condition = always) -> None:
         """Route a function through `wrapper(stock, ...)`.
 
         The function keeps its identity and gets other code. That reaches every alias, closure and
@@ -57,7 +74,9 @@ class Changes:
         stock.__kwdefaults__ = function.__kwdefaults__
         vars(stock).update(vars(function))
         stock.__annotations__ = function.__annotations__
-        keywords = {**(function.__kwdefaults__ or {}), "_patched": partial(wrapper, stock)}
+        ours = partial(wrapper, stock)
+        # The choice returns before the call: PyTensor keeps few frames, and needs the user's.
+        keywords = {**(function.__kwdefaults__ or {}), "_choose": lambda: ours if when() else stock}
         self.set(function, "__wrapped__", stock)  # `inspect` reads the signature from here.
         self.set(function, "__kwdefaults__", keywords)
         self.set(function, "__code__", _forwarding_code(code))
@@ -80,11 +99,11 @@ class Changes:
 
 
 def _forwarding_code(like: CodeType) -> CodeType:
-    """Return code that calls its argument `_patched`. It must have as many cells as `like`."""
+    """Return code that calls what its argument `_choose` returns, with the cells of `like`."""
     cells = ", ".join(f"cell{i}" for i in range(len(like.co_freevars)))
-    call = f"_patched(*args, **kwargs) if True else [{cells}]"
+    call = f"_choose()(*args, **kwargs) if True else [{cells}]"
     outer = eval(
-        compile(f"lambda {cells}: lambda *args, _patched, **kwargs: {call}", __file__, "eval")
+        compile(f"lambda {cells}: lambda *args, _choose, **kwargs: {call}", __file__, "eval")
     )
     code = outer(*like.co_freevars).__code__
     return code.replace(
@@ -107,6 +126,8 @@ class Patch:
     before: str | None = None
     #: Whether stock is wrong here even without run-time broadcasting.
     upstream_bug: bool = False
+    #: When calls go to the replacement. Rows that only set an attribute take no condition.
+    when: Condition = always
 
     @property
     def package(self) -> str:
@@ -131,6 +152,9 @@ class Patch:
     def _make(self, changes: Changes) -> None:
         raise NotImplementedError
 
+    def _call(self, stock: Callable, /, *args: object, **kwargs: object) -> object:
+        return (partial(self.replacement, stock) if self.when() else stock)(*args, **kwargs)
+
     def _attribute(self) -> tuple[Any, str]:
         """Return the target's owner and its name there. The target must exist."""
         path, _, name = self.target.rpartition(".")
@@ -143,14 +167,14 @@ class Function(Patch):
     """Calls of a function, under any name, go to ``replacement(stock, ...)``."""
 
     def _make(self, changes: Changes) -> None:
-        changes.function(getattr(*self._attribute()), self.replacement)
+        changes.function(getattr(*self._attribute()), self.replacement, self.when)
 
 
 class Method(Patch):
     """Calls of a method, which the class may inherit, go to ``replacement(stock, self, ...)``."""
 
     def _make(self, changes: Changes) -> None:
-        changes.method(*self._attribute(), self.replacement)
+        changes.method(*self._attribute(), self.replacement, self.when)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,7 +192,7 @@ class Overrides(Patch):
 
         def cover(cls: type) -> None:
             if self.where(cls):
-                changes.method(cls, name, self.replacement)
+                changes.method(cls, name, self.replacement, self.when)
 
         changes.each_subclass(base, cover)
 
@@ -178,7 +202,7 @@ class ClassMethod(Patch):
 
     def _make(self, changes: Changes) -> None:
         cls, name = self._attribute()
-        changes.set(cls, name, staticmethod(partial(self.replacement, getattr(cls, name))))
+        changes.set(cls, name, staticmethod(partial(self._call, getattr(cls, name))))
 
 
 class Attribute(Patch):
@@ -220,7 +244,7 @@ class Dispatch(Patch):
     def _make(self, changes: Changes) -> None:
         generic, cls = getattr(*self._attribute()), resolve_name(self.on)
         stock = generic.registry[cls]
-        generic.register(cls, partial(self.replacement, stock))
+        generic.register(cls, partial(self._call, stock))
         changes.on_revert(lambda: generic.register(cls, stock))
 
 
@@ -239,7 +263,7 @@ class Rewrite(Patch):
         if self.name not in database:  # Looking it up would add an empty entry.
             raise KeyError(self.name)
         rewrite = database[self.name]
-        changes.set(rewrite, "transform", partial(self.replacement, rewrite.transform))
+        changes.set(rewrite, "transform", partial(self._call, rewrite.transform))
 
 
 #: Rows by the module whose import they wait for. Listing them may import that module.

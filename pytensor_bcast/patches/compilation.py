@@ -4,28 +4,36 @@ from collections.abc import Callable
 from typing import Any
 
 from pytensor.compile.builders import OpFromGraph
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import Op
 
 from pytensor_bcast import compat, state
 
 
 def function_maker(inputs: Any, outputs: Any, mode: Any = None, **options: Any) -> Any:
+    """Return the maker of a function that broadcasts. Its code loads on first use."""
     from pytensor_bcast.specialize.maker import function_maker as make
 
     return make(inputs, outputs, mode, **options)
 
 
-def clone_with_inner_graph(stock: Callable, op: OpFromGraph, fgraph: Any) -> OpFromGraph:
-    """Stock's copy keeps the shapes inferred for the old graph, which may be less simple.
+def clone_with_inner_graph(stock: Callable, op: OpFromGraph, fgraph: FunctionGraph) -> Op:
+    """Copy an Op without the shapes inferred for its old graph, which may be less simple.
 
-    Numba then runs a Blockwise in object mode. That is rare on stock, which asks for shapes later.
+    With them, Numba runs a Blockwise in object mode. That is rare on stock, which asks later.
     """
     return compat.forget_shapes(stock(op, fgraph))
 
 
 def debug_maker(
-    stock: Callable, maker: Any, inputs: Any, outputs: Any, *args: Any, **options: Any
+    stock: Callable,
+    maker: compat.FunctionMaker,
+    inputs: Any,
+    outputs: Any,
+    *args: Any,
+    **options: Any,
 ) -> None:
-    """DebugMode also runs the graph that it was given, so that one must be explicit too."""
+    """Give DebugMode an explicit graph, since it also runs the graph as it was given."""
     from pytensor_bcast.specialize.source import Source
 
     if options.get("fgraph") is not None:

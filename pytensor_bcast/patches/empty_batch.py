@@ -2,31 +2,32 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Apply
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor import as_tensor_variable, constant
+from pytensor.tensor import TensorLike, as_tensor_variable, constant
 from pytensor.tensor.blockwise import Blockwise
 
 from pytensor_bcast import compat
 
 
-def _inferred_shapes(node: Apply, values: Sequence[np.ndarray], batch_ndim: int) -> list[list[Any]]:
+def _inferred_shapes(
+    node: Apply, values: Sequence[np.ndarray], batch_ndim: int
+) -> list[Sequence[int | None]]:
     """Return the core shapes of the outputs, with None where inference does not tell."""
     known = node.op.make_node(*map(constant, values))
     shapes = compat.infer_shape(known, [tuple(map(constant, value.shape)) for value in values])
 
-    def length(static: int | None, inferred: Any) -> int | None:
+    def length(static: int | None, inferred: TensorLike) -> int | None:
         inferred = as_tensor_variable(inferred)
         if static is not None or not set(known.outputs).isdisjoint(ancestors([inferred])):
             return static
-        return int(inferred.eval(mode=Mode("py", None)))
+        return int(inferred.eval(mode=Mode("py", "None")))
 
     return [
-        list(map(length, out.type.shape[batch_ndim:], shape[batch_ndim:]))
+        list(map(length, out.type.shape[batch_ndim:], (shape or ())[batch_ndim:]))
         for out, shape in zip(known.outputs, shapes, strict=True)
     ]
 
@@ -50,10 +51,11 @@ def _empty_outputs(
     ]
 
 
-def create_node_gufunc(stock: Callable, op: Blockwise, node: Apply, impl: Any) -> Callable:
+def create_node_gufunc(stock: Callable, op: Blockwise, node: Apply, impl: str | None) -> Callable:
+    """Return the function that runs a node, extended to batches without elements."""
     gufunc = stock(op, node, impl)
 
-    def on_any_batch(*values: np.ndarray) -> Any:
+    def on_any_batch(*values: np.ndarray) -> Sequence[np.ndarray]:
         try:
             return gufunc(*values)
         except (NotImplementedError, ValueError):

@@ -1,15 +1,14 @@
-"""Functions that decide what stretches from the static types, while the graph is built."""
+"""Functions of PyTensor that decide from the static types alone what stretches."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
+import numpy as np
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
-from pytensor.tensor import as_tensor_variable, basic, extra_ops
+from pytensor.tensor import TensorLike, TensorVariable, as_tensor_variable, basic, extra_ops
 
-from pytensor_bcast import state
 from pytensor_bcast.ops.broadcast import BroadcastTo
-from pytensor_bcast.ops.lengths import axis_length, broadcast_lengths
+from pytensor_bcast.ops.lengths import as_length, axis_length, broadcast_lengths
 
 
 def _broadcast_open(tensors: Sequence[Variable], axes: Sequence[int]) -> list[Variable]:
@@ -26,17 +25,22 @@ def _broadcast_open(tensors: Sequence[Variable], axes: Sequence[int]) -> list[Va
     return results
 
 
-def concat_with_broadcast(stock: Callable, tensor_list: Any, axis: int = 0) -> Variable:
+def concat_with_broadcast(
+    stock: Callable, tensor_list: Sequence[TensorVariable], axis: int = 0
+) -> Variable:
+    """Concatenate tensors, broadcast on all other axes."""
     ranks = {x.ndim for x in tensor_list}
-    if state.is_explicit() or len(ranks) != 1 or not -min(ranks) <= axis < min(ranks):
+    if len(ranks) != 1 or not -min(ranks) <= axis < min(ranks):
         return stock(tensor_list, axis)
     [ndim] = ranks
     others = [i for i in range(ndim) if i != axis % ndim]
     return stock(_broadcast_open(tensor_list, others), axis)
 
 
-def full_like(stock: Callable, a: Any, fill_value: Any, dtype: Any = None) -> Variable:
-    """The value stretches to the shape of `a`, and never the other way round."""
+def full_like(
+    stock: Callable, a: TensorLike, fill_value: TensorLike, dtype: str | np.dtype | None = None
+) -> Variable:
+    """Fill the shape of `a` with a value. The value stretches, and `a` never does."""
     model, value = as_tensor_variable(a), as_tensor_variable(fill_value)
     extra = model.type.ndim - value.type.ndim
     lengths = {
@@ -44,29 +48,61 @@ def full_like(stock: Callable, a: Any, fill_value: Any, dtype: Any = None) -> Va
         for axis, n in enumerate(value.type.shape)
         if n != 1 and axis + extra >= 0 and model.type.shape[axis + extra] is None
     }
-    if lengths and not state.is_explicit():
+    if lengths:
         value = BroadcastTo(lengths)(value, *lengths.values())
     return stock(a, value, dtype)
 
 
 def params_broadcast_shapes(
-    stock: Callable, param_shapes: Any, ndims_params: Sequence[int], use_pytensor: bool = True
-) -> list[tuple[Any, ...]]:
+    stock: Callable,
+    param_shapes: Sequence[Sequence[TensorVariable]],
+    ndims_params: Sequence[int],
+    use_pytensor: bool = True,
+) -> list[tuple[Variable, ...]]:
+    """Return the shapes of a distribution's parameters, with their batch axes broadcast."""
     shapes = [tuple(shape) for shape in param_shapes]
     cut = [(shape, len(shape) - ndim) for shape, ndim in zip(shapes, ndims_params, strict=False)]
     batches = [shape[:end] for shape, end in cut]
     symbolic = (isinstance(n, Variable) and not isinstance(n, Constant) for s in batches for n in s)
-    if state.is_explicit() or not use_pytensor or not any(symbolic):
+    if not use_pytensor or not any(symbolic):
         return stock(shapes, ndims_params, use_pytensor)
     batch = extra_ops.broadcast_shape_iter(batches, arrays_are_shapes=True)
     return [(*batch, *shape[end:]) for shape, end in cut]
 
 
-def vectorize_joining(stock: Callable, op: Op, node: Apply, *inputs: Variable) -> Any:
-    """Stock joins the batches as they are whenever their types have 1s in the same places."""
+def vectorize_joining(
+    stock: Callable, op: Op, node: Apply, *inputs: Variable
+) -> Apply | Sequence[Variable]:
+    """Vectorise `Join` or `MakeVector` on broadcast batches. Stock compares only their types."""
     first = int(isinstance(op, basic.Join) and not hasattr(op, "axis"))  # The axis was an input.
     pairs = list(zip(inputs, node.inputs, strict=True))[first:]
     ranks = {new.type.ndim - old.type.ndim for new, old in pairs}
-    if state.is_explicit() or len(ranks) != 1:
+    if len(ranks) != 1:
         return stock(op, node, *inputs)
     return stock(op, node, *inputs[:first], *_broadcast_open(inputs[first:], range(*ranks)))
+
+
+def inc_subtensor(
+    stock: Callable, x: Variable, y: TensorLike, *args: object, **kwargs: object
+) -> Variable:
+    """Write a value, checked against each length of 1 in the region's type.
+
+    Stock uses `specify_shape` for that, which raises `AssertionError` and names no operand.
+    """
+    region = getattr(getattr(x, "type", None), "shape", ())
+    value = getattr(getattr(y, "type", None), "shape", ())
+    if len(value) <= len(region):
+        pairs = zip(value, region[len(region) - len(value) :], strict=True)
+        if axes := [axis for axis, pair in enumerate(pairs) if pair == (None, 1)]:
+            y = BroadcastTo(axes)(as_tensor_variable(y), *(as_length(1) for _ in axes))
+    return stock(x, y, *args, **kwargs)
+
+
+def check_stretching(
+    stock: Callable, op: Op, node: Apply, x: np.ndarray, y: np.ndarray, index: np.ndarray
+) -> None:
+    """Run stock's refusal only if `y` stretches to `x[index]`. Stock compares it with `x`."""
+    region = (index.shape[0], *x.shape[1:])
+    axes = zip(node.inputs[1].type.shape[::-1], y.shape[::-1], region[::-1], strict=False)
+    if any(static != 1 and length != wanted for static, length, wanted in axes):
+        stock(op, node, x, y, index)

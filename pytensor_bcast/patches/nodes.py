@@ -1,10 +1,9 @@
 """Nodes whose stock form is wrong, or refused, for operands that differ in their static 1s.
 
-They run when the user builds a graph, when an input is replaced, and when a variant is typed.
+They run when the user builds a graph, when an input is replaced, and when a graph is specialised.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
@@ -12,7 +11,9 @@ from pytensor.graph.op import Op
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
 from pytensor.tensor import (
+    TensorLike,
     TensorType,
+    TensorVariable,
     as_tensor_variable,
     broadcast_arrays,
     eq,
@@ -22,33 +23,33 @@ from pytensor.tensor import (
 )
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.einsum import Einsum
-from pytensor.tensor.subtensor import AdvancedIncSubtensor
+from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
 
 from pytensor_bcast import compat, state
 from pytensor_bcast.analysis.rules import is_outdated
 from pytensor_bcast.rewrites.einsum import planned_for, squeezing_first
 
 
-def alloc(stock: Callable, op: Op, value: Any, *shape: Any) -> Apply:
+def alloc(stock: Callable, op: Op, value: TensorLike, *shape: TensorLike) -> Apply:
     """Declare a length of 1 on the value too. Rewrites hand the value to the node's clients."""
     node = stock(op, value, *shape)
-    value, lengths = node.inputs[0], node.outputs[0].type.shape
-    ndim = value.type.ndim
-    ones = [i for i in range(ndim) if value.type.shape[i] is None and lengths[i - ndim] == 1]
-    if ones and state.is_explicit():
-        return stock(op, specify_broadcastable(value, *ones), *shape)
+    given, lengths = node.inputs[0], node.outputs[0].type.shape
+    ndim = given.type.ndim
+    ones = [i for i in range(ndim) if given.type.shape[i] is None and lengths[i - ndim] == 1]
+    if ones:
+        return stock(op, specify_broadcastable(given, *ones), *shape)
     return node
 
 
-def choose(stock: Callable, op: Op, a: Any, choices: Any) -> Apply:
-    """Stock puts separate choices in a typed list, and takes the shape of `a` for the result's."""
+def choose(stock: Callable, op: Op, a: TensorLike, choices: TensorLike) -> Apply:
+    """Stack a list of choices. Given a list, stock takes the shape of `a` for the result's."""
     if isinstance(choices, list | tuple) and choices:
         choices = stack(broadcast_arrays(*map(as_tensor_variable, choices)))
     return stock(op, a, choices)
 
 
-def ravel_multi_index(stock: Callable, op: Op, *inputs: Any) -> Apply:
-    """Stock takes the type and shape of the first index for the result's."""
+def ravel_multi_index(stock: Callable, op: Op, *inputs: TensorLike) -> Apply:
+    """Broadcast the indices. Stock takes the first one's type and shape for the result's."""
     node = stock(op, *inputs)
     *indices, dims = node.inputs
     if len({index.type.broadcastable for index in indices}) > 1:
@@ -56,33 +57,36 @@ def ravel_multi_index(stock: Callable, op: Op, *inputs: Any) -> Apply:
     return node
 
 
-def advanced_index(stock: Callable, op: Any, x: Any, *inputs: Any) -> Apply:
+def advanced_index(
+    stock: Callable, op: AdvancedSubtensor | AdvancedIncSubtensor, *inputs: TensorLike
+) -> Apply:
     """Turn a mask that meets other index arrays into positions, which broadcast as they do."""
-    node = stock(op, x, *inputs)
+    node = stock(op, *inputs)
     writes = isinstance(op, AdvancedIncSubtensor)
     x, variables = node.inputs[0], node.inputs[1 + writes :]
     arrays = [v for v in variables if isinstance(v.type, TensorType) and v.type.ndim]
-    if len(arrays) < 2 or not any(v.type.dtype == "bool" for v in arrays) or state.is_explicit():
+    if len(arrays) < 2 or not any(v.type.dtype == "bool" for v in arrays):
         return node
     if all(
         isinstance(v, Constant) if v.dtype == "bool" else None not in v.type.shape for v in arrays
     ):
         return node  # Every length is known, and stock is right.
-    indices: list[Any] = []
+    indices: list[Variable | slice | None] = []
     for index in compat.indices_of(op, variables):
         if getattr(index, "dtype", None) == "bool":
             indices += _positions(index, x, len(indices))
         else:
             indices.append(index)
     region = x[tuple(indices)]
-    if not writes:
+    if not isinstance(op, AdvancedIncSubtensor):
         return region.owner
     flags = {name: getattr(op, name) for name in ("inplace", "ignore_duplicates")}
     value = node.inputs[1]
     return inc_subtensor(region, value, set_instead_of_inc=op.set_instead_of_inc, **flags).owner
 
 
-def _positions(mask: Variable, x: Variable, first_axis: int) -> list[Variable]:
+def _positions(mask: TensorVariable, x: TensorVariable, first_axis: int) -> list[Variable]:
+    """Return a mask's `nonzero`, with a check that the mask fits the axes of `x` that it covers."""
     fits = [
         eq(mask.shape[axis], x.shape[first_axis + axis])
         for axis, n in enumerate(mask.type.shape)
@@ -91,30 +95,33 @@ def _positions(mask: Variable, x: Variable, first_axis: int) -> list[Variable]:
     found = mask.data.nonzero() if isinstance(mask, Constant) else mask.nonzero()
     first, *others = map(as_tensor_variable, found)
     message = "boolean index did not match indexed tensor: give the mask the lengths of its axes"
-    return [CheckAndRaise(IndexError, message)(first, *fits) if fits else first, *others]
+    if fits:
+        first = as_tensor_variable(CheckAndRaise(IndexError, message)(first, *fits))
+    return [first, *others]
 
 
-def replanned_einsum(stock: Callable, op: Einsum, *inputs: Any) -> Apply:
+def replanned_einsum(stock: Callable, op: Einsum, *inputs: TensorLike) -> Apply:
     """Plan the contraction anew, so that an operand of length 1 is squeezed and not copied."""
     node = stock(op, *inputs)
     return stock(planned_for(op, node.inputs), *node.inputs) if is_outdated(node) else node
 
 
-def einsum(stock: Callable, subscripts: str, *operands: Any, **options: Any) -> Variable:
+def einsum(stock: Callable, subscripts: str, *operands: TensorLike, **options: object) -> Variable:
     """Give the Op stock's body. Its operands are broadcast outside, so nothing in it stretches."""
     with state.explicit_graph():
         out = stock(subscripts, *operands, **options)
         op = squeezing_first(out.owner.op)
-        return out if op is out.owner.op else op(*out.owner.inputs)
+        return out if op is out.owner.op else as_tensor_variable(op(*out.owner.inputs))
 
 
-def symbolic_elemwise(stock: Callable, op: OpFromGraph, *inputs: Any) -> Apply:
+def symbolic_elemwise(stock: Callable, op: OpFromGraph, *inputs: TensorLike) -> Apply:
+    """Build the inner graph anew for an operand that has become statically 1."""
     node = stock(op, *inputs)
-    return op(*node.inputs).owner if is_outdated(node) else node
+    return as_tensor_variable(op(*node.inputs)).owner if is_outdated(node) else node
 
 
-def scan(stock: Callable, op: Scan, *inputs: Any) -> Apply:
-    """Stock refuses an input that has become statically 1 since the Scan was built."""
+def scan(stock: Callable, op: Scan, *inputs: Variable) -> Apply:
+    """Retype the body for an input that has become statically 1, which stock refuses."""
     try:
         return stock(op, *inputs)
     except (TypeError, ValueError):
@@ -122,11 +129,11 @@ def scan(stock: Callable, op: Scan, *inputs: Any) -> Apply:
 
         if (retyped := retyped_scan(op, inputs)) is None:
             raise
-    return stock(*retyped)
+    return stock(retyped, *inputs)
 
 
-def blockwise(stock: Callable, op: Blockwise, *inputs: Any) -> Apply:
-    """A core Op that is rebuilt for its input types must be rebuilt in the Blockwise too."""
+def blockwise(stock: Callable, op: Blockwise, *inputs: TensorLike) -> Apply:
+    """Take over the core Op that `make_node` builds anew for the inputs' types, if it does."""
     node = stock(op, *inputs)
     if isinstance(op.core_op, (Scan, Einsum, *compat.SYMBOLIC_ELEMWISE)):
         core_op = op._create_dummy_core_node(node.inputs).op

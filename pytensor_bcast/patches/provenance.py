@@ -1,4 +1,4 @@
-"""Keep stock's gradients recognisable; `dims/provenance.py` says how they are recognised."""
+"""Keep stock's gradients recognisable; `analysis/provenance.py` says how they are recognised."""
 
 import gc
 from collections.abc import Callable, Sequence
@@ -17,6 +17,7 @@ from pytensor_bcast.analysis.provenance import (
     is_in_stock_gradient,
     mark_as_stock_gradient,
 )
+from pytensor_bcast.graphs import scalar_op_of
 from pytensor_bcast.patches.base import Changes
 
 
@@ -87,6 +88,6 @@ def _hides_gradient(op: Op) -> bool:
     """Whether an inner graph is frozen, and so has no call stacks, and fills as `grad` does."""
     inner = getattr(getattr(op, "core_op", op), "fgraph", None)
     return not isinstance(inner, FunctionGraph | None) and any(
-        isinstance(getattr(node.op, "scalar_op", None), Second) or _hides_gradient(node.op)
+        isinstance(scalar_op_of(node), Second) or _hides_gradient(node.op)
         for node in inner.toposort()
     )

@@ -11,15 +11,18 @@ from typing import Any
 
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import NodeRewriter
 from pytensor.tensor import as_tensor_variable, eq, extra_ops, maximum, switch
 from pytensor.tensor.basic import Alloc, ARange
 
-from pytensor_bcast import compat, state
+from pytensor_bcast import compat
 from pytensor_bcast.analysis.registry import alignments, open_axes
+from pytensor_bcast.compat import Shapes
+from pytensor_bcast.graphs import op_of
 from pytensor_bcast.ops.lengths import AxisLength, as_lengths, axis_length, broadcast_lengths
-from pytensor_bcast.patches.base import Changes, Patch
+from pytensor_bcast.patches.base import Changes, Patch, while_implicit
 
 #: The rewrites of `infer_static_shape` that keep every operand which may be stretching. All others
 #: are kept away from such operands, so one that a release adds or renames is safe from the start.
@@ -50,7 +53,7 @@ class SuspectRewrites(Patch):
         for name in database._names - SOUND_REWRITES:
             rewrite = database[name]
             if isinstance(rewrite, NodeRewriter):  # xtensor adds the database that lowers its Ops.
-                changes.set(rewrite, "transform", partial(self.replacement, rewrite.transform))
+                changes.set(rewrite, "transform", partial(self._call, rewrite.transform))
 
 
 def broadcast_shape_iter(
@@ -59,15 +62,13 @@ def broadcast_shape_iter(
     arrays_are_shapes: bool = False,
     allow_runtime_broadcast: bool = False,
 ) -> tuple[Variable, ...]:
-    arrays = list(arrays)
-    if state.is_explicit():
-        return stock(arrays, arrays_are_shapes, allow_runtime_broadcast)
+    """Return the broadcast of the shapes of arrays, or of shapes, as NumPy computes it."""
     if arrays_are_shapes:
         shapes = [tuple(shape) for shape in arrays]
     else:
         tensors = dict.fromkeys(map(as_tensor_variable, arrays))
         shapes = [tuple(axis_length(x, axis) for axis in range(x.ndim)) for x in tensors]
-    result = []
+    result: list[Variable] = []
     for back in range(max(map(len, shapes)), 0, -1):
         lengths = [shape[-back] for shape in shapes if len(shape) >= back]
         if any(isinstance(n, Variable) and not isinstance(n, Constant) for n in lengths):
@@ -81,59 +82,64 @@ def broadcast_shape_iter(
     return tuple(result)
 
 
-def stretched_infer_shape(stock: Callable, op: Op, *args: Any) -> Any:
-    """The shape inference of an Op whose own one needs operands of equal lengths."""
-    if state.is_explicit():
-        return stock(op, *args)
+# `infer_shape` takes `(node, input_shapes)`, after the function graph in older releases.
+
+
+def stretched_infer_shape(stock: Callable, op: Op, *args: Any) -> Shapes:
+    """Infer shapes from broadcast input shapes, for an Op whose own rule needs equal lengths."""
     *head, node, given = args
-    shapes = [None if shape is None else list(shape) for shape in given]
+    shapes = {i: list(shape) for i, shape in enumerate(given) if shape is not None}
     for each in alignments(op, node):
         length = broadcast_lengths(*(given[i][axis] for i, axis in each.operands))
         for i, axis in each.operands:
-            shapes[i][axis] = length  # type: ignore[index]
-    return stock(op, *head, node, [None if shape is None else tuple(shape) for shape in shapes])
+            shapes[i][axis] = length
+    stretched = [tuple(shapes[i]) if i in shapes else None for i in range(len(given))]
+    return stock(op, *head, node, stretched)
 
 
-def repeat_shape(stock: Callable, op: extra_ops.Repeat, *args: Any) -> Any:
-    """Stock adds up the counts, although a single count stands for one per element."""
+def repeat_shape(stock: Callable, op: extra_ops.Repeat, *args: Any) -> Shapes:
+    """Count a single repeat once for each element. Stock only adds up the counts."""
     *_, node, (x_shape, (n_counts,)) = args
     [shape] = map(list, stock(op, *args))
     static = node.inputs[1].type.shape[0]
-    if static == 1 or (static is None and not state.is_explicit()):
+    if static == 1 or (static is None and while_implicit()):
         shape[op.axis] *= switch(eq(n_counts, 1), x_shape[op.axis], 1)
     return [shape]
 
 
-def arange_shape(stock: Callable, op: ARange, *args: Any) -> Any:
-    """Stock takes `stop` for the length of `arange(stop)`, even if it is negative."""
+def arange_shape(stock: Callable, op: ARange, *args: Any) -> Shapes:
+    """Clip the length at 0. Stock takes `stop` for that of `arange(stop)`, even if negative."""
     [(length,)] = stock(op, *args)
-    if isinstance(length, Constant) or getattr(length.owner, "op", None) == maximum:
+    if isinstance(length, Constant) or op_of(length) == maximum:
         return [(length,)]
     [read] = as_lengths([length])
-    is_shape = isinstance(getattr(read.owner, "op", None), AxisLength)
+    is_shape = isinstance(op_of(read), AxisLength)
     return [(length if is_shape else maximum(length, 0),)]
 
 
-def op_from_graph_shape(stock: Callable, op: OpFromGraph, *args: Any) -> Any:
-    """Keep the template that the Op caches for explicit graphs, for which stock's is right."""
-    if not state.is_explicit():
-        op = compat.forget_shapes(copy(op))
-    return stock(op, *args)
+def op_from_graph_shape(stock: Callable, op: OpFromGraph, *args: Any) -> Shapes:
+    """Infer shapes on a copy of the Op: those that it caches hold only for explicit graphs."""
+    return stock(compat.forget_shapes(copy(op)), *args)
 
 
-def merge_alloc(transform: Callable, fgraph: Any, node: Apply, *args: Any, **kwargs: Any) -> Any:
+def merge_alloc(
+    stock: Callable, fgraph: FunctionGraph, node: Apply, *args: object, **kwargs: object
+) -> object:
     """Merge two `Alloc` nodes only once each static 1 of the inner one has a constant length."""
     value = node.inputs[0]
     if value.owner is not None and isinstance(value.owner.op, Alloc):
         lengths = zip(value.type.shape, value.owner.inputs[1:], strict=True)
         if any(static == 1 and not isinstance(n, Constant) for static, n in lengths):
             return None
-    return transform(fgraph, node, *args, **kwargs)
+    return stock(fgraph, node, *args, **kwargs)
 
 
-def unless_open(transform: Callable, fgraph: Any, node: Apply, *args: Any, **kwargs: Any) -> Any:
+def unless_open(
+    stock: Callable, fgraph: FunctionGraph, node: Apply, *args: object, **kwargs: object
+) -> object:
+    """Run a rewrite, unless an operand of the node or of one before it may stretch."""
     # In PyMC's log-density graphs, what is left open is a draw, which may not stretch.
-    if not state.is_explicit() and not getattr(fgraph, "has_explicit_parameters", False):
+    if not getattr(fgraph, "has_explicit_parameters", False):
         if any(map(open_axes, [node, *(v.owner for v in node.inputs if v.owner is not None)])):
             return None
-    return transform(fgraph, node, *args, **kwargs)
+    return stock(fgraph, node, *args, **kwargs)

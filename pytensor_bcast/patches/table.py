@@ -4,13 +4,13 @@ from pytensor_bcast import gradient
 from pytensor_bcast.compat import DEBUG_PACKAGE, PULLBACK, PUSHFORWARD
 from pytensor_bcast.patches import (
     compilation,
+    derivatives,
     empty_batch,
     evaluation,
     helpers,
     nodes,
     provenance,
     shapes,
-    writes,
 )
 from pytensor_bcast.patches.base import (
     Attribute,
@@ -23,6 +23,8 @@ from pytensor_bcast.patches.base import (
     Patch,
     Rewrite,
     Table,
+    while_explicit,
+    while_implicit,
 )
 from pytensor_bcast.rewrites import database
 
@@ -90,12 +92,12 @@ GRADIENTS: list[Patch] = [
     ),
     Method(
         f"{_OP_FROM_GRAPH}.{PULLBACK}",
-        gradient.op_from_graph_pullback,
+        derivatives.op_from_graph_pullback,
         "A hand-written gradient is summed, and none that stock cached is reused.",
     ),
     Method(
         f"{_OP_FROM_GRAPH}.{PUSHFORWARD}",
-        gradient.fresh_derivative,
+        derivatives.with_own_cache,
         "No derivative that stock cached is reused.",
     ),
     Method(
@@ -110,24 +112,24 @@ GRADIENTS: list[Patch] = [
     ),
     Function(
         "pytensor.gradient.pushforward_through_pullback",
-        gradient.pushforward_through_pullback,
+        derivatives.pushforward_through_pullback,
         "A tangent is lost if one input's gradient is computed from another's.",
     ),
     *(
         Method(
             f"pytensor.tensor.special.{op}.pullback",
-            gradient.own_pullback,
+            gradient.opaque_pullback,
             "The gradient is not summed over broadcast axes.",
-            since=since,
+            since="3.0.1",
             upstream_bug=True,
         )
-        for op, since in [("XLogY", "3.0.1"), ("XLog1PY", "3.0.1")]
+        for op in ("XLogY", "XLog1PY")
     ),
     Overrides(
         f"{_OP_FROM_GRAPH}.{PULLBACK}",
-        gradient.own_pullback,
+        gradient.opaque_pullback,
         "Another library's hand-written gradient is summed over the axes that stretch.",
-        where=gradient.has_foreign_pullback,
+        where=derivatives.has_foreign_pullback,
     ),
     Derived(
         "pytensor.gradient._populate_grad_dict.__code__",
@@ -146,34 +148,39 @@ HELPERS: list[Patch] = [
         "pytensor.tensor.extra_ops.concat_with_broadcast",
         helpers.concat_with_broadcast,
         "It stretches only the lengths that are statically 1.",
+        when=while_implicit,
     ),
     Function(
         "pytensor.tensor.basic.full_like",
         helpers.full_like,
         "The value stretches to the array, and never the array to the value.",
+        when=while_implicit,
     ),
     Function(
         "pytensor.tensor.random.utils.params_broadcast_shapes",
         helpers.params_broadcast_shapes,
         "It takes the maximum of lengths, which is wrong for 1 against 0.",
+        when=while_implicit,
     ),
     *(
         Dispatch(
             "pytensor.graph.replace._vectorize_node",
             helpers.vectorize_joining,
             "Batches of unknown lengths are broadcast before they are joined.",
+            when=while_implicit,
             on=f"pytensor.tensor.basic.{op}",
         )
         for op in ("Join", "MakeVector")
     ),
     Function(
         "pytensor.tensor.subtensor.inc_subtensor",
-        writes.inc_subtensor,
+        helpers.inc_subtensor,
         "A value that is too long for a region of length 1 gets an error that names it.",
+        when=while_implicit,
     ),
     Method(
         "pytensor.tensor.subtensor.AdvancedIncSubtensor1._check_runtime_broadcasting",
-        writes.check_stretching,
+        helpers.check_stretching,
         "It refuses a value of length 1 for a single index.",
         before="3.2",
         upstream_bug=True,
@@ -186,6 +193,7 @@ NODES: list[Patch] = [
             f"pytensor.tensor.subtensor.{op}.make_node",
             nodes.advanced_index,
             "A mask broadcasts against other index arrays by the positions that it selects.",
+            when=while_implicit,
         )
         for op in ("AdvancedSubtensor", "AdvancedIncSubtensor")
     ),
@@ -193,6 +201,7 @@ NODES: list[Patch] = [
         "pytensor.tensor.basic.Alloc.make_node",
         nodes.alloc,
         "A rewrite that replaces the node by its value loses a declared length of 1.",
+        when=while_explicit,
         upstream_bug=True,
     ),
     Method(
@@ -243,6 +252,7 @@ SHAPES: list[Patch] = [
         "pytensor.tensor.extra_ops.RavelMultiIndex.infer_shape",
         shapes.stretched_infer_shape,
         "The result's shape is the broadcast of the indices' shapes.",
+        when=while_implicit,
     ),
     Method(
         "pytensor.tensor.extra_ops.Repeat.infer_shape",
@@ -254,11 +264,13 @@ SHAPES: list[Patch] = [
         f"{_OP_FROM_GRAPH}.infer_shape",
         shapes.op_from_graph_shape,
         "The shapes that it caches hold only where nothing stretches.",
+        when=while_implicit,
     ),
     Method(
         "pytensor.tensor.einsum.Einsum.infer_shape",
         shapes.stretched_infer_shape,
         "The body's shapes hold for operands of equal lengths.",
+        when=while_implicit,
     ),
     Method(
         "pytensor.tensor.basic.ARange.infer_shape",
@@ -278,11 +290,13 @@ SHAPES: list[Patch] = [
         "pytensor.tensor.basic.infer_shape_db",
         shapes.unless_open,
         "While static shapes are inferred, a rewrite may drop or move a node that stretches.",
+        when=while_implicit,
     ),
     Function(
         "pytensor.tensor.extra_ops.broadcast_shape_iter",
         shapes.broadcast_shape_iter,
         "It asserts that unknown lengths are equal.",
+        when=while_implicit,
     ),
 ]
 
@@ -297,7 +311,7 @@ DEBUG_MODE: list[Patch] = [
 SPARSE: list[Patch] = [
     Method(
         f"pytensor.sparse.math.add_s_d.__class__.{PULLBACK}",
-        gradient.sparse_sum_pullback,
+        derivatives.sparse_sum_pullback,
         "The dense operand's gradient is not summed over the axes on which it stretches.",
         upstream_bug=True,
     ),

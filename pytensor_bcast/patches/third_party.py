@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
@@ -13,7 +13,7 @@ from pytensor_bcast import compat
 from pytensor_bcast.analysis.registry import Alignment, align_leading, alignments, has_rule
 from pytensor_bcast.gradient import stretched_pullback, stretched_pushforward
 from pytensor_bcast.ops.lengths import axis_length, broadcast_lengths
-from pytensor_bcast.patches.base import Changes
+from pytensor_bcast.patches.base import Changes, Condition, always, while_implicit
 from pytensor_bcast.patches.shapes import stretched_infer_shape
 from pytensor_bcast.rewrites.static import stretch
 
@@ -132,8 +132,8 @@ def _validate(node: Apply, cores: CoreNdims) -> None:
             )
 
 
-def _make_node(stock: Callable, op: Op, *args: Any, **kwargs: Any) -> Apply:
-    """The first pass sees only unknown lengths, so operands that are statically 1 grow here."""
+def _make_node(stock: Callable, op: Op, *args: object, **kwargs: object) -> Apply:
+    """Build a node, broadcasting operands that are statically 1. The first pass does the others."""
     node = stock(op, *args, **kwargs)
     inputs = list(node.inputs)
     for each in alignments(node.op, node):
@@ -146,15 +146,15 @@ def _make_node(stock: Callable, op: Op, *args: Any, **kwargs: Any) -> Apply:
     return node if inputs == node.inputs else stock(node.op, *inputs, **kwargs)
 
 
-_WRAPPERS: dict[str, Any] = {
-    "make_node": _make_node,
-    "infer_shape": stretched_infer_shape,
-    compat.PULLBACK: stretched_pullback,
-    compat.PUSHFORWARD: stretched_pushforward,
+_WRAPPERS: dict[str, tuple[Callable, Condition]] = {
+    "make_node": (_make_node, always),
+    "infer_shape": (stretched_infer_shape, while_implicit),
+    compat.PULLBACK: (stretched_pullback, always),
+    compat.PUSHFORWARD: (stretched_pushforward, always),
 }
 
 
-def _cover_family(changes: Changes, op_class: Any) -> None:
+def _cover_family(changes: Changes, op_class: type) -> None:
     """Wrap the methods of a class, and those that its present and future subclasses override."""
     _cover(op_class, op_class)
     changes.each_subclass(op_class, partial(_cover, op_class))
@@ -163,9 +163,9 @@ def _cover_family(changes: Changes, op_class: Any) -> None:
 def _cover(op_class: type, cls: type) -> None:
     # A class that is pickled by value takes this function along, so it must not hold the record.
     for changes in _current:
-        for name, wrapper in _WRAPPERS.items():
+        for name, (wrapper, when) in _WRAPPERS.items():
             if name in vars(cls) or (cls is op_class and hasattr(cls, name)):
-                changes.method(cls, name, wrapper)
+                changes.method(cls, name, wrapper, when)
 
 
 def cover_registered(changes: Changes) -> None:

@@ -1,8 +1,9 @@
 """Write the tables of `docs/patches.md` from the rows: `python -m tests.core.patches_page`."""
 
+from importlib import import_module
 from pathlib import Path
 
-from pytensor_bcast import patches
+from pytensor_bcast import switch
 from pytensor_bcast.inspection import patches as watching
 
 PAGE = Path(__file__).parents[2] / "docs" / "patches.md"
@@ -23,7 +24,9 @@ def table(title, rows):
 
 
 def current_page():
-    rows = patches.all_rows()
+    for module in switch.TABLE:
+        import_module(module)
+    rows = [row for listed in switch.TABLE.values() for row in listed()]
     tables = [table(TITLES[name], [row for row in rows if row.package == name]) for name in TITLES]
     tables.append(table("PyMC, while a `watch` block is open", watching.TABLE["pymc"]()))
     return PAGE.read_text().partition(MARK)[0] + MARK + "".join(tables)

@@ -16,8 +16,8 @@ from pytensor.tensor import extra_ops
 from pytensor.tensor.elemwise import Elemwise
 
 import pytensor_bcast
-from pytensor_bcast import compat, patches, releases
-from pytensor_bcast.patches.base import Changes, Function
+from pytensor_bcast import compat, releases, state, switch
+from pytensor_bcast.patches.base import Changes, Function, Method, while_explicit, while_implicit
 from tests.core import patches_page
 from tests.core.processes import run
 from tests.modes import PY
@@ -63,13 +63,14 @@ def test_a_second_import_fails_too(name):
 @pytest.fixture
 def library(tmp_path, monkeypatch):
     """Gives the rows for a package `library`, which has not been imported yet."""
-    (tmp_path / "library.py").write_text("__version__ = '1.2'\ndef f(): return 'stock'\n")
+    source = "__version__ = '1.2'\ndef f(*args): return 'stock'\nclass C: f = lambda self: 'stock'"
+    (tmp_path / "library.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setitem(releases.SUPPORTED, "library", ("1.0", "2.0"))
     releases.warn_if_unsupported.cache_clear()
 
     def with_rows(rows):
-        monkeypatch.setitem(patches.TABLE, "library", rows)
+        monkeypatch.setitem(switch.TABLE, "library", rows)
         pytensor_bcast.disable()
         pytensor_bcast.enable()
 
@@ -155,6 +156,18 @@ def test_a_function_keeps_its_identity_and_signature():
     assert (add(0), add(0, c=0), inspect.signature(add)) == (78, 66, signature)
     changes.revert()
     assert (add(0), vars(add), add.__kwdefaults__) == (13, {}, {"c": 2})
+
+
+@pytest.mark.parametrize("kind, name", [(Function, "f"), (Method, "C.f")])
+@pytest.mark.parametrize(
+    "when, expected", [(while_implicit, ["ours", "stock"]), (while_explicit, ["stock", "ours"])]
+)
+def test_a_row_applies_to_its_kind_of_graph(library, kind, name, when, expected):
+    library(lambda: [kind(f"library.{name}", lambda *args: "ours", "A reason.", when=when)])
+    import library as module
+
+    f = module.f if kind is Function else module.C().f
+    assert [f(), state.explicit_graph()(f)()] == expected
 
 
 def test_aliases_are_covered():

@@ -1,0 +1,83 @@
+"""What the rules in `gradient.py` need from the code around them: caches, and special cases."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from pytensor import config
+from pytensor.compile.builders import OpFromGraph
+from pytensor.graph.op import Op
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorVariable, as_tensor_variable
+from pytensor.tensor.type import DenseTensorType
+
+from pytensor_bcast import compat
+from pytensor_bcast.gradient import (
+    Pullback,
+    Variables,
+    opaque_pullback,
+    unbroadcast,
+    unknown_axes,
+)
+
+
+def with_own_cache(stock: Callable, op: OpFromGraph, *args: Variables) -> Variables:
+    """Build a derivative with caches of our own: stock's sum nothing, and ours hold our Ops."""
+    pullbacks: dict[Any, Any] = op._lop_op_cache
+    pushforward = op._rop_op_cache
+    # They live inside stock's, so that whatever resets that one resets them.
+    op._lop_op_cache, op._rop_op_cache = pullbacks.get(__package__, ({}, None))
+    try:
+        return stock(op, *args)
+    finally:
+        pullbacks[__package__] = op._lop_op_cache, op._rop_op_cache
+        op._lop_op_cache, op._rop_op_cache = pullbacks, pushforward
+
+
+def op_from_graph_pullback(stock: Pullback, op: OpFromGraph, *args: Variables) -> Variables:
+    """Return an `OpFromGraph`'s gradients. Those of its inner graph are summed already."""
+    rule = partial(opaque_pullback, stock) if compat.has_pullback_override(op) else stock
+    return with_own_cache(rule, op, *args)
+
+
+def has_foreign_pullback(cls: type) -> bool:
+    """Whether a subclass of OpFromGraph from another library has a gradient of its own."""
+    return not cls.__module__.startswith(("pytensor.", "pytensor_bcast.")) and any(
+        name in vars(cls) for name in ("pullback", "L_op", "grad")
+    )
+
+
+def sparse_sum_pullback(stock: Pullback, op: Op, inputs: Variables, *args: Variables) -> Variables:
+    """Sum the gradient of the dense operand that is added to a sparse matrix."""
+    sparse, dense = stock(op, inputs, *args)
+    return [sparse, unbroadcast(dense, inputs[1], unknown_axes(inputs[1]))]
+
+
+def pushforward_through_pullback(
+    stock: Callable,
+    outputs: Sequence[TensorVariable],
+    inputs: Variables,
+    tangents: Variables,
+    disconnected_outputs: str = "raise",
+    return_disconnected: str = "zero",
+) -> Variables:
+    """Take a forward derivative as the pullback of a pullback.
+
+    Stock loses a tangent if one input's gradient is another's, or is computed from it. That is so
+    for `g` and `SumToShape(g)`, the gradients of a sum.
+    """
+    pullback = compat.pullback
+    seeds = [out.zeros_like(dtype=config.floatX) for out in outputs]
+    terms = pullback(_independent(outputs), list(inputs), seeds, None, disconnected_outputs, "zero")
+    return pullback(_independent(terms), seeds, tangents, None, "ignore", return_disconnected)
+
+
+def _independent(variables: Variables) -> Variables:
+    """Copy each tensor that is listed twice, or from which another is computed."""
+    used = set(ancestors(x for v in variables if v.owner is not None for x in v.owner.inputs))
+    used.update(v for v, count in Counter(variables).items() if count > 1)
+    return [
+        as_tensor_variable(v).copy() if v in used and isinstance(v.type, DenseTensorType) else v
+        for v in variables
+    ]
