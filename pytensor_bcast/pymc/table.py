@@ -24,6 +24,7 @@ def _pymc() -> list[Patch]:
         early_errors,
         ir,
         model,
+        model_lines,
         pickles,
         shapes,
         stretched_draws,
@@ -144,6 +145,11 @@ def _pymc() -> list[Patch]:
             "pymc.model.core.Model.potentiallogp.fget",
             model.potentiallogp,
             "Nothing in a potential is stretched along its own dim.",
+        ),
+        Method(
+            "pymc.model.core.Model.add_named_variable",
+            model_lines.record_line,
+            "A variable remembers the line that defines it.",
         ),
         Method(
             "pymc.model.core.Model.__init__",
