@@ -23,7 +23,7 @@ from pytensor.gradient import DisconnectedType, disconnected_type
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
-from pytensor.tensor import special, subtensor
+from pytensor.tensor import blockwise, special, subtensor
 from pytensor.tensor.basic import Split
 from pytensor.tensor.elemwise import Elemwise
 
@@ -77,6 +77,12 @@ _conditional = import_module(
     "pytensor.conditional.op" if find_spec("pytensor.conditional") else "pytensor.ifelse"
 )
 IfElse, ifelse = _conditional.IfElse, _conditional.ifelse
+
+#: The forms that newer releases give `IfElse` and `Blockwise` in their last rewrites.
+LAZY_IF_ELSE, JAX_BLOCKWISE = (
+    _present(_conditional, "LazyIfElse"),
+    _present(blockwise, "JAXBlockwise"),
+)
 
 #: The package that holds the modules `debugmode` and `profiling`.
 DEBUG_PACKAGE = "pytensor.compile.debug" if HAS_PULLBACK else "pytensor.compile"
@@ -142,6 +148,18 @@ def axis_and_operands(node: Apply) -> tuple[int | None, list[Variable]]:
         return node.op.axis, inputs
     axis = inputs.pop(isinstance(node.op, Split))
     return int(axis.data) % inputs[0].type.ndim if isinstance(axis, Constant) else None, inputs
+
+
+def blockwise_of(op: Op) -> blockwise.Blockwise | None:
+    """Return the `Blockwise` that an Op is or stands for, if there is one."""
+    if isinstance(op, JAX_BLOCKWISE):
+        op = op.inner_outputs[0].owner.op
+    return op if isinstance(op, blockwise.Blockwise) else None
+
+
+def branches_of(op: Op) -> tuple[OpFromGraph, OpFromGraph]:
+    """Return the branches of one of `LAZY_IF_ELSE`."""
+    return op.true_branch, op.false_branch
 
 
 def builds_own_body(op: Op) -> bool:

@@ -1,6 +1,6 @@
 """Batch a graph node by node, and loop over the examples where no rule can serve."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,20 +10,20 @@ from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import copy_stack_trace
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.scalar import ScalarType
-from pytensor.tensor.basic import Nonzero
+from pytensor.tensor.basic import Nonzero, ScalarFromTensor
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import Unique
 from pytensor.tensor.type import TensorType
 
 from pytensor_bcast.batching.cond import choose
-from pytensor_bcast.batching.lengths import ShapeInference, expected_shapes
+from pytensor_bcast.batching.lengths import ShapeInference, expected_shapes, window_bounds
 from pytensor_bcast.batching.ops.examplewise import Examplewise, RowLoop
 from pytensor_bcast.batching.ops.results import Result
 from pytensor_bcast.batching.rules import batch_node, has_rule, is_batched
 from pytensor_bcast.batching.subgraphs import is_dense
 from pytensor_bcast.batching.tracing import is_rng, states_of
 from pytensor_bcast.compat import IfElse
-from pytensor_bcast.graphs import substitute
+from pytensor_bcast.graphs import op_of, substitute
 from pytensor_bcast.ops.lengths import literal, static_length
 from pytensor_bcast.ops.subgraph import Subgraph
 from pytensor_bcast.static_size.table import static_size_alternative
@@ -60,6 +60,21 @@ class RaggedError(ValueError):
 def _is_stackable(variable: Variable) -> bool:
     """Whether a variable's values for several examples can be held in one tensor."""
     return is_dense(variable) or isinstance(variable.type, ScalarType)
+
+
+def _window_arithmetic(region: Sequence[Apply], inputs: Container[Variable]) -> list[Apply]:
+    """Return the scalar nodes that compute the bounds of windows, and are not in `region`.
+
+    Inside the loop, they show JAX that a window has a fixed length.
+    """
+    bounds = [bound for node in region for bound in window_bounds(node)]
+    given = [
+        v
+        for v in ancestors(bounds)
+        if v in inputs
+        or not (isinstance(op_of(v), Elemwise | ScalarFromTensor) and not v.type.ndim)
+    ]
+    return [node for node in toposort(bounds, blockers=given) if node not in region]
 
 
 class _Batcher:
@@ -239,6 +254,7 @@ class _Batcher:
 
     def loop(self, region: Sequence[Apply], wanted: Sequence[Variable]) -> dict[Variable, Variable]:
         """Return the batched values of `wanted`, from a loop that runs `region` on each example."""
+        region = [*_window_arithmetic(region, self.replace), *region]
         produced = {variable for node in region for variable in node.outputs}
         read = dict.fromkeys(v for node in region for v in node.inputs if v not in produced)
         inputs = [v for v in read if v in self.replace or not isinstance(v, Constant)]

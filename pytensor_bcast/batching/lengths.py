@@ -11,14 +11,15 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors, walk
 from pytensor.raise_op import CheckAndRaise
-from pytensor.scalar import Add, IntDiv, Maximum, Mod
+from pytensor.scalar import IntDiv, Maximum, Mod
 from pytensor.tensor import TensorVariable
-from pytensor.tensor.basic import MakeVector, ScalarFromTensor
+from pytensor.tensor.basic import MakeVector
 from pytensor.tensor.exceptions import ShapeError
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
-from pytensor.tensor.subtensor import Subtensor, indices_from_subtensor
+from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 
 from pytensor_bcast.analysis.integers import ARITHMETIC_OPS
+from pytensor_bcast.analysis.slices import fixed_span
 from pytensor_bcast.batching.ops.reshape_length import ReshapeLength
 from pytensor_bcast.batching.ops.results import UNKNOWN
 from pytensor_bcast.compat import INDEX_READS, INDEX_WRITES, indices_of, infer_shape
@@ -67,25 +68,13 @@ def _pick_entries(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
     return [entries[index]] if -len(entries) <= index < len(entries) else None
 
 
-def _is_window(node: Apply) -> bool:
-    """Whether a node takes `x[i : i + k]`, whose length differs only where `x` ends too soon."""
-    if not isinstance(node.op, Subtensor):
-        return False
-
-    def tensor(bound: Variable) -> Variable:
-        return bound.owner.inputs[0] if isinstance(op_of(bound), ScalarFromTensor) else bound
-
-    def is_sum_with(stop: Variable, start: Variable) -> bool:
-        sum_node = tensor(stop).owner
-        scalar_op = scalar_op_of(sum_node)
-        return isinstance(scalar_op, Add) and tensor(start) in sum_node.inputs
-
-    return any(
-        isinstance(index, slice)
-        and None not in (index.start, index.stop)
-        and is_sum_with(index.stop, index.start)
-        for index in indices_from_subtensor(node.inputs[1:], node.op.idx_list)
-    )
+def window_bounds(node: Apply) -> list[Variable]:
+    """Return the bounds of each `x[i : i + k]`, whose length varies only at the ends of `x`."""
+    if not isinstance(node.op, Subtensor | IncSubtensor):
+        return []
+    indices = indices_of(node.op, node.inputs[1 + isinstance(node.op, IncSubtensor) :])
+    slices = [(index.start, index.stop) for index in indices if isinstance(index, slice)]
+    return [bound for bounds in slices if fixed_span(*bounds) is not None for bound in bounds]
 
 
 class ShapeInference:
@@ -130,7 +119,9 @@ class ShapeInference:
         """Return what the Op says of its outputs' lengths, with None for what it does not."""
         if hasattr(node.op, "expected_shapes"):
             return node.op.expected_shapes(node)
-        if not hasattr(node.op, "infer_shape") or _is_window(node):
+        if not hasattr(node.op, "infer_shape") or (
+            isinstance(node.op, Subtensor) and window_bounds(node)
+        ):
             return None
         shapes = [self.of(v) if hasattr(v.type, "ndim") else None for v in node.inputs]
         try:

@@ -137,12 +137,25 @@ def _fuse_stretched_for_c(fgraph: FunctionGraph) -> None:
     fuse_stretched_for_c(fgraph)
 
 
-# After stock's rewrites for JAX, at 100, have turned what shapes they can into tuples.
-@_entry("concrete_lengths", "jax", position=100.5)
-def _concrete_lengths(fgraph: FunctionGraph) -> None:
+def _is_ours(fgraph: FunctionGraph) -> bool:
+    """Whether the rewrites for JAX apply. After `disable()`, they still serve our graphs."""
     modules = (type(node.op).__module__ for node in fgraph.apply_nodes)
-    is_ours = state.switches.enabled or state.is_explicit()
-    if is_ours or any(module.startswith("pytensor_bcast.") for module in modules):
+    is_on = state.switches.enabled or state.is_explicit()
+    return is_on or any(module.startswith("pytensor_bcast.") for module in modules)
+
+
+@_entry("moving_slices", "jax", position=-1.85)
+def _moving_slices(fgraph: FunctionGraph) -> None:
+    if _is_ours(fgraph):
+        from pytensor_bcast.rewrites.moving_slices import index_moving_slices
+
+        index_moving_slices(fgraph)
+
+
+# After stock's rewrites for JAX, at 100 and 110, have removed what needs they can.
+@_entry("concrete_lengths", "jax", position=120)
+def _concrete_lengths(fgraph: FunctionGraph) -> None:
+    if _is_ours(fgraph):
         from pytensor_bcast.rewrites.trace_time import make_lengths_concrete
 
         make_lengths_concrete(fgraph)
@@ -153,7 +166,7 @@ def _concrete_lengths(fgraph: FunctionGraph) -> None:
     "assumptions_first",
     *_ANY_SPEED,
     "minimum_compile",
-    position=101,
+    position=121,
     on=EqualLengths | UnequalLengths,
 )
 def _assumptions_first(fgraph: FunctionGraph) -> None:

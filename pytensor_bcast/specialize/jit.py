@@ -3,10 +3,8 @@
 It has stock's type and arguments, and checks in compiled code what its variant assumes.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, cast
-
-import numpy as np
 
 from pytensor_bcast.analysis.symbols import slice_length
 from pytensor_bcast.specialize.guard import define
@@ -103,51 +101,14 @@ def _any(vm: Router) -> Callable:
 
 
 def _jax(vm: Router) -> Callable:
+    """Select a variant while JAX traces. Shapes are concrete by then, and so are the integers."""
     import jax
 
-    if not hasattr(vm.variants[0].vm.jit_fn, "lower"):  # Stock's is no `jax.jit` either.
-        return _any(vm)
-    # Shapes are concrete while JAX traces, and it traces again when they change. An integer input
-    # is not. If it is shared, as the length of a PyMC dim is, its value now stands in for it.
+    from pytensor_bcast.link.jax.linker import StaticJit, static_positions
+
     source = vm.recipe.source
-    shared = source.shared_values()
     positions = {n.source[0] for n in source.guard.evaluate({}) if n.kind == "item"}
-    if not positions or any(shared[i] is None for i in positions):
+    positions.update(static_positions(vm.variants[0].maker.fgraph))
+    if not positions:
         return jax.jit(_any(vm))
-    assumed = {i: np.array(shared[i]) for i in sorted(positions)}
-    current = _current_variant(vm)
-
-    def select_and_run(*inputs: Any) -> Any:
-        given = dict(enumerate(inputs)) | assumed
-        holds = source.guard.broken(source.guard.evaluate(given)) is None
-        variant = vm.select(given) if holds else current
-        outputs = variant.vm.jit_fn(*inputs)
-        if variant.ones is None:
-            return outputs
-        return _confirmed(outputs, _fits(vm, variant.ones), inputs, assumed)
-
-    return jax.jit(select_and_run)
-
-
-def _confirmed(
-    outputs: Sequence[Any], fits: Callable, inputs: Sequence[Any], assumed: Mapping[int, Any]
-) -> Any:
-    """Return traced outputs that raise unless the real integer inputs pass the test too."""
-    import jax
-    import jax.numpy as jnp
-
-    from pytensor_bcast.link.jax.errors import checked, tied
-
-    shapes = {
-        i: jax.ShapeDtypeStruct(x.shape, bool) for i, x in enumerate(inputs) if hasattr(x, "shape")
-    }
-
-    def confirm(*integers: Any) -> None:
-        if not fits(shapes | dict(zip(assumed, integers, strict=True))):
-            raise ValueError(_MISFIT)
-
-    unchanged = jnp.array(fits(shapes | dict(assumed)))
-    for i, value in assumed.items():
-        unchanged &= jnp.all(inputs[i] == value)
-    confirmation = checked(True, unchanged, confirm, *(inputs[i] for i in assumed))
-    return tuple(tied(x, confirmation) if hasattr(x, "dtype") else x for x in outputs)
+    return StaticJit(_any(vm), {i: source.variables[i] for i in sorted(positions)})

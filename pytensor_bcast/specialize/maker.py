@@ -6,7 +6,7 @@ from copy import copy
 from typing import Any, cast
 
 from pytensor.compile import SharedVariable
-from pytensor.compile.mode import Mode
+from pytensor.compile.mode import Mode, get_mode
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import applys_between, graph_inputs
 from pytensor.link.vm import VM
@@ -16,7 +16,7 @@ from pytensor_bcast.analysis.walk import may_broadcast
 from pytensor_bcast.compat import Function, FunctionMaker
 from pytensor_bcast.specialize import marked_inputs
 from pytensor_bcast.specialize.original import Original
-from pytensor_bcast.specialize.recipe import ExplicitMaker, Recipe, Variant
+from pytensor_bcast.specialize.recipe import ExplicitMaker, Recipe, Variant, is_jax
 from pytensor_bcast.specialize.source import Given, Source
 from pytensor_bcast.specialize.vm import GuardedVM
 
@@ -62,10 +62,11 @@ def _maker(
     mode: Mode | str | None,
     options: Mapping[str, Any],
 ) -> FunctionMaker:
-    if not may_broadcast(applys_between(source.variables, source.results)):
+    is_static = not may_broadcast(applys_between(source.variables, source.results))
+    if is_static and not is_jax(get_mode(mode).linker):
         with state.explicit_graph():
             return FunctionMaker(inputs, outputs, mode, **options)
-    if not source.scope.active:
+    if is_static or not source.scope.active:
         return ExplicitMaker(inputs, outputs, mode, **options)
     FunctionMaker.check_unused_inputs(source.inputs, source.outputs, options.get("on_unused_input"))
     recipe = Recipe(source, mode, options)

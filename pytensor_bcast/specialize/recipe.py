@@ -26,6 +26,11 @@ _FLAGS = (
 )
 
 
+def is_jax(linker: object) -> bool:
+    """Whether a linker is JAX's. This does not import JAX."""
+    return type(linker).__name__ == "JAXLinker"
+
+
 class ExplicitMaker(FunctionMaker):
     """Compiles a graph that is explicit already, inner graphs included."""
 
@@ -38,6 +43,11 @@ class ExplicitMaker(FunctionMaker):
 
     def create(self, *args: Any, **kwargs: Any) -> Function:
         start = time.perf_counter()
+        if is_jax(self.linker):
+            from pytensor_bcast.link.jax.linker import JAXLinker, static_positions
+
+            if static_positions(self.fgraph):
+                self.linker = JAXLinker(allow_gc=self.linker.allow_gc).accept(self.fgraph)
         # An Op may compile a function as it is linked. That belongs to this one, watched or not.
         with state.explicit_graph(), state.watched_by(None):
             function = super().create(*args, **kwargs)
@@ -104,7 +114,7 @@ class Recipe:
             excluded.append("inplace")
         if ones != 0 and not self.source.guard.vouches_for_reshapes(ones):
             excluded.append("local_useless_reshape")
-        if ones and type(mode.linker).__name__ == "JAXLinker":
+        if ones and is_jax(mode.linker):
             excluded += compat.BROKEN_ON_JAX
         mode = _excluding(mode, excluded)
         return ExplicitMaker(inputs, self.source.as_given(outputs), mode, **self.options)

@@ -16,6 +16,7 @@ from pytensor_bcast.batching.ops.while_loop import While
 from pytensor_bcast.batching.rewrites.masks import without_masks
 from pytensor_bcast.batching.subgraphs import rewritten
 from pytensor_bcast.ops.subgraph import Subgraph
+from pytensor_bcast.rewrites.static_inputs import Body, bodies
 
 
 def _to_array(value: Any, variable: Variable) -> jax.Array:
@@ -34,6 +35,19 @@ def _link(graph: Subgraph) -> Callable[..., list[jax.Array]]:
     graph = Subgraph(graph.inputs, without_masks(graph.outputs))
     function = jax_funcify(rewritten(graph, "JAX", copies=False))
     return lambda *values: list(map(_to_array, function(*values), graph.outputs))
+
+
+@bodies.register(Examplewise)
+def _branches(op: Examplewise, node: Apply) -> list[Body]:
+    _, positions, _ = op.split(range(len(node.inputs)))
+    sources = [None if mapped else i for i, mapped in zip(positions, op.mapped, strict=True)]
+    return [Body(graph.inputs, graph.outputs, sources) for graph in op.graphs]
+
+
+@bodies.register(While)
+def _loop_body(op: While, node: Apply) -> list[Body]:
+    sources = [None if i < len(node.outputs) else i for i in range(len(node.inputs))]
+    return [Body(op.graph.inputs, op.graph.outputs, sources)]
 
 
 def _unpack(outputs: Sequence[object]) -> object:
@@ -160,7 +174,9 @@ def jax_funcify_while(op: While, node: Apply, **kwargs: object) -> Callable[...,
             # NumPyro takes JAX's own gradient, which needs a loop of fixed length.
             run = jax.custom_jvp(until_done)
             run.defjvp(partial(jax.jvp, for_max_steps))
-        traced = {i: x for i, x in enumerate(inputs) if i >= count and isinstance(x, jax.Array)}
+        traced = {
+            i: x for i, x in enumerate(inputs) if i >= count and isinstance(x, jax.core.Tracer)
+        }
         final = run(list(map(_to_array, inputs, node.outputs)), traced)
         return _unpack(list(map(_from_array, final, inputs)))
 
