@@ -40,8 +40,8 @@ class Workload:
         values = self.arguments()
 
         def declare(shape: Sequence[int], for_jax: Sequence[int] = ()) -> Type:
-            """Both sides declare the axes without which stock cannot run the work on JAX."""
-            needed = for_jax if mode == "JAX" else ()
+            """The twin also declares the axes without which stock cannot run the work on JAX."""
+            needed = for_jax if twin and mode == "JAX" else ()
             return tuple(
                 n if (twin and n == 1) or i in needed else None for i, n in enumerate(shape)
             )

@@ -79,10 +79,8 @@ _conditional = import_module(
 IfElse, ifelse = _conditional.IfElse, _conditional.ifelse
 
 #: The forms that newer releases give `IfElse` and `Blockwise` in their last rewrites.
-LAZY_IF_ELSE, JAX_BLOCKWISE = (
-    _present(_conditional, "LazyIfElse"),
-    _present(blockwise, "JAXBlockwise"),
-)
+LAZY_IF_ELSE = _present(_conditional, "LazyIfElse")
+JAX_BLOCKWISE = _present(blockwise, "JAXBlockwise")
 
 #: The package that holds the modules `debugmode` and `profiling`.
 DEBUG_PACKAGE = "pytensor.compile.debug" if HAS_PULLBACK else "pytensor.compile"

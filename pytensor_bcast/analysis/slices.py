@@ -29,7 +29,7 @@ def _expand(value: Variable, factors: list[Variable], depth: int = MAX_DEPTH) ->
     op = op_of(value)
     if isinstance(value, Constant) and getattr(value.data, "size", 1) == 1:
         return Counter({(): int(np.asarray(value.data).item())})
-    if isinstance(op, ScalarFromTensor | TensorFromScalar) or (
+    if isinstance(getattr(op, "core_op", op), ScalarFromTensor | TensorFromScalar) or (
         isinstance(op, DimShuffle) and all(value.type.broadcastable)
     ):
         return _expand(value.owner.inputs[0], factors, depth)

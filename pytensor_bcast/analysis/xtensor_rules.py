@@ -60,7 +60,8 @@ def _by_name(op: Op, node: Apply) -> Sequence[Alignment]:
 def _index_axes(node: Apply, first: int) -> tuple[Axes, dict[str, Variable]]:
     """Return the axes that reach the result of indexing whole, and the lengths of the slices."""
     x, indices = node.inputs[0], node.inputs[first:]
-    axes, sliced = _axes(node, first), {}
+    axes = _axes(node, first)
+    sliced: dict[str, Variable] = {}
     for axis, dim in enumerate(_dims(x)):
         if axis >= len(indices):
             axes.setdefault(dim, []).append((0, axis))

@@ -119,7 +119,7 @@ class SlicePositions(PortableOp, Op):
         n, start, span = inputs
         self.check(n, start, span)
         first = np.clip(np.where(start < 0, start + n, start), 0, n)
-        outputs[0][0] = np.add.outer(first, np.arange(0, span, self.step))
+        outputs[0][0] = np.add.outer(first, np.arange(0, int(span), self.step))
 
     def output_shapes(self, node: Apply, input_shapes: Shapes) -> Shapes:
         span = as_tensor_variable(node.inputs[2])

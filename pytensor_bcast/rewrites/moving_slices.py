@@ -40,7 +40,8 @@ def without_moving_slices(
     edited = {} if bodies is None else bodies
 
     def visit(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | None:
-        op, result = node.op, None
+        op = node.op
+        result: Variable | None = None
         if isinstance(op, _INDEXING):
             result = _indexed(op, inputs, inputs)
         elif isinstance(op, Blockwise) and isinstance(op.core_op, _INDEXING):

@@ -28,6 +28,7 @@ NEED_CONSTANTS = (
 )
 #: Ops that have no JAX code, since their shapes depend on the data. NumPy can run them instead.
 NEED_NUMPY = (basic.Nonzero, extra_ops.Unique)
+_BLOCKWISE: tuple[type[Op], ...] = (Blockwise, *compat.JAX_BLOCKWISE)
 
 
 @singledispatch
@@ -106,7 +107,7 @@ def _blockwise(op: Op, node: Apply) -> Iterable[int]:
     return static_inputs(core.op, core)
 
 
-for _op_class in (Blockwise, *compat.JAX_BLOCKWISE):
+for _op_class in _BLOCKWISE:
     static_inputs.register(_op_class, _blockwise)
 
 
@@ -157,7 +158,7 @@ def _branches(op: Op, node: Apply) -> Iterable[Body]:
     return [Body(*compat.inner_variables(each), sources) for each in compat.branches_of(op)]
 
 
-for _op_class in (Blockwise, *compat.JAX_BLOCKWISE):
+for _op_class in _BLOCKWISE:
     bodies.register(_op_class, _core_bodies)
 for _op_class in compat.LAZY_IF_ELSE:
     bodies.register(_op_class, _branches)

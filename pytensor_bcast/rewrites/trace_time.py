@@ -44,7 +44,7 @@ _CONCRETE = (Shape_i, LengthOp, TraceTime)
 #: Scalar Ops that PyTensor runs with Python's operators.
 _OPERATORS = (ps.Add, ps.Sub, ps.Mul, ps.IntDiv, ps.Mod)
 
-_FIXED_FORMS = {
+_FIXED_FORMS: dict[type, str] = {
     basic.Nonzero: "`pytensor_bcast.nonzero(x, size=...)`",
     extra_ops.Unique: "`pytensor_bcast.unique(x, size=...)`",
     extra_ops.Repeat: "`pytensor_bcast.repeat(x, repeats, total_repeat_length=...)`",

@@ -127,8 +127,8 @@ class Guard:
 
     def raise_if_certain(self, constraint: Constraint, values: Mapping[Length, int | None]) -> None:
         """Raise a broken constraint's error, unless the graph might never reach it."""
-        lengths = [values[length] for length in constraint.lengths]
-        certain = not constraint.conditional and all(n is not None and n >= 0 for n in lengths)
+        lengths = [n for each in constraint.lengths if (n := values[each]) is not None and n >= 0]
+        certain = not constraint.conditional and len(lengths) == len(constraint.lengths)
         if certain and all(map(self.symbols.is_decided, constraint.lengths)):
             constraint.check(messages.message(constraint)).evaluate(*lengths)
 

@@ -52,6 +52,12 @@ OPS = {
     "watched.ReportStretch": "alarm",
 }
 
+#: The same for the Ops of later releases, by their whole paths.
+LATER_OPS = {
+    "ops.trace_time.SlicePositions": "step",
+    "ops.trace_time.WithConstants": "op positions",
+}
+
 OTHERS = [
     "ops.batching.results.Result",
     "ops.subgraph.Subgraph",
@@ -76,12 +82,19 @@ def test_ops_keep_their_paths_and_properties(path):
     assert load(f"ops.{path}").__props__ == tuple(OPS[path].split())
 
 
+@pytest.mark.parametrize("path", LATER_OPS)
+def test_later_ops_keep_their_paths_and_properties(path):
+    assert load(path).__props__ == tuple(LATER_OPS[path].split())
+
+
 @pytest.mark.parametrize("path", OTHERS)
 def test_other_classes_keep_their_paths(path):
     assert isinstance(load(path), type)
 
 
-@pytest.mark.parametrize("path", ["pymc.pickles.Marker", "patches.third_party._Declaration"])
+@pytest.mark.parametrize(
+    "path", ["pymc.pickles.Marker", "patches.third_party._Declaration", "link.jax.linker.JAXLinker"]
+)
 def test_classes_that_the_first_release_lacked_keep_their_paths(path):
     assert isinstance(load(path), type)
 

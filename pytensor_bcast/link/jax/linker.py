@@ -53,7 +53,7 @@ class StaticJit:
 
     def __init__(self, function: Callable, static: Mapping[int, Variable]) -> None:
         self.function, self.static = function, static
-        self._jitted: OrderedDict[Hashable, Callable] = OrderedDict()
+        self._jitted: OrderedDict[Hashable, jax.stages.Wrapped] = OrderedDict()
         self._lock = threading.Lock()  # nutpie calls it from each chain's thread.
         self._fun = self  # nutpie traces this attribute of a `jax.jit`.
 
@@ -82,7 +82,7 @@ class StaticJit:
             if key not in self._jitted:
                 self._jitted[key] = self._jit({i: value.copy() for i, value in values.items()})
                 if len(self._jitted) > MAX_TRACES:
-                    self._jitted.popitem(last=False)[1].clear_cache()
+                    self._jitted.popitem(last=False)
             self._jitted.move_to_end(key)
             return self._jitted[key], others
 
@@ -125,4 +125,5 @@ class JAXLinker(linker.JAXLinker):
     """Stock's linker, for a graph that has static inputs."""
 
     def jit_compile(self, fn: Callable) -> Callable:
+        assert self.fgraph is not None
         return StaticJit(fn, {i: self.fgraph.inputs[i] for i in static_positions(self.fgraph)})
