@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from pytensor_bcast.batching.vmap import vmap
     from pytensor_bcast.batching.while_loop import while_loop
     from pytensor_bcast.inspection.assume import assume_not_one, assume_same_length
+    from pytensor_bcast.inspection.check import check
     from pytensor_bcast.inspection.explain import explain
     from pytensor_bcast.inspection.ops import StretchWarning
     from pytensor_bcast.inspection.watch import watch
@@ -51,6 +52,7 @@ else:
             "batching.vmap": "vmap",
             "batching.while_loop": "while_loop",
             "inspection.assume": "assume_not_one assume_same_length",
+            "inspection.check": "check",
             "inspection.explain": "explain",
             "inspection.ops": "StretchWarning",
             "inspection.watch": "watch",
@@ -82,6 +84,7 @@ __all__ = [
     "assume_same_length",
     "bincount",
     "broadcast_to",
+    "check",
     "compress",
     "cond",
     "disable",

@@ -1,6 +1,7 @@
 """Suggest the declaration that decides a broadcast at compile time, on the user's own variables."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from keyword import iskeyword
 from typing import NamedTuple
 
 from pytensor.graph.basic import Variable
@@ -9,8 +10,8 @@ from pytensor_bcast.analysis import describe
 from pytensor_bcast.analysis.facts import Verdict
 from pytensor_bcast.analysis.scope import Scope
 from pytensor_bcast.analysis.symbols import Length
+from pytensor_bcast.analysis.values import Known
 from pytensor_bcast.inspection.places import Operand, Place
-from pytensor_bcast.inspection.values import Known
 
 #: An operand that is the broadcast of more lengths than this is declared as a whole.
 MAX_SOURCES = 4
@@ -59,6 +60,15 @@ class Origins:
         return self._found[origin, atom]
 
 
+def lineage(scope: Scope, operand: Operand) -> Iterator[Origin]:
+    """Yield every axis through which an operand has its length, back to the graph's inputs."""
+    for atom in scope.symbols.each_atom(operand.length.atoms):
+        origin: Origin | None = Origin(scope, operand.variable, operand.axis)
+        while origin is not None:
+            yield origin
+            origin = _step(origin, atom.atoms, stop=())
+
+
 def _is_named(variable: Variable) -> bool:
     # PyTensor makes up names such as "x.T", and "x[0:]" for a sequence of `scan`.
     return variable.name is not None and not variable.name.endswith((".T", ".mT", ":]"))
@@ -93,12 +103,13 @@ def declaration(place: Place, known: Known, origins: Origins) -> str | None:
         if operand.is_unknown and operand.verdict is not Verdict.STRETCHES
     }
     every = list(dict.fromkeys(origin for each in sources.values() for origin in each))
-    stretching = known.get(place.result, 1) != 1
-    ones = [origin for origin in every if stretching and known.get(origin.length) == 1]
+    fixed = place.has_target or place.result.kind == "constant"
+    ones = [origin for origin in every if known.get(origin.length) == 1]
+    if ones == every and not fixed and _common_axis(every) is not None:
+        ones = []  # They are as long as one another, which is the weaker claim.
     others = [origin for origin in every if origin not in ones]
     statements = [_call("pt.specify_broadcastable", [o], str(o.axis)) for o in ones]
 
-    fixed = place.has_target or place.result.kind == "constant"
     if not fixed and len({origin.length for origin in others}) < 2:
         pass
     elif not fixed and (axis := _common_axis(others)) is not None:
@@ -108,7 +119,7 @@ def declaration(place: Place, known: Known, origins: Origins) -> str | None:
             if operand.verdict is Verdict.OPEN:
                 left = [origin for origin in each if origin not in ones][:1]
                 statements += [_call("assume_not_one", [o], f"axis={o.axis}") for o in left]
-    return "; ".join(dict.fromkeys(statements)) or None
+    return "; ".join(dict.fromkeys(filter(None, statements))) or None
 
 
 def _common_axis(origins: list[Origin]) -> int | None:
@@ -118,7 +129,10 @@ def _common_axis(origins: list[Origin]) -> int | None:
     return None
 
 
-def _call(function: str, origins: list[Origin], axis: str) -> str:
+def _call(function: str, origins: list[Origin], axis: str) -> str | None:
+    """Return an assignment, or None if it would need a variable that has no name in Python."""
     names = [origin.name for origin in origins]
-    call = f"{function}({', '.join(names)}, {axis})"
-    return f"{', '.join(names)} = {call}" if all(map(str.isidentifier, names)) else call
+    # PyMC's names for transformed values end in two underscores.
+    if any(not n.isidentifier() or iskeyword(n) or n.endswith("__") for n in names):
+        return None
+    return f"{', '.join(names)} = {function}({', '.join(names)}, {axis})"

@@ -9,12 +9,12 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor_bcast.analysis import describe
 from pytensor_bcast.analysis.facts import Facts, Verdict
 from pytensor_bcast.analysis.scope import Scope
+from pytensor_bcast.analysis.values import Known
 from pytensor_bcast.inspection.advice import Origins
 from pytensor_bcast.inspection.findings import (
     FAILS,
     NEVER,
     OPEN,
-    STRETCHES,
     Cell,
     Finding,
     Strip,
@@ -24,7 +24,6 @@ from pytensor_bcast.inspection.findings import (
     rank,
 )
 from pytensor_bcast.inspection.places import Operand, Place
-from pytensor_bcast.inspection.values import Known
 
 
 class Distribution:
@@ -120,12 +119,6 @@ class Distribution:
         )
         if finding.verdict == FAILS and known.get(own.length) == 1:
             finding = judge(self._place_of(own, place, known), known, origins)
-        elif finding.verdict == STRETCHES:
-            finding.verdict, finding.stretched = FAILS, []
-            finding.reason = (
-                f"the observed `{data.name}` has length 1, but `{own.name}` has length "
-                f"{known[own.length]}, and values never stretch"
-            )
         if finding.verdict not in (OPEN, NEVER):
             yield (self.observation, place.axis), replace(finding, declaration=None)
 
@@ -142,6 +135,7 @@ class Distribution:
         shapes = {
             name: shape for f in found for name, shape in zip(f.operands, f.shapes, strict=True)
         }
+        variables = {n: v for f in found for n, v in zip(f.operands, f.variables, strict=True)}
         declared = [f.declaration for f in found if f.declaration and first.verdict != FAILS]
         statements = [statement for each in declared for statement in each.split("; ")]
         return Finding(
@@ -155,6 +149,7 @@ class Distribution:
             stretched=list(dict.fromkeys(name for f in alike for name in f.stretched)),
             declaration="; ".join(dict.fromkeys(statements)) or None,
             variable=self.rv.name,
+            variables=[variables[name] for name in shapes],
             draw=partial(self._picture, found, known),
         )
 

@@ -7,15 +7,17 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors, graph_inputs
 
 from pytensor_bcast import state
+from pytensor_bcast.analysis.values import shared_values
 from pytensor_bcast.analysis.walk import analyse
 from pytensor_bcast.compat import Function, FunctionMaker, is_pymc_model
 from pytensor_bcast.inspection.advice import Origins
 from pytensor_bcast.inspection.findings import Finding, failed_checks, judge, rank
+from pytensor_bcast.inspection.model_names import ModelNames
 from pytensor_bcast.inspection.models import ModelGraph
 from pytensor_bcast.inspection.places import find_places
 from pytensor_bcast.inspection.report import Report
 from pytensor_bcast.inspection.rows import VariantRow
-from pytensor_bcast.inspection.values import Given, bind, evaluate, shared_values
+from pytensor_bcast.inspection.values import Given, bind, evaluate
 from pytensor_bcast.specialize.marked_inputs import is_marked
 from pytensor_bcast.specialize.vm import GuardedVM
 
@@ -26,7 +28,10 @@ _REWRITTEN = "This function no longer has the graph as it was written, so this i
 
 
 def explain(
-    target: "Variable | Sequence[Variable] | Function | Model", values: Given | None = None
+    target: "Variable | Sequence[Variable] | Function | Model",
+    values: Given | None = None,
+    *,
+    show_all: bool = False,
 ) -> Report:
     """List the places that may broadcast, and what happens at each. Nothing is run or compiled.
 
@@ -36,6 +41,8 @@ def explain(
     values : mapping, optional
         From inputs, or their names, to arrays or shapes. A tuple is a shape, and may hold None.
         Shared variables that it leaves out have their current values.
+    show_all : bool
+        Whether to display the harmless places too, and not only count them. `rows` has them all.
 
     Returns
     -------
@@ -60,8 +67,8 @@ def explain(
         )
     with state.explicit_graph(False):
         if is_pymc_model(target):
-            model = ModelGraph(target, values)
-            return Report([*failed_checks(model.scope, model.known), *model.findings()])
+            findings, note = ModelGraph(target, values).findings()
+            return Report(findings, show_all, note=note)
         # PyMC wraps the functions that it compiles.
         for each in (
             target,
@@ -69,7 +76,7 @@ def explain(
             getattr(target, "_pytensor_function", None),
         ):
             if isinstance(each, Function):
-                return _of_function(each, values)
+                return _of_function(each, values, show_all)
         outputs = [target] if isinstance(target, Variable) else target
         if not isinstance(outputs, Sequence) or not all(isinstance(v, Variable) for v in outputs):
             raise TypeError(
@@ -79,7 +86,8 @@ def explain(
         # As in `eval`, a value may be given for an intermediate variable.
         cuts = [key for key in values if isinstance(key, Variable) and not is_marked(key)]
         inputs = _inputs(outputs, cuts)
-        return Report(_findings(inputs, outputs, {**shared_values(inputs), **bind(inputs, values)}))
+        given = {**shared_values(inputs), **bind(inputs, values)}
+        return Report(_findings(inputs, outputs, given), show_all)
 
 
 def _inputs(outputs: Sequence[Variable], cuts: Sequence[Variable]) -> list[Variable]:
@@ -94,16 +102,17 @@ def _findings(
     scope = analyse(inputs, outputs)
     places = find_places(scope)
     known, origins = evaluate(scope, given), Origins()
+    names = ModelNames(inputs, frozenset())
     worst: dict[object, Finding] = {}
     for place in places:  # Those of one term of a log-density fold into one row.
         finding, key = judge(place, known, origins), place.term or place
         if place.term is not None:
-            finding.variable, finding.operation = place.term, "logp"
+            finding.variable, finding.operation = names.term(place), "logp"
         worst[key] = min(worst.get(key, finding), finding, key=rank)
     return [*failed_checks(scope, known), *worst.values()]
 
 
-def _of_function(function: Function, values: Given) -> Report:
+def _of_function(function: Function, values: Given, show_all: bool) -> Report:
     maker, note = function.maker, None
     if (recipe := getattr(maker, "recipe", None)) is not None:
         inputs, outputs = recipe.source.variables, recipe.source.results
@@ -121,7 +130,7 @@ def _of_function(function: Function, values: Given) -> Report:
         for key, v in values.items()
     }
     given |= bind(keys, values)
-    return Report(_findings(inputs, outputs, given), _variants(function), note)
+    return Report(_findings(inputs, outputs, given), show_all, _variants(function), note)
 
 
 def _variants(function: Function) -> list[VariantRow]:

@@ -5,13 +5,16 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal, NamedTuple
 
+from pytensor.graph.basic import Variable
+
 from pytensor_bcast.analysis import describe, messages
 from pytensor_bcast.analysis.facts import Verdict
 from pytensor_bcast.analysis.scope import Scope
 from pytensor_bcast.analysis.symbols import Length
+from pytensor_bcast.analysis.values import Known
 from pytensor_bcast.inspection.advice import Origins, declaration
+from pytensor_bcast.inspection.credit import Author
 from pytensor_bcast.inspection.places import Operand, Place
-from pytensor_bcast.inspection.values import Known
 from pytensor_bcast.ops.lengths import BroadcastLengths, FitLengths
 
 FAILS = "fails for these values"
@@ -53,6 +56,17 @@ class Finding:
     place: Place | None = None
     #: Returns the shapes to show: the operands', and then the result's.
     draw: Callable[[], list[Strip]] = list
+    #: In a model, the dim of each axis of each operand.
+    dims: list[list[str | None]] | None = None
+    #: The operands themselves.
+    variables: list[Variable] = field(default_factory=list)
+
+    @property
+    def is_harmless(self) -> bool:
+        """Whether it is settled, or is open only inside a library and nothing stretches."""
+        place = self.place
+        is_inside = place is not None and (place.author is Author.PYMC or place.term is not None)
+        return self.verdict in (ALWAYS, NEVER) or (self.verdict == OPEN and is_inside)
 
 
 def rank(finding: Finding) -> int:
@@ -111,6 +125,7 @@ def judge(place: Place, known: Known, origins: Origins) -> Finding:
         stretched=list(dict.fromkeys(o.name for o in stretched)),
         declaration=None if verdict == FAILS else declaration(place, known, origins),
         place=place,
+        variables=[o.variable for o in place.operands],
         draw=partial(picture, place, known),
     )
 
@@ -160,6 +175,8 @@ def _why_not(place: Place) -> str:
     if not any(o.is_unknown for o in place.operands):
         fixed = listed(str(o.length.source) for o in place.operands)
         return f"the length is declared as {fixed}"
+    if len(lengths) == 1 and place.dim is not None:
+        return f"all are on the dim `{place.dim}`, which has one length"
     if lengths & set(place.scope.aliases.values()):
         return "an assumption or another operation requires equal lengths"
     if len(lengths) == 1:

@@ -11,6 +11,7 @@ from pytensor_bcast.inspection.rows import (
     lead_in,
     operation,
     printable,
+    shape_text,
     variant_cells,
     where,
 )
@@ -89,6 +90,10 @@ def _line(row: Row, strips: Sequence[Strip]) -> list[str]:
         f'<span class="dim" title="{_text(row["file"] or "")}">{_text(where(row))}</span>'
         f"<br><code>{_text(row['code'] or '')}</code>"
     )
+    for i, dims in enumerate(row.get("dims", ())):
+        if any(dims):
+            shape = _text(f"{row['operands'][i]} {shape_text(row, i)}")
+            place += f'<br><span class="dim">{shape}</span>'
     verdict = (
         f'<span class="verdict {_STATES[row["verdict"]]}">{row["verdict"]}</span>'
         f"<br>{_prose(row['reason'])}"

@@ -18,7 +18,7 @@ from pytensor_bcast.ops.lengths import BroadcastError, BroadcastLengths, unbatch
 
 
 class StretchWarning(UserWarning):
-    """A length that its type leaves unknown was stretched, in a function compiled under `watch`.
+    """An unknown length was stretched under `watch`, or `check` found something suspect.
 
     Examples
     --------

@@ -64,6 +64,8 @@ class Place:
     siblings: list["Place"]
     #: Whether a library made it, and it only meets lengths that another place has met.
     is_repeat: bool = False
+    #: In a model, the dim whose length the result has.
+    dim: str | None = None
 
     def nodes(self) -> Iterator[tuple[Scope, Apply]]:
         """Yield the node and then those that hold it, each with its scope."""

@@ -13,6 +13,7 @@ from pytensor_bcast.inspection.rows import (
     operation,
     printable,
     row_of,
+    shape_text,
     variant_cells,
     where,
 )
@@ -36,6 +37,7 @@ class Report:
     def __init__(
         self,
         findings: Iterable[Finding],
+        show_all: bool = False,
         variants: Sequence[VariantRow] = (),
         note: str | None = None,
     ) -> None:
@@ -44,7 +46,9 @@ class Report:
         self.variants = list(variants)
         self._note = note
         # Drawn now, so that a report does not keep its graph alive.
-        self._pictures = [finding.draw() for finding in ordered[:MAX_SHOWN]]
+        wanted = [each for each in ordered if show_all or not each.is_harmless]
+        self._shown = [(row_of(finding), finding.draw()) for finding in wanted[:MAX_SHOWN]]
+        self._n_harmless = len(ordered) - len(wanted)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -59,11 +63,16 @@ class Report:
         return f"{len(self)} {'place' if len(self) == 1 else 'places'} ({parts})"
 
     def _notes(self) -> list[str]:
-        hidden = len(self) - MAX_SHOWN
-        return [f"{hidden} more in `.rows`."] * (hidden > 0) + [self._note or ""] * bool(self._note)
+        notes = []
+        if more := len(self) - self._n_harmless - len(self._shown):
+            notes.append(f"{more} more in `.rows`.")
+        if n := self._n_harmless:
+            count = "1 harmless place is" if n == 1 else f"{n} harmless places are"
+            notes.append(f"{count} not shown: see `.rows`, or pass `show_all=True`.")
+        return [*notes, *filter(None, [self._note])]
 
     def __repr__(self) -> str:
-        lines, shown = [self._summary()], self.rows[:MAX_SHOWN]
+        lines, shown = [self._summary()], [row for row, _ in self._shown]
         if shown:
             header = ["Where", "Operation", "Operands", "Axis", "Verdict"]
             head, rule, *body = _table(header, [_cells(row) for row in shown])
@@ -80,8 +89,7 @@ class Report:
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        drawn = list(zip(self.rows, self._pictures, strict=False))
-        return render(self._summary(), drawn, self._notes(), self.variants)
+        return render(self._summary(), self._shown, self._notes(), self.variants)
 
 
 def _order(finding: Finding) -> tuple[int, bool, str, int]:
@@ -94,8 +102,7 @@ def _cells(row: Row) -> list[str]:
         return text if len(text) <= _MAX_CELL else f"{text[: _MAX_CELL - 3]}..."
 
     operands = ", ".join(
-        f"{short(name)} {str(tuple(shape)).replace('None', '?')}"
-        for name, shape in zip(row["operands"], row["shapes"], strict=True)
+        f"{short(name)} {shape_text(row, i)}" for i, name in enumerate(row["operands"])
     )
     axis = "-" if row["axis"] is None else str(row["axis"])
     return [where(row), short(operation(row)), operands or "-", axis, row["verdict"]]

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from pytensor_bcast.inspection.findings import STRETCHES, Finding
 
@@ -20,6 +20,8 @@ class Row(TypedDict):
     stretched: list[str]
     reason: str
     declaration: str | None
+    #: For a model, the dim of each axis of each operand.
+    dims: NotRequired[list[list[str | None]]]
 
 
 class VariantRow(TypedDict):
@@ -30,7 +32,7 @@ class VariantRow(TypedDict):
 
 def row_of(finding: Finding) -> Row:
     file, line, code = finding.line or (None, None, None)
-    return Row(
+    row = Row(
         file=file,
         line=line,
         code=code,
@@ -44,6 +46,18 @@ def row_of(finding: Finding) -> Row:
         reason=finding.reason,
         declaration=finding.declaration,
     )
+    if finding.dims is not None:
+        row["dims"] = finding.dims
+    return row
+
+
+def shape_text(row: Row, operand: int) -> str:
+    """Return an operand's shape, with the names of its dims: `(obs=4, ?)`."""
+    shape = row["shapes"][operand]
+    dims = row["dims"][operand] if "dims" in row else [None] * len(shape)
+    lengths = ("?" if n is None else str(n) for n in shape)
+    parts = [f"{dim}={n}" if dim else n for dim, n in zip(dims, lengths, strict=True)]
+    return f"({', '.join(parts)}{',' * (len(parts) == 1 and not dims[0])})"
 
 
 def printable(text: str) -> str:

@@ -6,16 +6,12 @@ from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Variable
 
-from pytensor_bcast.analysis import symbols
 from pytensor_bcast.analysis.scope import Scope
-from pytensor_bcast.analysis.symbols import Length
+from pytensor_bcast.analysis.values import Known, extend
 from pytensor_bcast.specialize.marked_inputs import marks
 
-#: The value of each symbolic length that the inputs decide.
-Known = dict[Length, int]
 #: Arrays or shapes, by input or by its name. The keys are `Any` as `Mapping` is invariant in them.
 Given = Mapping[Any, ArrayLike | tuple[int | None, ...]]
 
@@ -32,13 +28,6 @@ class Shape:
     """Stands in for an array of which only the shape is given."""
 
     shape: tuple[int | None, ...]
-
-
-def shared_values(inputs: Sequence[Variable]) -> dict[int, object]:
-    """Return the current values of the shared variables, by their position in `inputs`."""
-    return {
-        i: v.container.storage[0] for i, v in enumerate(inputs) if isinstance(v, SharedVariable)
-    }
 
 
 def bind(inputs: Sequence[Variable], values: Given) -> dict[int, Shaped]:
@@ -94,18 +83,8 @@ def evaluate(scope: Scope, given: Mapping[int, object]) -> Known:
     """Return the value of each length that the inputs, given by position, decide."""
     known: Known = {}
     for _ in range(2 if scope.aliases else 1):
-        for length in scope.symbols.lengths:
-            if length not in known and (value := _value(length, known, given)) is not None:
-                known[length] = value
+        extend(known, scope.symbols.lengths, given)
         for length in scope.aliases:
             if length in known:
                 known.setdefault(scope.find(length), known[length])
     return known
-
-
-def _value(length: Length, known: Known, given: Mapping[int, object]) -> int | None:
-    args = [known.get(arg) for arg in length.args]
-    if length.kind == "join":
-        longer = {n for n in args if n not in (1, None)}
-        return longer.pop() if len(longer) == 1 else None if longer or None in args else 1
-    return symbols.evaluate(length, args, given)

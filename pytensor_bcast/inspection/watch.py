@@ -6,10 +6,13 @@ from typing import Literal
 
 from pytensor_bcast import state
 from pytensor_bcast.inspection import patches
+from pytensor_bcast.inspection.allow import Allow, allowed_names
 from pytensor_bcast.inspection.watcher import Watcher
 
 
-def watch(action: Literal["warn", "raise"] = "warn") -> AbstractContextManager[None]:
+def watch(
+    action: Literal["warn", "raise"] = "warn", *, allow: Allow = ()
+) -> AbstractContextManager[None]:
     """Have functions compiled in this block report each stretch of an unknown length.
 
     They go on reporting after the block has ended. Functions compiled outside it are untouched.
@@ -19,6 +22,8 @@ def watch(action: Literal["warn", "raise"] = "warn") -> AbstractContextManager[N
     ----------
     action : {"warn", "raise"}
         Give a `StretchWarning` once for each place, or raise `ValueError` at every such call.
+    allow : str, Variable or iterable of them
+        The variables, and the dims of PyMC models, that may stretch without a report.
 
     Examples
     --------
@@ -35,12 +40,12 @@ def watch(action: Literal["warn", "raise"] = "warn") -> AbstractContextManager[N
     """
     if action not in ("warn", "raise"):
         raise ValueError(f'watch takes "warn" or "raise", not {action!r}.')
-    return _watching(action)
+    return _watching(action, allowed_names(allow))
 
 
 @contextmanager
-def _watching(action: str) -> Iterator[None]:
+def _watching(action: str, allowed: frozenset[str]) -> Iterator[None]:
     if not state.switches.enabled:
         raise RuntimeError("watch sees nothing while the package is disabled. Call enable() first.")
-    with state.watched_by(Watcher(action)), patches.applied():
+    with state.watched_by(Watcher(action, allowed)), patches.applied():
         yield

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from pytensor.graph.basic import Apply, NominalVariable, Variable
-from pytensor.graph.traversal import applys_between
+from pytensor.graph.traversal import applys_between, graph_inputs
 
 from pytensor_bcast.analysis import describe
 from pytensor_bcast.analysis.facts import Verdict
@@ -17,6 +17,7 @@ from pytensor_bcast.inspection.advice import Origins
 from pytensor_bcast.inspection.control_flow import subgraphs
 from pytensor_bcast.inspection.credit import Author
 from pytensor_bcast.inspection.findings import fails, listed, stretches_now
+from pytensor_bcast.inspection.model_names import ModelNames
 from pytensor_bcast.inspection.models import ModelGraph
 from pytensor_bcast.inspection.ops import Alarm, Record, ReportStretch
 from pytensor_bcast.inspection.places import Operand, Place, find_places, stretchable
@@ -34,14 +35,16 @@ Alarms = dict[Apply, list[tuple[Place, Operand, Alarm]]]
 class Watcher:
     """The state of one `watch` block."""
 
-    def __init__(self, action: str) -> None:
-        self.action = action
+    def __init__(self, action: str, allowed: frozenset[str]) -> None:
+        self.action, self.allowed = action, allowed
         #: Lets Python's default filter show a warning once, though several functions give it.
         self.registry: dict[Any, Any] = {}
         #: The functions that `Variable.eval` has compiled in the block.
         self.evaluated: dict[Variable, dict[Any, Any]] = {}
         #: While a sampler runs, the one record of all its functions.
         self._shared: Record | None = None
+        #: Whether the model that is being sampled has a stretch that is allowed.
+        self._is_excused = False
 
     def _record(self) -> Record:
         return self._shared or Record(self.action, self.registry)
@@ -57,17 +60,20 @@ class Watcher:
             return None
         scope = analyse(inputs, outputs, Analysis(trust_products=False))
         record, symbols, origins = self._record(), scope.symbols, Origins()
+        names = ModelNames(list(graph_inputs(outputs)), self.allowed)
         alarms: Alarms = {}
         inner_alarms: dict[tuple[Length, Length], Alarm] = {}
         for place in sorted(find_places(scope, repeats=True), key=lambda place: place.is_repeat):
             decided = all(symbols.is_decided(o.length) for o in place.operands)
             # A sampler's functions would repeat, in other words, what its model has reported.
-            if record.reported and decided and not place.in_branch:
+            if (record.reported or self._is_excused) and decided and not place.in_branch:
                 continue
             for operand in _watched(place):
+                if names.allows(place, operand):
+                    continue
                 change = operand.length, place.result
                 if not place.is_repeat:
-                    alarm = _alarm(place, operand, record, origins)
+                    alarm = _alarm(place, operand, record, origins, names)
                     if place.scope is not scope:
                         inner_alarms.setdefault(change, alarm)
                 elif change in inner_alarms:
@@ -86,18 +92,23 @@ class Watcher:
 
         A sampler may freeze the data into constants, run in other processes, or swallow errors.
         """
-        outer, record = self._shared, self._record()
+        outer, record = (self._shared, self._is_excused), self._record()
         graph, origins = ModelGraph(model, {}), Origins()
+        names, is_excused = ModelNames([], self.allowed, model), False
         for place in graph.places():
             if not place.in_branch and not fails(place, graph.known):
                 for operand in _watched(place):
-                    if stretches_now(place, operand, graph.known):
-                        _alarm(place, operand, record, origins)(graph.known[place.result])
-        self._shared = record
+                    if not stretches_now(place, operand, graph.known):
+                        continue
+                    if names.allows(place, operand):
+                        is_excused = True
+                    else:
+                        _alarm(place, operand, record, origins, names)(graph.known[place.result])
+        self._shared, self._is_excused = record, is_excused
         try:
             yield
         finally:
-            self._shared = outer
+            self._shared, self._is_excused = outer
             if record.error is not None:
                 raise record.error
 
@@ -120,18 +131,31 @@ def _watched(place: Place) -> Iterator[Operand]:
                 yield operand
 
 
-def _alarm(place: Place, operand: Operand, record: Record, origins: Origins) -> Alarm:
-    where = place.operation if place.term is None else f"the log-density of `{place.term}`"
-    sources = [f"`{origin.name}`" for origin in origins.of(place.scope, operand)]
-    derived = (
-        "" if sources == [f"`{operand.name}`"] else f" It has that length from {listed(sources)}."
+def _alarm(
+    place: Place, operand: Operand, record: Record, origins: Origins, names: ModelNames
+) -> Alarm:
+    found = origins.of(place.scope, operand)
+    sources, subject, term, line = (
+        list(map(names.name, found)),
+        operand.name,
+        place.term,
+        place.line,
     )
+    if line is None or term is not None or place.author is Author.GRADIENT:
+        term, defined = names.locate(place, sources)
+        line = defined or line
+    if any(name != origin.name for name, origin in zip(sources, found, strict=True)):
+        subject = sources[0]  # The expression is over a transformed value, and says nothing.
+    where = place.operation if term is None else f"the log-density of `{term}`"
+    quoted = listed(f"`{name}`" for name in sources)
+    derived = "" if sources == [subject] else f" It has that length from {quoted}."
+    axis = operand.axis if subject == operand.name else found[0].axis
     text = (
-        f"`{literal(operand.name)}` was stretched from length 1 to {{0}} on its axis "
-        f"{operand.axis}, in {literal(where)}.{literal(derived)} If that is meant, declare the "
+        f"`{literal(subject)}` was stretched from length 1 to {{0}} on its axis "
+        f"{axis}, in {literal(where)}.{literal(derived)} If that is meant, declare the "
         "length with pt.specify_broadcastable. If not, give it its full length."
     )
-    return Alarm(describe.located(text, place.line), place.line and place.line[:2], record)
+    return Alarm(describe.located(text, line), line and line[:2], record)
 
 
 class _Instrumenter(Editor):

@@ -99,8 +99,13 @@ def indexed_axes(node: Apply) -> list[tuple[int, object]]:
     found, axis = [], 0
     for index in compat.indices_of(node.op, node.inputs[first:]):
         found.append((axis, index))
-        axis += index.type.ndim if is_mask(index) else index is not None
+        axis += _n_taken(index)
     return found
+
+
+def _n_taken(index: object) -> int:
+    """Return how many axes an index takes."""
+    return index.type.ndim if isinstance(index, Variable) and is_mask(index) else index is not None
 
 
 def is_mask(index: object) -> bool:
@@ -174,10 +179,12 @@ def _read(op: Op, node: Apply, inputs: Sequence[Axes], met: Axes) -> list[Source
             kept.append(UNIT)
         else:
             places.append(len(kept))
-        taken = axis + (index.type.ndim if is_mask(index) else index is not None)
+        taken = axis + _n_taken(index)
     kept += own[taken:]
     new: Sources = [None] * (node.outputs[0].type.ndim - len(kept))
-    arrays = [i for _, i in indices if isinstance(i, Variable) and getattr(i.type, "ndim", 0)]
+    arrays = [
+        i for _, i in indices if isinstance(i, Variable) and getattr(i.type, "shape", ()) != ()
+    ]
     if arrays and not any(map(is_mask, arrays)):
         new = met or inputs[node.inputs.index(arrays[0])]
     start = places[0] if len(set(places)) == 1 else 0

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
 from pymc.distributions.custom import CustomDistRV
@@ -16,7 +17,7 @@ from pytensor.tensor.basic import Alloc, Join, MakeVector, ScalarFromTensor, Ten
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.op import RandomVariable
-from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import Subtensor
 
 from pytensor_bcast import state
@@ -77,6 +78,13 @@ class Meeting:
             return self.target
         return merged(self.axes)
 
+    @property
+    def stretched(self) -> list[Axis]:
+        """The axes that have length 1, and another one afterwards."""
+        if self.clash or self.result.length in (1, None):
+            return []
+        return [o.axis for o in self.operands if o.axis.length == 1]
+
 
 @dataclass(eq=False)
 class Step:
@@ -91,10 +99,22 @@ class Step:
     inputs: list[Axes]
     meetings: list[Meeting] = field(default_factory=list)
     outputs: list[Axes] = field(default_factory=list)
+    #: The shape that the node is told to give its input, if the input cannot take it.
+    impossible: tuple[int, ...] | None = None
 
     @property
     def outermost(self) -> "Step":
         return self if self.parent is None else self.parent.outermost
+
+    @property
+    def doubled_dim(self) -> str | None:
+        """A dim that broadcasting puts on two axes, and that no operand has twice."""
+        dims = [each.result.dim for each in self.meetings if not each.strict and not each.target]
+        for dim in filter(None, dims):
+            had = max(sum(axis.dim == dim for axis in own) for own in self.inputs)
+            if dims.count(dim) > max(had, 1):
+                return dim
+        return None
 
     @property
     def is_certain(self) -> bool:
@@ -116,9 +136,9 @@ class ModelAxes:
     def __init__(self, model: "Model", data: Mapping[Variable, object] | None = None) -> None:
         self.model = model
         self.names = {variable: name for name, variable in model.named_vars.items()}
-        self._dims = {length: dim for dim, length in model.dim_lengths.items()}
+        self.dims_by_length = {length: dim for dim, length in model.dim_lengths.items()}
         observed = [model.rvs_to_values[rv] for rv in model.observed_RVs]
-        outputs = [*self.names, *observed, *self._dims]
+        outputs = [*self.names, *observed, *self.dims_by_length]
         inputs = [v for v in graph_inputs(outputs) if not isinstance(v, Constant)]
         self.given = values.shared_values(inputs)
         self.given |= {i: data[v] for i, v in enumerate(inputs) if data and v in data}
@@ -137,6 +157,19 @@ class ModelAxes:
     def of(self, variable: Variable) -> Axes:
         """Return the axes of a variable of the outermost graph."""
         return self._walk.axes(variable)
+
+    def has(self, variable: Variable) -> bool:
+        """Whether a variable belongs to the outermost graph."""
+        return variable in self._walk.found
+
+    def with_data(self, rv: Variable) -> list[tuple[Axis, Axis]]:
+        """Pair the axes of an observed variable with those of its data."""
+        value = self.model.rvs_to_values[rv]
+        given = self.of(value)
+        if hasattr(value.type, "dims") and hasattr(rv.type, "dims"):
+            by_dim = dict(zip(value.type.dims, given, strict=True))
+            given = tuple(by_dim.get(dim, Axis()) for dim in rv.type.dims)
+        return list(zip(self.of(rv), given, strict=False))
 
     def value(self, length: Length) -> int | None:
         """Return the value that a symbolic length has for the model's data."""
@@ -197,7 +230,7 @@ class _Walk:
 
     def elements(self, variable: Variable) -> Axes:
         """Return the axes whose lengths a variable holds."""
-        if (dim := self.model._dims.get(variable)) and (axis := self.model.dim_axis(dim)):
+        if (dim := self.model.dims_by_length.get(variable)) and (axis := self.model.dim_axis(dim)):
             return (axis,)
         followed, items = self.lengths.get(variable, ()), self.scope.items(variable) or ()
         if len(followed) != len(items):
@@ -239,14 +272,46 @@ class _Walk:
         with suppress(Exception):  # An Op that a rule cannot read has new axes, and no faults.
             step.meetings = list(self._meetings(step))
             sources = self._sources(step)
-            self._follow_lengths(node)
+            self._follow_lengths(step)
+            step.impossible = self._impossible(step)
         given = [*step.inputs, *(self.lengths.get(v, ()) for v in node.inputs)]
         spoiled = any(axis and axis.spoiled for each in given for axis in each)
         for i, out in enumerate(node.outputs):
-            self._set(out, sources[i] if i < len(sources) else (), spoiled)
+            shape = self.scope.shape(out)
+            own = sources[i] if i < len(sources) and len(sources[i]) == len(shape) else ()
+            own = [
+                SPOILED if step.impossible is not None else axis or self._as_long(step, length)
+                for axis, length in zip(own or [None] * len(shape), shape, strict=True)
+            ]
+            self._set(out, own, spoiled)
             if spoiled and out not in self.lengths and out in self.scope.values:
                 self.lengths[out] = [SPOILED]
         step.outputs = [self.found[out] for out in node.outputs]
+
+    def _as_long(self, step: Step, length: Length) -> Axis | None:
+        """Return the axis of a node's inputs that is proved to have a length, whatever the data."""
+        found = []
+        for v, own in zip(step.node.inputs, step.inputs, strict=True):
+            pairs = [*zip(self.scope.shape(v), own, strict=True)]
+            if v in self.lengths or v in self.model.dims_by_length:
+                pairs += zip(self.scope.items(v) or (), self.elements(v), strict=False)
+            found += [axis for n, axis in pairs if n is length and n.kind != "constant"]
+        return merged(found) if found else None
+
+    def _impossible(self, step: Step) -> tuple[int, ...] | None:
+        node, before = step.node, [axis.length for own in step.inputs[:1] for axis in own]
+        if not isinstance(node.op, Reshape | SpecifyShape) or None in before:
+            return None
+        lengths = self.scope.shapes[node.outputs[0]]
+        if isinstance(node.op, Reshape):
+            if SPOILED in self.elements(node.inputs[1]):
+                return None
+            lengths = self.scope.items(node.inputs[1]) or lengths
+        after = [n for n in map(self.model.value, lengths) if n is not None]
+        old, new = prod(n or 0 for n in before), prod(after)
+        fits = old == new or (-1 in after and (not new or old % new == 0))
+        fits = fits if isinstance(node.op, Reshape) else before == after
+        return None if fits or len(after) < len(lengths) else tuple(after)
 
     def _meetings(self, step: Step) -> Iterator[Meeting]:
         node, op = step.node, step.node.op
@@ -329,7 +394,8 @@ class _Walk:
 
     def _support(self, step: Step) -> Sources:
         """Return the axes of a draw that its parameters' core axes give."""
-        op, labelled = step.node.op, {}
+        op = step.node.op
+        labelled: dict[str, Axis] = {}
         for labels, own in zip(op.inputs_sig, step.inputs[2:], strict=False):
             labelled = dict(zip(labels[::-1], own[::-1], strict=False)) | labelled
         if isinstance(op, BLACK_BOXES):
@@ -375,9 +441,9 @@ class _Walk:
             results.append([*[None] * (getattr(out.type, "ndim", 0) - len(last)), *last])
         return results
 
-    def _follow_lengths(self, node: Apply) -> None:
+    def _follow_lengths(self, step: Step) -> None:
         """Note which axes the elements of a shape, or of a part of one, are the lengths of."""
-        op, out = node.op, node.outputs[0]
+        node, op, out = step.node, step.node.op, step.node.outputs[0]
         if isinstance(op, Shape):
             self.lengths[out] = self.axes(node.inputs[0])
         elif isinstance(op, Shape_i | AxisLength):
@@ -396,6 +462,8 @@ class _Walk:
                 self.lengths[out] = [whole[position]]
         elif isinstance(getattr(op, "scalar_op", op), (Cast, *_SAME_ELEMENTS)):
             self.lengths[out] = self.elements(node.inputs[0])
+        elif any(found := [self._as_long(step, n) for n in self.scope.values[out]]):
+            self.lengths[out] = found
 
     def _constant(self, index: object) -> int | None:
         if not isinstance(index, Variable):

@@ -13,10 +13,8 @@ from pymc.distributions.mixture import MixtureRV
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.scalar import Add
-from pytensor.tensor.elemwise import DimShuffle, Elemwise
-from pytensor.tensor.random.basic import DirichletRV, MultinomialRV, MvNormalRV
+from pytensor.tensor.random.basic import DirichletRV, MultinomialRV
 from pytensor.tensor.random.op import RandomVariable
-from pytensor.tensor.shape import Reshape, SpecifyShape
 
 from pytensor_bcast import compat
 from pytensor_bcast.analysis import describe
@@ -26,9 +24,10 @@ from pytensor_bcast.pymc import axes, wording
 from pytensor_bcast.pymc.axes import Axis, Misfit
 from pytensor_bcast.pymc.dim_names import BLACK_BOXES, Meeting, ModelAxes, Step
 from pytensor_bcast.pymc.index_data import index_values
+from pytensor_bcast.pymc.matrices import WITH_MATRIX, feeding, matrix_parameters
 from pytensor_bcast.pymc.model_lines import line_of
 from pytensor_bcast.pymc.stretched_draws import _stretched_draws
-from pytensor_bcast.pymc.wording import length_of, name_of
+from pytensor_bcast.pymc.wording import length_of, name_of, source_of
 
 if TYPE_CHECKING:
     from pymc import Model
@@ -137,41 +136,6 @@ def all_faults(model: ModelAxes) -> list[Fault]:
     return sorted(found, key=lambda f: (f.variable in containers, order[f.variable]))
 
 
-def stretched(meeting: Meeting) -> Iterator[Axis]:
-    """Yield the axes that have length 1, and another one after a meeting."""
-    if not meeting.clash and meeting.result.length not in (1, None):
-        yield from (o.axis for o in meeting.operands if o.axis.length == 1)
-
-
-def doubled_dim(step: Step) -> str | None:
-    """Return a dim that broadcasting puts on two axes, and that no operand has twice."""
-    results = [each.result.dim for each in step.meetings if not each.strict]
-    for dim in filter(None, results):
-        had = max(sum(axis.dim == dim for axis in own) for own in step.inputs)
-        if results.count(dim) > max(had, 1):
-            return dim
-    return None
-
-
-def feeding(model: ModelAxes, matrices: Iterable[Variable]) -> set[Variable]:
-    """Return the variables that elementwise operations make the given matrices from."""
-    found = set(matrices)
-    for step in reversed(model.steps):
-        elementwise = isinstance(step.node.op, (Elemwise, DimShuffle, *axes.PASSING))
-        if elementwise and step.node.outputs[0] in found:
-            found.update(step.node.inputs)
-    return found
-
-
-#: For each distribution, its last inputs, with the same label on core axes of the same length.
-_MATRIX_PARAMETERS: dict[type, Sequence[str]] = {
-    MvNormalRV: ("n", "nn"),
-    multivariate.MvStudentTRV: ("n", "nn"),
-    multivariate.PrecisionMvNormalRV: ("n", "nn"),
-    multivariate.MatrixNormalRV: ("mn", "mm", "nn"),
-    multivariate.CARRV: ("n", "nn", "", "", ""),
-}
-_WITH_MATRIX = (*_MATRIX_PARAMETERS, multivariate.KroneckerNormalRV, multivariate.ICARRV)
 _WITH_CATEGORIES = (DirichletRV, MultinomialRV, multivariate.DirichletMultinomialRV)
 
 _MATRIX_FIX = (
@@ -180,16 +144,6 @@ _MATRIX_FIX = (
 )
 _WEIGHTS_FIX = "Give one for each, or the density would not integrate to 1."
 _COLUMN = "A column of shape (n, 1) does not match a vector of shape (n,): flatten it."
-
-
-def matrix_parameters(node: Apply) -> Iterator[tuple[int, str]]:
-    """Yield the positions and core labels of a distribution's matrices and of its mean."""
-    labels = next((v for cls, v in _MATRIX_PARAMETERS.items() if isinstance(node.op, cls)), ())
-    yield from enumerate(labels, len(node.inputs) - len(labels))
-
-
-def _source(axis: Axis) -> str:
-    return f" (from `{axis.names[0]}`)" if axis.names else ""
 
 
 def _update(misfit: Misfit) -> str:
@@ -229,9 +183,7 @@ class _Finder:
             owner, line, node = at, line_of(self.model, at), None
         # The same variables clash wherever they meet. Arrays without names are told by the place.
         cause: Hashable = frozenset((a.names[:1] or a.dim or owner, a.length) for a in pair)
-        if kind is Kind.INDEX:
-            cause = kind, cause
-        elif misfits := [axis.misfit for axis in pair if axis.misfit]:
+        if misfits := [axis.misfit for axis in pair if axis.misfit]:
             cause = misfits[0]
         dims, lengths = tuple(a.dim for a in pair), tuple(a.length for a in pair)
         return Fault(kind, self.axes.names[owner], dims, lengths, line, problem, fix, cause, node)
@@ -254,22 +206,29 @@ class _Finder:
         misfit = pair[0].misfit or pair[1].misfit
         if meeting.target is not None and isinstance(step.node.op, RandomVariable):
             problem = (
-                f"it has {length_of(pair[0])} on axis {meeting.position}"
-                f"{_source(pair[0])}, but its parameter {second}"
+                f"on axis {meeting.position}, it has {length_of(pair[0])}"
+                f"{source_of(pair[0])}, but its parameter {second}"
             )
             yield self._fault(Kind.SIZE, step, pair, problem, self._size_fix(step, *pair))
             return
         kind, fix = Kind.LENGTHS, "Give them one length, or index one of them to match the other."
         if misfit is not None:
             fix = _update(misfit)
+        elif 1 in (pair[0].length, pair[1].length) and self._is_about_matrix(step):
+            kind, fix = Kind.MATRIX, _MATRIX_FIX
         elif meeting.strict and 1 in (pair[0].length, pair[1].length):
             fix = "Nothing stretches on this axis. Give them one length."
-            if any(len(c) == 2 and c[0] == c[1] for c in axes.core_labels(step.node)):
-                kind, fix = Kind.MATRIX, _MATRIX_FIX
         elif not meeting.strict and meeting.target is None:
             fix += " If they belong on different axes, add an axis with `[:, None]`."
         problem = f"in {wording.operation(step)}, on axis {meeting.position}, {first}, but {second}"
         yield self._fault(kind, step, pair, problem, fix)
+
+    def _is_about_matrix(self, step: Step) -> bool:
+        """Whether a node solves with a square matrix, or fits a distribution's mean to one."""
+        if any(len(c) == 2 and c[0] == c[1] for c in axes.core_labels(step.node)):
+            return True
+        op = getattr(step.owner.owner, "op", None)
+        return isinstance(op, WITH_MATRIX) and wording.is_in_density(step)
 
     def _size_fix(self, step: Step, size: Axis, parameter: Axis) -> str:
         if parameter.misfit:
@@ -288,13 +247,13 @@ class _Finder:
 
     def _stale(self, step: Step, meeting: Meeting) -> Iterator[Fault]:
         long = meeting.result
-        for short in stretched(meeting):
+        for short in meeting.stretched:
             misfit = short.misfit or (long.misfit if short.dim and short.dim == long.dim else None)
             if misfit is not None and misfit.is_data and (short.dim or not short.declared):
                 problem = (
                     f"in {wording.operation(step)}, on axis {meeting.position}, "
                     f"{name_of(step, meeting, short)} has {length_of(short)}, and would stretch to "
-                    f"length {long.length}{_source(long)}, which would hide stale data"
+                    f"length {long.length}{source_of(long)}, which would hide stale data"
                 )
                 if not self._is_declared(short):
                     yield self._fault(Kind.STALE, step, (short, long), problem, _update(misfit))
@@ -307,7 +266,8 @@ class _Finder:
         )
 
     def _matrices(self, step: Step) -> Iterator[Fault]:
-        node, first = step.node, {}
+        node = step.node
+        first: dict[str, Axis] = {}
         pairs: list[tuple[Axis, Axis]] = []
         for i, labels in matrix_parameters(node):
             for label, axis in zip(labels[::-1], step.inputs[i][::-1], strict=False):
@@ -326,8 +286,8 @@ class _Finder:
         for matrix, other in pairs:
             if None not in (matrix.length, other.length) and matrix.length != other.length:
                 problem = (
-                    f"its matrix has {length_of(matrix)}{_source(matrix)}, but must match "
-                    f"{length_of(other)}{_source(other)}"
+                    f"its matrix has {length_of(matrix)}{source_of(matrix)}, but must match "
+                    f"{length_of(other)}{source_of(other)}"
                 )
                 yield self._fault(Kind.MATRIX, step, (matrix, other), problem, _MATRIX_FIX)
                 return
@@ -344,7 +304,7 @@ class _Finder:
                 name = describe.operand_name(step.node.inputs[1])
                 problem = (
                     f"the mixture weights `{name}` have {length_of(weights)}, but there are "
-                    f"{count.length} components{_source(count)}"
+                    f"{count.length} components{source_of(count)}"
                 )
                 yield self._fault(Kind.WEIGHTS, step, (weights, count), problem, _WEIGHTS_FIX)
 
@@ -352,9 +312,8 @@ class _Finder:
         node, found = step.node, []
         if isinstance(node.op, (*compat.INDEX_READS, *compat.INDEX_WRITES)):
             found = axes.indexed_axes(node)
-        elif hasattr(node.inputs[0].type, "dims") if node.inputs else False:
-            if type(node.op).__name__ == "Index":
-                found = [(i, v) for i, v in enumerate(node.inputs[1:]) if hasattr(v.type, "dtype")]
+        elif type(node.op).__name__ == "Index" and hasattr(node.inputs[0].type, "dims"):
+            found = [(i, v) for i, v in enumerate(node.inputs[1:]) if hasattr(v.type, "dtype")]
         if 0 in (axis.length for axis in step.outputs[0]) and found:
             return
         for position, index in found:
@@ -397,32 +356,22 @@ class _Finder:
             if lengths == found and node.op.fold(lengths) is None and not follows:
                 problem = node.op.message.format(*lengths).partition('\n  File "')[0].rstrip(".")
                 yield self._fault(Kind.LENGTHS, step, list(map(Axis, lengths)), problem, "")
-        if not isinstance(node.op, Reshape | SpecifyShape):
-            return
-        before = [axis.length for axis in step.inputs[0]]
-        after = [self.axes.value(n) for n in scope.shapes[node.outputs[0]]]
-        if isinstance(node.op, Reshape):
-            after = [self.axes.value(n) for n in scope.items(node.inputs[1]) or ()] or after
-        if None in before or None in after or any(a.spoiled for a in step.outputs[0]):
-            return
-        old, new = (prod(n for n in shape if n is not None) for shape in (before, after))
-        fits = old == new or (-1 in after and (not new or old % new == 0))
-        if not (fits if isinstance(node.op, Reshape) else before == after):
+        if step.impossible is not None:
             problem = (
-                f"`{describe.operand_name(node.inputs[0])}` has shape {tuple(before)}, and cannot "
-                f"be given the shape {tuple(after)}"
+                f"`{describe.operand_name(node.inputs[0])}` has shape "
+                f"{tuple(axis.length for axis in step.inputs[0])}, and cannot be given the shape "
+                f"{step.impossible}"
             )
             fix = "Take the shape from the data, or give data that fits it."
             yield self._fault(Kind.LENGTHS, step, step.inputs[0], problem, fix)
 
     def _density(self, step: Step) -> Iterator[Fault]:
-        if not (dim := doubled_dim(step)) or step.outermost.node not in self._in_potentials:
+        if not (dim := step.doubled_dim) or step.outermost.node not in self._in_potentials:
             return
-        caller = next(wording.callers(step), None) or ""
-        if not caller.startswith(("pymc/distributions/", "pymc/logprob/", "pymc/gp/gp.py")):
+        if not wording.is_in_density(step):
             return
         for meeting in step.meetings:
-            for short in stretched(meeting):
+            for short in meeting.stretched:
                 if meeting.result.dim == dim and not self._is_declared(short):
                     problem = (
                         f"{name_of(step, meeting, short)} has {length_of(short)}, on axis "
@@ -437,14 +386,14 @@ class _Finder:
         if rv.owner is None or isinstance(rv.owner.op, RandomVariable):
             return
         valued = self.model.rvs_to_values
-        for constraint, operand, own in _stretched_draws(self.axes.scope, [rv], valued, ()):
+        for constraint, _, own in _stretched_draws(self.axes.scope, [rv], valued, ()):
             n = self.axes.value(constraint.result)
             if own.kind != "constant" and self.axes.value(own) == 1 and n not in (1, None):
                 if not constraint.in_branch:
                     problem = (
-                        f"the draw `{describe.operand_name(operand, depth=0)}` has length 1 on "
-                        f"axis {constraint.axis}, and {describe.operation_name(constraint.node)} "
-                        f"would stretch it to length {n}, but copies of one draw are not independent"
+                        f"a draw has length 1 on axis {constraint.axis}, and "
+                        f"{describe.operation_name(constraint.node)} would stretch it to length "
+                        f"{n}, but copies of one draw are not independent"
                     )
                     fix = "Give that distribution the full `shape`."
                     yield self._fault(Kind.COPIES, rv, (Axis(1), Axis(n)), problem, fix)
@@ -454,7 +403,7 @@ class _Finder:
         op = getattr(rv.owner, "op", None)
         if position < rv.type.ndim - (getattr(op, "ndim_supp", 0) or 0):
             return None
-        if isinstance(op, _WITH_MATRIX):
+        if isinstance(op, WITH_MATRIX):
             return Kind.MATRIX, _MATRIX_FIX
         if isinstance(op, _WITH_CATEGORIES):
             return Kind.WEIGHTS, f"Its parameter has one entry for each category. {_WEIGHTS_FIX}"
@@ -464,12 +413,8 @@ class _Finder:
         """Yield the axes on which observed data does not fit its variable."""
         if rv not in self.model.observed_RVs:
             return
-        value = self.model.rvs_to_values[rv]
-        given, dims = self.axes.of(value), self.axes.dims_of(rv)
-        if hasattr(value.type, "dims") and hasattr(rv.type, "dims"):
-            by_dim = dict(zip(value.type.dims, given, strict=True))
-            given = tuple(by_dim.get(dim, Axis()) for dim in rv.type.dims)
-        for position, (own, data) in enumerate(zip(self.axes.of(rv), given, strict=False)):
+        dims = self.axes.dims_of(rv)
+        for position, (own, data) in enumerate(self.axes.with_data(rv)):
             if None in (own.length, data.length) or own.length == data.length:
                 continue
             kind, fix = Kind.OBSERVED, "Give one observation for each entry."
@@ -481,7 +426,7 @@ class _Finder:
                 or (data.length != 1 and isinstance(rv.owner.op, BLACK_BOXES))
             ):
                 continue
-            elif data.length == 1 and len(given) > 1:
+            elif data.length == 1 and rv.type.ndim > 1:
                 fix = f"Observed data never stretches. {fix} {_COLUMN}"
             elif data.names:
                 fix += (
@@ -489,8 +434,8 @@ class _Finder:
                     "sampling does not need it."
                 )
             problem = (
-                f"its observed data{_source(data)} has {length_of(data)} on axis {position}, but "
-                f"its distribution has {length_of(own)}"
+                f"on axis {position}, its observed data{source_of(data)} has {length_of(data)}, "
+                f"but its distribution has {length_of(own)}"
             )
             yield self._fault(kind, rv, (data, own), problem, fix)
 
@@ -516,7 +461,7 @@ class _Finder:
             elif axis.length == 1:
                 fix = "Declare the `dims` that it has, or stretch it with `pt.broadcast_to`."
             problem = (
-                f"it has length {axis.length} on axis {position}{_source(axis)}, but is declared "
+                f"it has length {axis.length} on axis {position}{source_of(axis)}, but is declared "
                 f"on the dim `{dim.dim}`, which has length {dim.length}"
             )
             for kind in kinds:

@@ -30,7 +30,8 @@ def index_values(index: Variable, data: Mapping[Variable, object]) -> np.ndarray
             elif isinstance(node.op, (*_CHEAP, *compat.INDEX_READS)):
                 cells: list[list[object]] = [[None] for _ in node.outputs]
                 # A copy, since an Op may keep what it prepares on the node.
-                node.op.perform(node.clone(), list(map(value, node.inputs)), cells)
+                copy = node.clone()
+                copy.op.perform(copy, list(map(value, node.inputs)), cells)
                 found.update(zip(node.outputs, (cell[0] for cell in cells), strict=True))
             else:
                 return None

@@ -28,6 +28,12 @@ def is_by_user(step: Step) -> bool:
     return next(callers(step), "") is None
 
 
+def is_in_density(step: Step) -> bool:
+    """Whether one of PyMC's log-densities built a node, for `pm.logp` or a GP's likelihood."""
+    caller = next(callers(step), None) or ""
+    return caller.startswith(("pymc/distributions/", "pymc/logprob/", "pymc/gp/gp.py"))
+
+
 def line_at(model: ModelAxes, step: Step) -> SourceLine | None:
     """Return the user's line for a node, or else that of the variable which needs it."""
     if (line := describe.source_line(step.node.outputs[0])) is not None:
@@ -37,28 +43,32 @@ def line_at(model: ModelAxes, step: Step) -> SourceLine | None:
 
 def operation(step: Step) -> str:
     """Return the words for where a node's operands meet."""
-    if isinstance(step.outermost.node.op, MeasurableOp):
-        return "its distribution"
-    if not is_by_user(step) and any("pymc/distributions" in (f or "") for f in callers(step)):
+    if isinstance(step.outermost.node.op, MeasurableOp) or is_in_density(step):
         return "its distribution"
     return describe.operation_name(step.node)
 
 
 def name_of(step: Step, meeting: Meeting, axis: Axis) -> str:
     """Return the words for the operand that has an axis, and for where its length comes from."""
-    variable: Variable | None = next((o.variable for o in meeting.operands if o.axis is axis), None)
-    if variable is not None and step.parent is None and (is_by_user(step) or not axis.names):
+    variable: Variable | None = next((o.variable for o in meeting.operands if o.axis == axis), None)
+    # A product's operands have been reshaped by PyTensor.
+    is_written = is_by_user(step) and not meeting.strict
+    if variable is not None and step.parent is None and (is_written or not axis.names):
         text = describe.operand_name(variable)
     elif axis.names:
         text = axis.names[-1]
     elif variable is not None:
         text = describe.operand_name(variable, input_names(step.scope))
     else:
-        return "the shape that is asked for"
+        return f"`{step.owner.name}`" if step.node is step.owner.owner else "the target"
     if axis.names and ("..." in text or len(text) > 40):
         text = axis.names[-1]
     source = axis.misfit.name if axis.misfit else next(iter(axis.names), text)
     return f"`{text}`" + ("" if source == text else f" (through `{source}`)")
+
+
+def source_of(axis: Axis) -> str:
+    return f" (from `{axis.names[0]}`)" if axis.names else ""
 
 
 def length_of(axis: Axis) -> str:

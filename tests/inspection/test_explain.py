@@ -115,6 +115,25 @@ def test_the_declaration_settles_the_place(code, shapes):
     assert set(verdicts(eval(code, names))) <= {ALWAYS, NEVER}
 
 
+@pytest.mark.parametrize("lengths", list(itertools.product([None, 1, 3], repeat=3)))
+@pytest.mark.parametrize("code", ["x * y + z", "x[:, None] * y * z", "normal(x, y, size=z.shape)"])
+def test_a_declaration_is_true_for_the_values(code, lengths):
+    inputs = pt.vectors("xyz")
+    names = globals() | dict(zip("xyz", inputs, strict=True))
+    rows = explain(eval(code, names), {v: (n,) for v, n in zip(inputs, lengths, strict=True)}).rows
+    for row in rows:
+        exec(row["declaration"] or "", names)
+    declared = [names[name] for name in "xyz"]
+    values = {v: (3 if n is None else n,) for v, n in zip(inputs, lengths, strict=True)}
+    assert FAILS not in verdicts(declared, values)
+    assert all(v.type.shape[0] in (None, n) for v, n in zip(declared, lengths, strict=True))
+
+
+def test_no_declaration_for_what_has_no_name():
+    x, y = pt.vector("x"), pt.vector()
+    assert [row["declaration"] for row in explain([x[x > 0] * x, x * y]).rows] == [None, None]
+
+
 def test_shared_variables_integers_and_intermediates():
     data, y, n = pytensor.shared(np.ones(1), "data"), pt.vector("y"), pt.lscalar("n")
     assert verdicts(data * y, {y: (3,)}) == [STRETCHES]

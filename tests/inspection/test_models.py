@@ -36,7 +36,7 @@ def test_a_model_uses_its_current_data_or_the_given_values():
     own, folded = explain(model).rows
     assert (own["line"], own["verdict"], own["stretched"]) == (line, STRETCHES, ["dose"])
     assert (folded["line"], folded["variable"], folded["operation"]) == (line + 1, "y", "Normal")
-    assert [row["verdict"] for row in explain(model, {"dose": (4,)}).rows] == [OPEN, OPEN]
+    assert [row["verdict"] for row in explain(model, {"dose": (4,)}).rows] == [OPEN, NEVER]
     assert explain(model, {model["dose"]: np.ones(3)}).rows[0]["verdict"] == FAILS
     model.set_data("dose", np.ones(4))
     assert explain(model).rows[0]["verdict"] == OPEN
@@ -46,7 +46,7 @@ def test_new_data_resizes_its_dims():
     with pm.Model(coords={"unit": range(4)}) as model:
         pm.Normal("y", pm.Data("x", np.ones(4), dims="unit"), dims="unit")
     [row] = explain(model, {"x": (7,)}).rows
-    assert (row["verdict"], row["shapes"]) == (OPEN, [[7]])
+    assert (row["verdict"], row["shapes"]) == (NEVER, [[7]])
 
 
 def start():
@@ -89,7 +89,7 @@ def test_a_distribution_folds_into_one_row_at_the_users_line(build):
         (
             lambda x: pm.Normal("v", x, shape=4, observed=pm.Data("d", [1.0])),
             FAILS,
-            "values never stretch",
+            "observed data (from `d`) has length 1",
         ),
         (lambda x: pm.Normal("v", x, shape=(3, 4)), ALWAYS, "`x` lacks this axis"),
         (lambda x: pm.Normal("v", x, shape=x.shape), NEVER, "same source"),

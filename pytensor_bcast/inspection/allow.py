@@ -1,0 +1,23 @@
+"""The `allow` argument of `check` and `watch`: the dims and variables that may stretch."""
+
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from pytensor.graph.basic import Variable
+
+Allow: TypeAlias = str | Variable | Iterable[str | Variable]
+
+
+def allowed_names(allow: Allow) -> frozenset[str]:
+    """Return the names that an `allow` argument gives."""
+    is_one = isinstance(allow, str | Variable) or not isinstance(allow, Iterable)
+    names = set()
+    for entry in [allow] if is_one else list(allow):
+        name = entry.name if isinstance(entry, Variable) else entry
+        if not isinstance(name, str):
+            raise TypeError(
+                f"`allow` takes names of dims or variables, or variables that have names, but got "
+                f"{entry!r}."
+            )
+        names.add(name)
+    return frozenset(names)
