@@ -2,7 +2,7 @@
 
 from pytensor.graph.basic import Variable
 
-from pytensor_bcast.analysis import describe
+from pytensor_bcast.analysis import describe, subjects
 from pytensor_bcast.analysis.scope import Constraint, Scope
 from pytensor_bcast.ops.lengths import LengthCheck, literal
 
@@ -24,6 +24,8 @@ def message(constraint: Constraint) -> str:
     op = constraint.node.op
     if isinstance(op, LengthCheck):
         return op.message
+    if (worded := subjects.message(constraint)) is not None:
+        return worded
     if constraint.state is not None:
         name = describe.operand_name(
             constraint.scope.inputs[constraint.state[0]], input_names(constraint.scope)
