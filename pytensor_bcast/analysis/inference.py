@@ -37,6 +37,8 @@ def output_shapes(
         is_evaluated = scope.always_reaches(node) and outputs[0] in scope.computed
         if scope.analysis.trust_products and is_evaluated:
             scope.unify(pair)
+    elif isinstance(op, Blockwise):
+        _note_core_lengths(scope, op, shapes)
     if isinstance(op, Reshape):
         _note_sizes(scope, node, shapes[0])
     if all(len(shape) == len(leading) for shape in static):
@@ -64,6 +66,15 @@ def output_shapes(
         ]
     inferred = _infer(scope, node, shapes, visit) or unknown
     return [[*leading, *shape[len(leading) :]] for shape in inferred]
+
+
+def _note_core_lengths(scope: Scope, op: Blockwise, shapes: list[list[Length]]) -> None:
+    """Record the core lengths that share a label. Stock turns a solve of size 1 into a division."""
+    first: dict[str, Length] = {}
+    for labels, shape in zip(op.inputs_sig, shapes, strict=True):
+        for label, length in zip(labels[::-1], shape[::-1], strict=False):
+            if first.setdefault(label, length) is not length:
+                scope.analysis.products.append((first[label], length))
 
 
 def _note_sizes(scope: Scope, node: Apply, shape: list[Length]) -> None:

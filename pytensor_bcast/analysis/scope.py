@@ -77,7 +77,7 @@ class Analysis:
     symbols: Symbols = field(default_factory=Symbols)
     #: Every constraint, each after those that its lengths depend on.
     constraints: list[Constraint] = field(default_factory=list)
-    #: The inner lengths of each matrix product, which do not broadcast.
+    #: The pairs of lengths that a matrix product, a solve or the like needs to be equal.
     products: list[tuple[Length, Length]] = field(default_factory=list)
     #: The sizes before and after each `Reshape`. Stock drops some without comparing the two.
     sizes: list[tuple[Length, Length]] = field(default_factory=list)

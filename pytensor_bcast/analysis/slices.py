@@ -8,7 +8,7 @@ import numpy as np
 import pytensor.scalar as ps
 from pytensor.graph.basic import Constant, Variable, equal_computations
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor import TensorVariable, as_tensor_variable
+from pytensor.tensor import TensorVariable, as_tensor_variable, constant
 from pytensor.tensor.basic import ScalarFromTensor, TensorFromScalar
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import Shape, Shape_i
@@ -86,5 +86,7 @@ def fixed_span(start: Variable | None, stop: Variable | None) -> TensorVariable 
     cancelled = {i for term in first for i in term} - {i for term in terms for i in term}
     if not _reads_values(factors[i] for i in cancelled):
         return None
+    if not any(terms):
+        return constant(terms.get((), 0), dtype="int64")
     products = (c * prod(as_tensor_variable(factors[i]) for i in term) for term, c in terms.items())
     return as_tensor_variable(sum(products)).astype("int64")

@@ -262,3 +262,11 @@ def test_calls_of_one_graph_keep_their_own_data(specialize):
     positive = OpFromGraph([x, y], [(x * y)[x * y > 0]])
     function = compiled([x, y], pt.grad((positive(x, y) * positive(-x, y)).sum(), x))
     np.testing.assert_array_equal(function([1.0, -2.0, -3.0], [1.0]), [5, -1, -1])
+
+
+def test_the_core_of_a_solve_does_not_stretch(specialize):
+    a, b = pt.matrix("a"), pt.vector("b")
+    function = pytensor.function([a, b], [pt.linalg.solve_triangular(a, b), a * b], mode=PY)
+    with pytest.raises(ValueError):
+        function(np.ones((1, 1)), np.ones(3))
+    np.testing.assert_allclose(function([[2.0]], [3.0])[0], [1.5])
