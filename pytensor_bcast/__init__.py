@@ -21,6 +21,7 @@ with relying_on("pytensor"):
     from pytensor_bcast import link, moved
     from pytensor_bcast.ops.broadcast import BroadcastTo, SumToShape, broadcast_to, sum_to_shape
     from pytensor_bcast.ops.lengths import BroadcastError
+    from pytensor_bcast.ops.warning import StretchWarning
     from pytensor_bcast.rewrites import database
     from pytensor_bcast.switch import disable, disabled, enable, enabled, is_enabled
 
@@ -35,7 +36,6 @@ if TYPE_CHECKING:
     from pytensor_bcast.inspection.assume import assume_not_one, assume_same_length
     from pytensor_bcast.inspection.check import check
     from pytensor_bcast.inspection.explain import explain
-    from pytensor_bcast.inspection.ops import StretchWarning
     from pytensor_bcast.inspection.watch import watch
     from pytensor_bcast.patches.third_party import register_broadcasting
     from pytensor_bcast.static_size.boxes import nms
@@ -54,7 +54,6 @@ else:
             "inspection.assume": "assume_not_one assume_same_length",
             "inspection.check": "check",
             "inspection.explain": "explain",
-            "inspection.ops": "StretchWarning",
             "inspection.watch": "watch",
             "patches.third_party": "register_broadcasting",
             "static_size.boxes": "nms",

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from pytensor_bcast.compat import is_pymc_model
 from pytensor_bcast.inspection.allow import Allow, allowed_names
-from pytensor_bcast.inspection.ops import StretchWarning
 from pytensor_bcast.ops.lengths import BroadcastError
+from pytensor_bcast.ops.warning import StretchWarning
 
 if TYPE_CHECKING:
     from pymc import Model

@@ -15,26 +15,7 @@ from pytensor.tensor.blockwise import vectorize_node_fallback
 
 from pytensor_bcast.compat import PortableOp
 from pytensor_bcast.ops.lengths import BroadcastError, BroadcastLengths, unbatched
-
-
-class StretchWarning(UserWarning):
-    """An unknown length was stretched under `watch`, or `check` found something suspect.
-
-    Examples
-    --------
-    >>> import warnings
-    >>> import pytensor
-    >>> import pytensor.tensor as pt
-    >>> from pytensor_bcast import watch
-    >>> x, y = pt.vectors("x", "y")
-    >>> with watch("warn"):
-    ...     f = pytensor.function([x, y], x * y)
-    >>> with warnings.catch_warnings(record=True, action="always", category=StretchWarning) as seen:
-    ...     f([2.0], [3.0, 4.0])
-    array([6., 8.])
-    >>> print(seen[0].message)
-    `x` was stretched from length 1 to 2 on its axis 0, in mul...
-    """
+from pytensor_bcast.ops.warning import StretchWarning
 
 
 @dataclass(eq=False)
