@@ -20,7 +20,7 @@ SOURCES = {
 #: Each part may import those before it.
 CORE = ["state", "imports", "releases", "moved", "graphs", "compat", "ops", "analysis", "gradient"]
 CORE += ["rewrites", "link", "specialize", "patches", "pymc", "switch"]
-TOOLS = {"batching", "static_size", "inspection", "testing"}
+TOOLS = {"batching", "static_size", "inspection", "testing", "audit"}
 
 
 def imports_of(module):
@@ -38,7 +38,7 @@ def part(module):
 
 
 def test_every_part_has_its_place():
-    assert set(map(part, SOURCES)) == {"__init__", *CORE, *TOOLS}
+    assert set(map(part, SOURCES)) == {"__init__", "__main__", *CORE, *TOOLS}
 
 
 @pytest.mark.parametrize("name", CORE)

@@ -1,0 +1,8 @@
+"""The command line: `python -m pytensor_bcast audit`."""
+
+import sys
+
+from pytensor_bcast.audit.command import main
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,32 @@
+"""The files through which the audited processes tell the command what they saw.
+
+An entry is written at once, so it outlasts a crash. This module imports nothing of PyTensor's.
+"""
+
+import json
+import os
+from typing import Any
+
+#: The environment variable that names the folder of the files.
+FOLDER = "PYTENSOR_BCAST_AUDIT"
+
+#: A JSON object, with its `kind`.
+Entry = dict[str, Any]
+
+_folder = os.environ.get(FOLDER, "")  # Now, since the program may clear its environment.
+
+
+def write(kind: str, **fields: object) -> None:
+    """Add an entry to this process's file."""
+    if os.path.isdir(_folder):  # A process may outlive the command.
+        with open(os.path.join(_folder, str(os.getpid())), "a", encoding="utf-8") as file:
+            print(json.dumps({"kind": kind, **fields}), file=file)
+
+
+def read(folder: str) -> list[Entry]:
+    """Return the entries of all processes, but for any that was cut short."""
+    entries = []
+    for name in sorted(os.listdir(folder), key=int):
+        with open(os.path.join(folder, name), encoding="utf-8") as file:
+            entries += [json.loads(line) for line in file if line.endswith("\n")]
+    return entries

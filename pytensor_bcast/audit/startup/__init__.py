@@ -1,0 +1,1 @@
+"""The folder that leads an audited program's `PYTHONPATH`, so that Python runs `sitecustomize`."""
