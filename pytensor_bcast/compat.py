@@ -24,7 +24,7 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.tensor import blockwise, special, subtensor
-from pytensor.tensor.basic import Split
+from pytensor.tensor.basic import Join, constant
 from pytensor.tensor.elemwise import Elemwise
 
 from pytensor_bcast.graphs import cloned, rebuild
@@ -137,15 +137,31 @@ def as_profile(profile: object, name: str | None) -> object:
 
 
 def axis_and_operands(node: Apply) -> tuple[int | None, list[Variable]]:
-    """Return the axis of a `Join` or a `Split`, None if it is not constant, and the other inputs.
+    """Return the axis of a `Join`, a `Split` or a sort, and the other inputs.
 
-    The axis used to be an input: the first of `Join`, and the second of `Split`.
+    The axis used to be an input, and is None if it is not constant.
     """
     inputs = list(node.inputs)
     if hasattr(node.op, "axis"):
-        return node.op.axis, inputs
-    axis = inputs.pop(isinstance(node.op, Split))
+        return node.op.axis % inputs[0].type.ndim, inputs
+    axis = inputs.pop(not isinstance(node.op, Join))
     return int(axis.data) % inputs[0].type.ndim if isinstance(axis, Constant) else None, inputs
+
+
+def on_axis(op: Op, axis: int, operands: Sequence[Variable]) -> list[Variable]:
+    """Apply a `Split` or a sort like `op` on another axis."""
+    if not hasattr(op, "axis"):
+        return op.make_node(operands[0], constant(axis), *operands[1:]).outputs
+    moved = copy(op)
+    moved.axis = axis
+    return moved.make_node(*operands).outputs
+
+
+def set_maker_inputs(maker: FunctionMaker, inputs: list[In]) -> None:
+    """Make a function maker show other input specifications than those it was built for."""
+    maker.inputs = maker.expanded_inputs = inputs
+    if hasattr(maker, "indices"):
+        maker.indices = [[spec, None, [spec]] for spec in inputs]
 
 
 def blockwise_of(op: Op) -> blockwise.Blockwise | None:

@@ -11,7 +11,7 @@ from functools import singledispatch
 
 import pytensor.tensor as pt
 from pytensor.compile.ops import ViewOp
-from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
 from pytensor.graph.replace import _vectorize_node
 from pytensor.raise_op import CheckAndRaise
@@ -31,6 +31,7 @@ from pytensor.tensor.type_other import NoneTypeT
 
 from pytensor_bcast.batching.lengths import shape_of
 from pytensor_bcast.batching.ops.reshape_length import ReshapeLength
+from pytensor_bcast.compat import axis_and_operands, on_axis
 from pytensor_bcast.static_size.table import static_size_alternative
 
 Variables = Sequence[Variable]
@@ -147,25 +148,23 @@ def _make_vector(
 
 @batch_node.register(Join)
 def _join(op: Op, node: Apply, size: TensorVariable, *inputs: TensorVariable) -> Variables:
-    # In some releases the first input is the axis, and it is the only scalar.
+    operands = axis_and_operands(node)[1]
     parts = [
-        with_batch_axis(new, old, size) if old.type.ndim else new
+        with_batch_axis(new, old, size) if old in operands else new
         for new, old in zip(inputs, node.inputs, strict=True)
     ]
     return vectorize(op, node, size, *parts)
 
 
 @batch_node.register(Split)
-def _split(
-    op: Op, node: Apply, size: TensorVariable, x: TensorVariable, *inputs: TensorVariable
-) -> Variables:
-    *axis, sizes = inputs
-    if not axis:
-        return vectorize(op, node, size, x, sizes)
-    # The releases in which the axis is an input have no rule.
-    if not isinstance(axis[0], Constant):
+@batch_node.register(SortOp)
+@batch_node.register(ArgSortOp)
+def _along_axis(op: Op, node: Apply, size: TensorVariable, *inputs: TensorVariable) -> Variables:
+    axis, old = axis_and_operands(node)
+    new = dict(zip(node.inputs, inputs, strict=True))
+    if axis is None or any(is_batched(new[v], v) for v in old[1:]):
         raise NotImplementedError
-    return op.make_node(x, int(axis[0].data) % node.inputs[0].type.ndim + 1, sizes).outputs
+    return on_axis(op, axis + 1, [new[v] for v in old])
 
 
 @batch_node.register(Reshape)
@@ -193,22 +192,6 @@ def _split_dims(
     requested = [shape[i] for i in range(node.outputs[0].type.ndim - node.inputs[0].type.ndim + 1)]
     parts = _resolve([lengths[axis]], requested)
     return [_reshape(x, [*lengths[:axis], *parts, *lengths[axis + 1 :]])]
-
-
-@batch_node.register(SortOp)
-@batch_node.register(ArgSortOp)
-def _sort(
-    op: SortOp | ArgSortOp,
-    node: Apply,
-    size: TensorVariable,
-    x: TensorVariable,
-    *axis: TensorVariable,
-) -> Variables:
-    if not axis:
-        return type(op)(op.kind, axis=op.axis + (op.axis >= 0)).make_node(x).outputs
-    if not isinstance(axis[0], Constant):
-        raise NotImplementedError
-    return [pt.as_tensor(op(x, int(axis[0].data) % node.inputs[0].type.ndim + 1))]
 
 
 def _rows_times_matrix(x: TensorVariable, w: TensorVariable) -> TensorVariable:

@@ -7,6 +7,7 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
 from pytensor.tensor import TensorLike, TensorVariable, as_tensor_variable, basic, extra_ops
 
+from pytensor_bcast.compat import axis_and_operands
 from pytensor_bcast.ops.broadcast import BroadcastTo
 from pytensor_bcast.ops.lengths import as_length, axis_length, broadcast_lengths
 
@@ -74,7 +75,7 @@ def vectorize_joining(
     stock: Callable, op: Op, node: Apply, *inputs: Variable
 ) -> Apply | Sequence[Variable]:
     """Vectorise `Join` or `MakeVector` on broadcast batches. Stock compares only their types."""
-    first = int(isinstance(op, basic.Join) and not hasattr(op, "axis"))  # The axis was an input.
+    first = len(inputs) - len(axis_and_operands(node)[1]) if isinstance(op, basic.Join) else 0
     pairs = list(zip(inputs, node.inputs, strict=True))[first:]
     ranks = {new.type.ndim - old.type.ndim for new, old in pairs}
     if len(ranks) != 1:

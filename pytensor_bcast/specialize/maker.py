@@ -101,9 +101,7 @@ class GuardedMaker(ExplicitMaker):
         source = self.recipe.source
         self.__dict__.update(vars(self.recipe.maker(ones, first=True)))
         self.ones, self.signature = ones, source.guard.signature
-        self.inputs = self.expanded_inputs = source.inputs
-        if hasattr(self, "indices"):
-            self.indices = [[spec, None, [spec]] for spec in source.inputs]
+        compat.set_maker_inputs(self, source.inputs)
         setattr(self, compat.FUNCTION_CLASS, GuardedFunction)
 
     def __getstate__(self) -> dict[str, Any]:
