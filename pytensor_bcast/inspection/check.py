@@ -56,7 +56,8 @@ def check(model: "Model", *, allow: Allow = ()) -> None:
     # These import PyMC.
     from pytensor_bcast.inspection.suspects import find_suspects
     from pytensor_bcast.pymc.dim_names import ModelAxes
-    from pytensor_bcast.pymc.faults import all_faults, distinct, listing
+    from pytensor_bcast.pymc.fault_finder import all_faults
+    from pytensor_bcast.pymc.faults import distinct, listing
 
     allowed = _resolved(model, allowed_names(allow))
     axes = ModelAxes(model)

@@ -28,12 +28,11 @@ from pytensor_bcast.inspection.findings import (
 )
 from pytensor_bcast.inspection.places import Place, find_places
 from pytensor_bcast.ops.lengths import LengthCheck
+from pytensor_bcast.pymc.fault_kinds import Fault, Kind
 from pytensor_bcast.pymc.model_lines import line_of
 
 if TYPE_CHECKING:
     from pymc import Model
-
-    from pytensor_bcast.pymc.faults import Fault
 
 _UNFIT = "The dims do not fit the shape of {}, though the log-density runs. `check` says more."
 
@@ -161,7 +160,8 @@ class ModelGraph:
         """Return a row for each of the user's own places and for each distribution, and a note."""
         # These import PyMC.
         from pytensor_bcast.pymc.dim_names import ModelAxes
-        from pytensor_bcast.pymc.faults import Kind, all_faults, distinct
+        from pytensor_bcast.pymc.fault_finder import all_faults
+        from pytensor_bcast.pymc.faults import distinct
 
         origins, axes = Origins(), ModelAxes(self.model, self._data)
         rows: dict[object, Finding] = {p: judge(p, self.known, origins) for p in self.own_places}
@@ -195,10 +195,10 @@ class ModelGraph:
         others = [f"`{f.variable}`" for f in distinct(faults) if f.cause not in causes]
         return findings, _UNFIT.format(listed(others)) if others else None
 
-    def _counts(self, fault: "Fault") -> bool:
+    def _counts(self, fault: Fault) -> bool:
         return fault.node is not None or self.model[fault.variable] in self.model.basic_RVs
 
-    def _keys(self, fault: "Fault") -> list[Place | Distribution]:
+    def _keys(self, fault: Fault) -> list[Place | Distribution]:
         """Return the places or the distribution whose row shows a fault."""
         node = fault.node or self.model[fault.variable].owner
         if node in self._owners:

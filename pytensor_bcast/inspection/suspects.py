@@ -13,7 +13,7 @@ from pytensor_bcast.analysis.describe import SourceLine
 from pytensor_bcast.pymc import axes, wording
 from pytensor_bcast.pymc.axes import Axis
 from pytensor_bcast.pymc.dim_names import Meeting, ModelAxes, Step
-from pytensor_bcast.pymc.faults import Fault
+from pytensor_bcast.pymc.fault_kinds import Fault
 from pytensor_bcast.pymc.matrices import feeding, matrix_parameters
 from pytensor_bcast.pymc.model_lines import line_of
 from pytensor_bcast.pymc.wording import length_of, name_of, source_of
@@ -33,10 +33,11 @@ class Suspect(NamedTuple):
 def find_suspects(model: ModelAxes, allowed: Collection[str], faults: Sequence[Fault]) -> list[str]:
     """Return a warning for each suspect that is not allowed, and is no part of a fault."""
     failed = {fault.node or model.model.named_vars[fault.variable].owner for fault in faults}
-    finder = _Finder(model)
+    finder, owners = _Finder(model), {fault.variable for fault in faults}
     found: list[Suspect] = []
     for step in model.steps:
-        if step.outermost.node not in failed:
+        follows = model.names[step.owner] in owners and not wording.is_by_user(step)
+        if step.outermost.node not in failed and not follows:
             found += finder.at(step)
     found += [each for each in finder.declared() if each.variable.owner not in failed]
     texts: dict[Hashable, str] = {}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
+from pymc.data import MinibatchOp
 from pymc.distributions.custom import CustomDistRV
 from pymc.distributions.simulator import SimulatorRV
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
@@ -343,6 +344,8 @@ class _Walk:
         if isinstance(op, Join) and (joined := axes.joined(node))[0] is not None:
             others = set(range(node.outputs[0].type.ndim)) - {joined[0]}
             equal = {j: [(i, j) for i in joined[1]] for j in sorted(others)}
+        if isinstance(op, MinibatchOp):
+            equal[0] = [(i, 0) for i, own in enumerate(step.inputs) if own]
         for operands in equal.values():
             if operands[1:]:
                 yield meeting(Alignment(operands[0][1], tuple(operands)), None, strict=True)

@@ -19,7 +19,12 @@ _PARAMETERS: dict[type, Sequence[str]] = {
     multivariate.CARRV: ("n", "nn", "", "", ""),
 }
 #: The distributions whose support is as long as a matrix.
-WITH_MATRIX = (*_PARAMETERS, multivariate.KroneckerNormalRV, multivariate.ICARRV)
+WITH_MATRIX = (
+    *_PARAMETERS,
+    multivariate.KroneckerNormalRV,
+    multivariate.ICARRV,
+    multivariate.WishartRV,
+)
 
 
 def matrix_parameters(node: Apply) -> Iterator[tuple[int, str]]:

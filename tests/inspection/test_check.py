@@ -108,6 +108,13 @@ FAULTS = [
     (lambda: likelihood(normal("a", "obs", "row")[:, -3]), Kind.INDEX, "holds -3"),
     (lambda: likelihood(x()[np.array([6])].inc(1.0)), Kind.INDEX, "holds 6"),
     (lambda: likelihood(x()[ones("w", 5) > 0].sum()), Kind.INDEX, "mask 5 6"),
+    (lambda: pm.Potential("p", normal("a", "row")[pm.Minibatch(index("species"), batch_size=2)]), Kind.INDEX, "`a` holds 2"),
+    (lambda: likelihood(pytensor.scan(lambda i, a: a[i], index("species"), None, normal("a", "row"), return_updates=False)), Kind.INDEX, "`a` `species_of` holds 2"),
+    (lambda: pm.Potential("p", pt.mul(*pm.Minibatch(x(), ones("w", 5), batch_size=2))), Kind.LENGTHS, "`x` `w` 6 5"),
+    (lambda: pm.Deterministic("d", design(), dims=("feature", "obs")), Kind.DIMS, "`d` transpose"),
+    (lambda: pm.Normal("y", ones("w", 1, dims="new"), observed=ones("old", 6, dims="new")), Kind.STALE, "`w` `shape`"),
+    (lambda: pm.Potential("p", pm.logp(pm.MvNormal.dist(np.zeros(6), pt.diag(ones("w", 1))), x())), Kind.MATRIX, "`p` 1 6"),
+    (lambda: pm.gp.MarginalApprox(cov_func=kernel()).marginal_likelihood("y", design(), np.eye(2), column(), 1.0), Kind.DENSITY, "`col` `obs`"),
     (lambda: likelihood(x() * ones("w", 1, dims="obs")), Kind.STALE, "`w` `obs` 1 6 set_data"),
     (lambda: likelihood(normal("a", "row")[pm.Data("i", [0], dims="obs")]), Kind.STALE, "`i` `obs`"),
     (lambda: pm.Normal("y", x(), observed=ones("w", 5, dims="obs"), dims="obs"), Kind.OBSERVED, "`w` 5 6"),
@@ -154,8 +161,14 @@ def test_a_fault_is_listed_once_with_its_line(build, kind, words):
     model = built(build)
     [fault] = find_faults(model)
     assert fault.kind is kind, fault
-    with pytest.raises(BroadcastError) as caught, warnings.catch_warnings(action="ignore"):
+    with pytest.raises(BroadcastError) as caught:
         check(model, allow=[*model.named_vars, *COORDS])
+    with (
+        warnings.catch_warnings(record=True, action="always") as seen,
+        pytest.raises(BroadcastError),
+    ):
+        check(model)
+    assert [str(each.message) for each in seen] == []
     assert [word for word in words.split() if word not in str(caught.value)] == [], fault
     assert fault.line.file in (__file__, likelihood.__code__.co_filename)
 
