@@ -34,6 +34,8 @@ from pytensor_bcast.pymc.model_lines import line_of
 if TYPE_CHECKING:
     from pymc import Model
 
+    from pytensor_bcast.pymc.dim_names import ModelAxes
+
 _UNFIT = "The dims do not fit the shape of {}, though the log-density runs. `check` says more."
 
 
@@ -173,6 +175,7 @@ class ModelGraph:
                 rows[each] = folded
 
         faults = all_faults(axes)
+        self._excuse_mixtures(rows, axes, faults)
         # A log-density does without the variables that are only recorded.
         refused = [f for f in faults if f.kind not in (Kind.DIMS, Kind.DATA) and self._counts(f)]
         for fault in refused:
@@ -194,6 +197,24 @@ class ModelGraph:
         causes = {fault.cause for fault in refused}
         others = [f"`{f.variable}`" for f in distinct(faults) if f.cause not in causes]
         return findings, _UNFIT.format(listed(others)) if others else None
+
+    def _excuse_mixtures(
+        self, rows: Mapping[object, Finding], axes: "ModelAxes", faults: Sequence[Fault]
+    ) -> None:
+        """A mixture's density stretches one component over its weights, though its graph cannot."""
+        failed = {fault.node for fault in faults}
+        for step in axes.steps:
+            row = rows.get(self._owners.get(step.node))
+            if (
+                row
+                and row.verdict == FAILS
+                and step.node not in failed
+                and step.node in axes.scope.inner
+            ):
+                for meeting in filter(lambda each: each.target and each.stretched, step.meetings):
+                    names = list(meeting.stretched[0].names[-1:])
+                    row.verdict, row.stretched = STRETCHES, names
+                    row.reason = f"one component stretches to {meeting.result.length} weights"
 
     def _counts(self, fault: Fault) -> bool:
         return fault.node is not None or self.model[fault.variable] in self.model.basic_RVs

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pymc.data import MinibatchOp
 from pymc.distributions.custom import CustomDistRV
+from pymc.distributions.mixture import MixtureRV
 from pymc.distributions.simulator import SimulatorRV
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.graph.basic import Apply, Constant, Variable
@@ -331,6 +332,10 @@ class _Walk:
                 position = each.axis + max(len(size) - len(found), 0)
                 yield meeting(each._replace(axis=position), size[position] if size else None)
             return
+        if isinstance(op, MixtureRV) and len(node.inputs) == 3 and step.inputs[1]:
+            weights, axis = step.inputs[1][-1], len(step.inputs[2]) - op.ndim_supp - 1
+            if step.inputs[2][axis].length == 1 and weights.length != 1:
+                yield meeting(Alignment(axis, ((2, axis),)), weights)
         if isinstance(op, BroadcastTo):
             for axis, length in op.lengths(node.inputs).items():
                 yield meeting(Alignment(axis, ((0, axis),)), self._length(length))
@@ -382,6 +387,8 @@ class _Walk:
             return [[new.get(i, axis) for i, axis in enumerate(step.inputs[0])]]
         if isinstance(op, MinibatchRandomVariable):
             return step.inputs[:1]
+        if isinstance(op, MixtureRV) and met:
+            return []  # The density stretches one component over the weights. A draw does not.
         if node in self.scope.inner and not isinstance(op, Blockwise):
             return self._enter(step, self.scope.inner[node])
         if any(hasattr(v.type, "dims") for v in (*node.inputs[:1], *node.outputs)):

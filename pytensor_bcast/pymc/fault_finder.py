@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from math import prod
 from typing import TYPE_CHECKING
 
 from pymc.distributions import multivariate
@@ -23,7 +22,7 @@ from pytensor_bcast.pymc.axes import Axis, Misfit
 from pytensor_bcast.pymc.dim_names import BLACK_BOXES, Meeting, ModelAxes, Step
 from pytensor_bcast.pymc.fault_kinds import Fault, Kind
 from pytensor_bcast.pymc.index_data import index_values
-from pytensor_bcast.pymc.matrices import WITH_MATRIX, feeding, matrix_parameters
+from pytensor_bcast.pymc.matrices import WITH_MATRIX, feeding, matrix_length, matrix_parameters
 from pytensor_bcast.pymc.model_lines import line_of
 from pytensor_bcast.pymc.stretched_draws import _stretched_draws
 from pytensor_bcast.pymc.wording import length_of, name_of, source_of
@@ -197,10 +196,8 @@ class _Finder:
                 # The mean may stretch, and a matrix may not.
                 if len(set(labels)) < len(labels) or axis.length != 1:
                     pairs.append((axis, first.setdefault(label, axis)))
-        if isinstance(node.op, multivariate.KroneckerNormalRV):
-            sizes = [own[-1].length for own in step.inputs[4:]]
-            if None not in sizes and step.inputs[2] and step.inputs[2][-1].length != 1:
-                pairs.append((Axis(prod(filter(None, sizes))), step.inputs[2][-1]))
+        if (n := matrix_length(step)) is not None and step.inputs[2][-1].length != 1:
+            pairs.append((Axis(n), step.inputs[2][-1]))
         if isinstance(getattr(node.op, "scalar_op", None), Add) and len(step.meetings) > 1:
             for own in step.inputs:
                 if all(a.length == 1 and not a.declared for a in own[-2:]):
@@ -333,6 +330,13 @@ class _Finder:
             return Kind.WEIGHTS, f"Its parameter has one entry for each category. {_WEIGHTS_FIX}"
         return None
 
+    def _is_short_mean(self, rv: Variable, position: int, wanted: Axis) -> bool:
+        """Whether a variable's last axis has a mean of length 1, and a matrix that fits."""
+        if position != rv.type.ndim - 1 or self.axes.of(rv)[position].length != 1:
+            return False
+        steps = (step for step in self.axes.steps if step.node is rv.owner)
+        return any(matrix_length(step) == wanted.length for step in steps)
+
     def observed(self, rv: Variable) -> Iterator[Fault]:
         """Yield the axes on which observed data does not fit its variable."""
         if rv not in self.model.observed_RVs:
@@ -340,6 +344,8 @@ class _Finder:
         dims = self.axes.dims_of(rv)
         for position, (own, data) in enumerate(self.axes.with_data(rv)):
             if None in (own.length, data.length) or own.length == data.length:
+                continue
+            if self._is_short_mean(rv, position, data):
                 continue
             kind, fix = Kind.OBSERVED, "Give one observation for each entry."
             if own.length == 1 and (support := self._support_fault(rv, position)):
@@ -374,6 +380,8 @@ class _Finder:
             kinds, fix = [Kind.DIMS], "Declare the `dims` that it has, or index it to match."
             if variable in model.potentials:
                 continue  # Nothing records a potential.
+            if variable in model.observed_RVs and self._is_short_mean(variable, position, dim):
+                continue
             if variable in model.data_vars:
                 kinds = [Kind.OBSERVED if variable in observed else Kind.DATA]
                 fix = "Update everything on this dim with `pm.set_data`, or drop these `dims`."

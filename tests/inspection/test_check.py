@@ -148,6 +148,9 @@ SUSPECTS = [
     (lambda: likelihood(pm.Deterministic("d", 2 * normal("a", "one")) * x()), "`d` `one` stretches", "one a d"),
     (lambda: likelihood(ones("w", 1) * normal("a") + x()), "`w` stretches", "w"),
     (lambda: pm.NormalMixture("y", np.ones(3) / 3, normal("a", "one"), ones("w", 3)), "`a` stretches 3", "one"),
+    (lambda: pm.NormalMixture("y", np.ones(3) / 3, normal("a", "one"), 1.0, observed=ROWS), "`a` stretches 3", "one"),
+    (lambda: pm.CAR("y", normal("a", "one"), 1 - np.eye(6), 0.5, 1.0, observed=ROWS), "`y` 1 6", "one"),
+    (lambda: pm.KroneckerNormal("y", normal("a", "one"), covs=[np.eye(2), np.eye(3)], observed=ROWS), "`y` 1 6", "y"),
     (lambda: pm.Normal("y", (w := ones("w", 1)), shape=w.shape, observed=ROWS), "`y` 1 6", "y"),
     (lambda: pm.Potential("p", ((x() - column()) ** 2).sum()), "`obs` two (6, `col`", "obs col x"),
     (lambda: pm.Potential("p", normal("a", "obs")[:, None] * x()), "`obs` two", "obs a"),
@@ -203,6 +206,7 @@ def test_freezing_hides_no_fault(name):
 def test_a_suspect_warns_once_unless_it_is_allowed(build, words, allowed):
     model = built(build)
     [text] = suspects(model)
+    assert FAILS not in [row["verdict"] for row in explain(model).rows]
     assert [word for word in [*words.split(), "line"] if word not in text] == [], text
     assert suspects(model, allow="time") == [text]
     for name in allowed.split():
