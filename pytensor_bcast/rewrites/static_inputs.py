@@ -24,7 +24,7 @@ from pytensor_bcast.ops.lengths import AxisLength, LengthOp
 #: Ops whose JAX code looks for constants in the graph, and takes no other concrete value.
 NEED_CONSTANTS = (
     *(basic.ARange, basic.Split, Convolve1d, Pad, RandomVariable, Reshape),
-    *(extra_ops.RavelMultiIndex, extra_ops.UnravelIndex),
+    extra_ops.RavelMultiIndex,
 )
 #: Ops that have no JAX code, since their shapes depend on the data. NumPy can run them instead.
 NEED_NUMPY = (basic.Nonzero, extra_ops.Unique)
@@ -42,10 +42,11 @@ def _register(classes: Iterable[type], part: slice) -> None:
         static_inputs.register(cls, lambda op, node: range(len(node.inputs))[part])
 
 
-_register([basic.AllocEmpty, basic.ARange, basic.Eye, extra_ops.Bartlett, LengthOp], slice(None))
+_register([basic.AllocEmpty, basic.ARange, extra_ops.Bartlett, LengthOp], slice(None))
 _register(NEED_NUMPY, slice(None))
 _register([basic.Alloc, basic.Split, extra_ops.Repeat, Reshape, SpecifyShape], slice(1, None))
-_register([Convolve1d, extra_ops.RavelMultiIndex, extra_ops.UnravelIndex], slice(-1, None))
+_register([Convolve1d, extra_ops.RavelMultiIndex], slice(-1, None))
+_register([basic.Eye], slice(2))
 _register([AxisLength], slice(0))
 
 
@@ -61,7 +62,8 @@ def _pad(op: Pad, node: Apply) -> Iterable[int]:
 
 @static_inputs.register(RandomVariable)
 def _random_variable(op: RandomVariable, node: Apply) -> Iterator[int]:
-    yield 1
+    if None in node.outputs[1].type.shape[: op.batch_ndim(node)]:
+        yield 1
     if isinstance(op, ChoiceWithoutReplacement):
         yield len(node.inputs) - 1
     if isinstance(op, ChoiceWithoutReplacement | PermutationRV) and not op.ndims_params[0]:

@@ -12,11 +12,13 @@ from typing import NamedTuple
 
 import pytensor.scalar as ps
 import pytensor.tensor as pt
+from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.link.jax.dispatch.shape import JAXShapeTuple
+from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
 from pytensor.tensor import basic, extra_ops
 from pytensor.tensor.elemwise import CAReduce, Elemwise
@@ -25,7 +27,7 @@ from pytensor.tensor.shape import Reshape, Shape, Shape_i
 
 from pytensor_bcast import compat
 from pytensor_bcast.analysis import describe
-from pytensor_bcast.graphs import call, cloned, inherit, op_of, rebuild, scalar_op_of
+from pytensor_bcast.graphs import call, cloned, holds, inherit, op_of, rebuild, scalar_op_of
 from pytensor_bcast.ops.lengths import LengthCheck, LengthOp, literal
 from pytensor_bcast.ops.subgraph import Subgraph
 from pytensor_bcast.ops.trace_time import TraceTime, WithConstants
@@ -150,6 +152,8 @@ def _numpy_forms(needs: Sequence[_Need]) -> list[tuple[Subgraph, list[Variable]]
     def visit(node: Apply, inputs: list[Variable]) -> Sequence[Variable]:
         if isinstance(node.op, _CONCRETE):
             return [stand_in(node.outputs[0])]
+        if isinstance(node.op, CheckAndRaise):  # JAX skips it, and its condition may be traced.
+            return inputs[:1]
         if isinstance(node.op, Shape):
             x = node.inputs[0]
             inputs = [stand_in(call(Shape_i(axis), x)) for axis in range(x.type.ndim)]
@@ -222,7 +226,8 @@ def make_lengths_concrete(fgraph: FunctionGraph) -> None:
                 op = TraceTime(Subgraph(graph.inputs, [new]), _message(need), reads_data)
                 fgraph.replace(old, call(op, *leaves), reason=_REASON)
             continue
-        if need.is_optional:
+        # Stock keeps a length concrete through an OpFromGraph whose other inputs are traced.
+        if need.is_optional or holds(toposort(graph.outputs), OpFromGraph):
             new = call(TraceTime(graph, None, reads_data), *leaves, value)
         else:
             new = call(TraceTime(graph, _message(need), reads_data), *leaves)

@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.replace import vectorize_graph
+from pytensor.raise_op import Assert
 
 import pytensor_bcast
 from pytensor_bcast import BroadcastError, cond, vmap, while_loop
@@ -20,7 +21,9 @@ from tests.graphs import finite_differences, op_counts, stock
 jax = pytest.importorskip("jax")
 from pytensor_bcast.link.jax.linker import MAX_TRACES  # noqa: E402
 
-pytestmark = pytest.mark.filterwarnings("ignore:Skipping .* Op", "ignore:The RandomType Shared")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Skipping .* Op", "ignore:The RandomType Shared", "ignore:JAX ignores the `order`"
+)
 
 v, m, n, k = pt.vector("v"), pt.matrix("m"), pt.lscalar("n"), pt.lscalar("k")
 V = np.linspace(0.5, 3.0, 12)
@@ -174,6 +177,18 @@ def test_only_a_new_length_compiles(compilations):
     assert not compilations
     function(V, 4, 0)
     assert compilations
+
+
+def test_what_stock_traces_stays_traced(compilations):
+    positive = Assert("positive")(v.shape[0], (v > 0).all())
+    outputs = [pt.eye(3, 3, k), pt.unravel_index(5, pt.stack([4, k + 2]))[0], pt.ones(positive)]
+    function = compiled([v, k], outputs)
+    function(V, 0)
+    compilations.clear()
+    results = function(V, 1)
+    assert not compilations
+    for result, expected in zip(results, [np.eye(3, k=1), 1, np.ones(12)], strict=True):
+        assert_allclose(result, expected)
 
 
 def test_shared_variables_are_followed():

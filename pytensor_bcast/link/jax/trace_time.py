@@ -13,7 +13,6 @@ from pytensor.scan.op import Scan
 from pytensor.tensor import TensorType
 
 from pytensor_bcast import compat
-from pytensor_bcast.analysis.describe import operand_name
 from pytensor_bcast.analysis.inner import scan_with
 from pytensor_bcast.graphs import cloned
 from pytensor_bcast.link.jax.errors import checked, concrete, is_traced
@@ -42,7 +41,8 @@ def jax_funcify_trace_time(op: TraceTime, node: Apply, **kwargs: object) -> Call
             if any(map(is_traced, jax.tree.leaves(value))):
                 if op.message is None:
                     return values[-1]
-                raise NotImplementedError(op.message.format(f"`{operand_name(leaf)}`"))
+                name = f"`{leaf.name}`" if leaf.name else "an array or a loop's variable"
+                raise NotImplementedError(op.message.format(name))
         [result] = function()(*(np.asarray(value)[()] for value in values[: len(leaves)]))
         return as_concrete(result)
 
