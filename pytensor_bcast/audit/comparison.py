@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from pytensor.tensor.random.type import RandomType
 
 from pytensor_bcast.analysis.provenance import REFUSAL
 from pytensor_bcast.audit.examiner import Examiner
+from pytensor_bcast.audit.journal import Rank
 from pytensor_bcast.audit.restore import Retaker
 from pytensor_bcast.ops.lengths import BroadcastError
 
@@ -23,14 +23,6 @@ _PYTHON = Mode(
     RewriteDatabaseQuery(include=["fast_run"], exclude=["cxx_only", "local_careduce_fusion"]),
 )
 _SHOWN = 3
-
-
-class Rank(IntEnum):
-    """How much a comparison says. Of the calls that hit a place, the highest is shown."""
-
-    AGREES = 1
-    UNKNOWN = 2
-    DIFFERS = 3
 
 
 @dataclass

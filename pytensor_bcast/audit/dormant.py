@@ -49,6 +49,7 @@ def wake() -> None:
     if not _importer.is_awake:
         sys.modules[_NAME], _importer.is_awake = _package, True
         try:
+            import_module("pytensor")  # Its hooks must not find our modules half loaded.
             SourceFileLoader.exec_module(_importer, _package)
         except BaseException:
             _importer.is_awake = False
@@ -77,8 +78,9 @@ def _finish() -> None:
 
 
 def _install(package: str) -> None:
-    if "pytensor" in sys.modules:  # nutpie also serves Stan.
-        import_module(f"{_NAME}.audit.hooks").install(package)
+    if "pytensor" not in sys.modules:  # nutpie also serves Stan.
+        return
+    import_module(f"{_NAME}.audit.hooks").install(package)
     for module in list(imports._watcher.pending):  # Some of our modules load together with others.
         imports.when_imported(module, hide)
     hide()

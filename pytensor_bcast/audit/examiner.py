@@ -8,7 +8,9 @@ import numpy as np
 from pytensor.compile import SharedVariable
 from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import toposort
 from pytensor.scan.op import Scan
+from pytensor.tensor.random.op import RandomVariable
 
 from pytensor_bcast import compat
 from pytensor_bcast.analysis.describe import SourceLine
@@ -19,7 +21,7 @@ from pytensor_bcast.analysis.values import Known
 from pytensor_bcast.analysis.walk import analyse
 from pytensor_bcast.audit.history import Snapshot
 from pytensor_bcast.audit.probe import Probe, Unknown
-from pytensor_bcast.audit.restore import Restorer
+from pytensor_bcast.audit.restore import Like, Restorer
 from pytensor_bcast.compat import Function
 from pytensor_bcast.inspection.credit import Author
 from pytensor_bcast.inspection.findings import fails, listed, stretches_now
@@ -56,6 +58,8 @@ class Sighting:
     line: SourceLine | None
     what: str
     fails: bool
+    #: Whether it lies in an untaken branch, and counts only if a derivative comes out wrong.
+    is_untaken: bool
 
 
 class Examiner:
@@ -82,6 +86,10 @@ class Examiner:
         terms = {place.term for place in self.places} & definitions.keys()
         self._definitions = {term: definitions[term] for term in terms if term}
         self._suspects: dict[Hashable, Suspects] = {}
+        # Stock's gradient of `ifelse` works on both branches, and may take its shape from either.
+        stand_ins = [node.outputs[0] for node in self.scope.order if type(node.op) is Like]
+        behind = set(toposort(stand_ins))
+        self._differentiated = {p for p in self.places if [*p.nodes()][-1][1] in behind}
         self._plan_reading()
 
     def for_outputs(self, n: int) -> "Examiner":
@@ -143,7 +151,7 @@ class Examiner:
     def confirm(self, suspects: Suspects, values: Sequence[object]) -> Iterator[Sighting | str]:
         """Yield each place that a call which did not raise has hit, or why that is not known."""
         probe = Probe(dict(zip(self.inputs, values, strict=True)), self.scope.outputs)
-        known, hits = dict(suspects.known), []
+        known, hits, untaken = dict(suspects.known), [], []
         for place in suspects.places:
             try:
                 if self._is_reached(place, probe):
@@ -151,12 +159,16 @@ class Examiner:
                         self._measure(length, known, probe)
                     if _is_hit(place, known):
                         hits.append(place)
+                elif place in self._differentiated and _stretched(place, known):
+                    self._differentiated.remove(place)
+                    untaken.append(place)
             except Unknown as error:
                 where, line = self._located(place)
                 if line is not None or place.author is Author.USER:
                     yield f"{line or where}\n  was not examined, since {error}."
-        for node in dict.fromkeys(place.node for place in hits):
-            yield self._sighting([place for place in hits if place.node is node], known)
+        for found in (hits, untaken):
+            for node in dict.fromkeys(place.node for place in found):
+                yield self._sighting([p for p in found if p.node is node], known, found is untaken)
         if hits:
             self.places = [place for place in self.places if place not in hits]
             self._suspects.clear()
@@ -193,9 +205,9 @@ class Examiner:
         if place.term is None:
             return place.operation, place.line
         name, line = self._definitions.get(place.term, (place.term, place.line))
-        return f"the log-density of `{name}`", line
+        return _density_of(name), line
 
-    def _sighting(self, places: Sequence[Place], known: Known) -> Sighting:
+    def _sighting(self, places: Sequence[Place], known: Known, is_untaken: bool) -> Sighting:
         """Describe one operation, given its places on the axes that were hit."""
         first = places[0]
         where, line = self._located(first)
@@ -203,10 +215,18 @@ class Examiner:
             f"`{o.name}` of shape {_shape(o, known)}" for p in places for o in p.operands
         )
         what = "; ".join(_event(place, known) for place in places)
-        names = [o.name for o in first.operands] if first.term is None else []
-        key = repr((line and line[:2], where, names))
+        subject: object = where, [o.name for o in first.operands]
+        if first.term is not None:
+            subject = where
+        elif isinstance(first.node.op, RandomVariable) and (name := first.node.outputs[1].name):
+            subject = _density_of(name)  # A variable's draws and its density are one place.
+        key = repr((line and line[:2], subject))
         failed = any(fails(place, known) for place in places)
-        return Sighting(key, line, f"In {where}, with {operands}:\n{what}.", failed)
+        return Sighting(key, line, f"In {where}, with {operands}:\n{what}.", failed, is_untaken)
+
+
+def _density_of(name: str) -> str:
+    return f"the log-density of `{name}`"
 
 
 def _array(value: object) -> object:

@@ -150,13 +150,14 @@ def _model_terms(stock: Callable, rvs: Sequence[Variable], **kwargs: Any) -> Any
     written = [[v for v in rv.owner.inputs if isinstance(v.type, TensorType)] for rv in rvs]
     if _is_followed(list(variables_in(written))):
         with working():
+            from pymc.logprob.basic import transformed_conditional_logp as with_our_checks
             from pymc.logprob.utils import replace_rvs_by_values
 
             maps = {name: kwargs[name] for name in ("rvs_to_values", "rvs_to_transforms")}
             valued = replace_rvs_by_values(list(variables_in(written)), **maps)
             parameters: Any = with_variables(written, iter(valued))
             parts = [[term, *each] for term, each in zip(terms, parameters, strict=True)]
-            Derivation.of_call(stock, (rvs,), kwargs, terms, parts).record()
+            Derivation.of_call(with_our_checks, (rvs,), kwargs, terms, parts).record()
     return terms
 
 

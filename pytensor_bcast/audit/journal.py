@@ -5,6 +5,7 @@ An entry is written at once, so it outlasts a crash. This module imports nothing
 
 import json
 import os
+from enum import IntEnum
 from typing import Any
 
 #: The environment variable that names the folder of the files.
@@ -14,6 +15,14 @@ FOLDER = "PYTENSOR_BCAST_AUDIT"
 Entry = dict[str, Any]
 
 _folder = os.environ.get(FOLDER, "")  # Now, since the program may clear its environment.
+
+
+class Rank(IntEnum):
+    """How much a comparison says. Of the calls that hit a place, the highest is shown."""
+
+    AGREES = 1
+    UNKNOWN = 2
+    DIFFERS = 3
 
 
 def write(kind: str, **fields: object) -> None:

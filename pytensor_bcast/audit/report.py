@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from textwrap import indent
 
-from pytensor_bcast.audit.journal import Entry
+from pytensor_bcast.audit.journal import Entry, Rank
 
 _NO_RESULT = "The right result was not computed: the process ended abruptly, or was a worker."
 
@@ -18,6 +18,8 @@ def places(entries: Sequence[Entry]) -> list[Entry]:
     best: dict[str, Entry] = {}
     for place in _of_kind(entries, "place"):
         compared = comparisons.get(place["call"], {"lines": [_NO_RESULT], "rank": 0})
+        if place["is_untaken"] and compared["rank"] < Rank.DIFFERS:
+            continue
         if place["key"] not in best or compared["rank"] > best[place["key"]]["rank"]:
             best[place["key"]] = {**place, "lines": compared["lines"], "rank": compared["rank"]}
     return list(best.values())

@@ -54,7 +54,7 @@ definitions: dict[str, Definition] = {}
 
 _calls: list[Call] = []
 _numbers = count()
-_sightings: Counter[str] = Counter()
+_sightings: Counter[tuple[str, bool]] = Counter()
 _notes: set[str] = set()
 
 
@@ -132,15 +132,16 @@ def after(suspicion: Suspicion | Exception, function: Function, returned: Any) -
     for each in examiner.confirm(suspects, suspicion.inputs):
         if not isinstance(each, Sighting):
             note(each)
-        elif _sightings[each.key] < _CALLS_PER_PLACE:
-            _sightings[each.key] += 1
+        elif _sightings[each.key, each.is_untaken] < _CALLS_PER_PLACE:
+            _sightings[each.key, each.is_untaken] += 1
             sightings.append(each)
     if sightings:
         name, caller = f"{os.getpid()}.{next(_numbers)}", users_line()
         for each in sightings:
-            lines = {"line": each.line and str(each.line), "caller": caller and str(caller)}
+            fields: dict[str, object] = {"is_untaken": each.is_untaken}
+            fields |= {"line": each.line and str(each.line), "caller": caller and str(caller)}
             key = each.key if each.line or not caller else f"{each.key}{caller[:2]}"
-            journal.write("place", key=key, what=each.what, call=name, **lines)
+            journal.write("place", key=key, what=each.what, call=name, **fields)
         results, fails = _results(function, returned), any(each.fails for each in sightings)
         _calls.append(Call(name, examiner, suspicion.inputs, deepcopy(results), fails))
 

@@ -28,6 +28,7 @@ PROGRAMS = {
     "message": "raise SystemExit('no data')",
     "interrupt": "raise KeyboardInterrupt",
     "traceback": GRAPH + "try: run(x * y)\nexcept ValueError: pt.grad(x, x)",
+    "imports us first": "import pytensor_bcast" + GRAPH + "print(run(x * y))",
     "imports us": GRAPH + "import pytensor.sparse, pytensor_bcast\nprint(run(x * y))",
 }
 

@@ -77,6 +77,10 @@ show(function(inputs, gradient), X, Y)
 print(b"pytensor_bcast." in stored)
 
 show(function([k, x, y], ifelse(k > 0, x * y / y, x)), 0, X, Y)  # untaken
+cost = ifelse(k > 0, (x * y).sum(), x.sum())  # untaken but differentiated
+show(function([k, x, y], grad(cost, x)), 0, X, Y)
+cost = ifelse(k > 0, (x * y).sum() * k, x.sum())  # untaken and harmless
+show(function([k, x, y], grad(cost, x)[0]), 0, X, Y)
 f = function([k, x, y], ifelse(k > 0, x * y / y, x))  # taken
 print(f(0, X, Y), f(1, X, Y))
 f = function([x, y], x[x > 0] * y / y)  # masked
