@@ -10,9 +10,10 @@ Allow: TypeAlias = str | Variable | Iterable[str | Variable]
 
 def allowed_names(allow: Allow) -> frozenset[str]:
     """Return the names that an `allow` argument gives."""
-    is_one = isinstance(allow, str | Variable) or not isinstance(allow, Iterable)
     names = set()
-    for entry in [allow] if is_one else list(allow):
+    for entry in (
+        allow if isinstance(allow, Iterable) and not isinstance(allow, str | Variable) else [allow]
+    ):
         name = entry.name if isinstance(entry, Variable) else entry
         if not isinstance(name, str):
             raise TypeError(

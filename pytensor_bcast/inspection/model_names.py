@@ -76,7 +76,7 @@ class ModelNames:
         assert self.model is not None
         graph, origins = ModelGraph(self.model, {}), Origins()
         found = [
-            (not stretches_now(place, operand, graph.known), i, origin.name, each.rv.name)
+            (not stretches_now(place, operand, graph.known), i, origin.name, str(each.rv.name))
             for i, each in enumerate(graph.distributions)
             for finding in each.findings(graph.known, origins)
             if (place := finding.place) is not None

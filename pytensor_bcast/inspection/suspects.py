@@ -85,7 +85,7 @@ class _Finder:
                 return False
             if list(labels) not in (list(range(n, len(labels) + n)) for n in (0, 1)):
                 return True
-        if {first, _stem(first)} & {second, _stem(second)}:
+        if first == _stem(second) or second == _stem(first):
             return True
         return any({first, second} <= set(self.axes.dims_of(v)) for v in self._matrices)
 

@@ -21,7 +21,7 @@ from pytensor_bcast.analysis.registry import infers_lengths, output_lengths
 from pytensor_bcast.ops.checked import Checked
 
 #: Ops whose output is their first input.
-PASSING = (ViewOp, SpecifyShape, CheckAndRaise, Checked)
+PASSING: tuple[type[Op], ...] = (ViewOp, SpecifyShape, CheckAndRaise, Checked)
 
 
 class Misfit(NamedTuple):
@@ -137,6 +137,7 @@ def _like_first_input(op: Op, node: Apply, inputs: Sequence[Axes], met: Axes) ->
     return [inputs[0]]
 
 
+_op_class: type[Op]
 for _op_class in (*PASSING, *compat.INDEX_WRITES):
     sources.register(_op_class, _like_first_input)
 

@@ -214,6 +214,21 @@ def test_a_suspect_warns_once_unless_it_is_allowed(build, words, allowed):
     assert suspects(model, allow=eval(text.partition("`allow=")[2].partition("`")[0])) == []
 
 
+@pytest.mark.parametrize(
+    "coords, count",
+    [
+        ({"k": range(3), "k_bis": range(3)}, 0),
+        ({"home": list("abc"), "away": list("abc")}, 0),
+        ({"k": list("abc"), "k_bis": list("cba")}, 1),
+        ({"dim1": range(3), "dim2": range(3)}, 1),
+    ],
+)
+def test_two_names_for_one_dim(coords, count):
+    with pm.Model(coords=coords) as model:
+        pm.Deterministic("d", pt.add(*(normal(f"on_{dim}", dim) for dim in coords)))
+    assert len(suspects(model)) == count
+
+
 def test_every_fault_is_in_one_error_and_none_cascades():
     with pm.Model(coords=COORDS) as model:
         v, a, line = x(), normal("a", "species"), sys._getframe().f_lineno
