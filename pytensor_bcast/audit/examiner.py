@@ -1,5 +1,6 @@
 """Find the places at which one function's calls stretch an unknown length, or do not fit."""
 
+import sysconfig
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
@@ -13,7 +14,7 @@ from pytensor.scan.op import Scan
 from pytensor.tensor.random.op import RandomVariable
 
 from pytensor_bcast import compat
-from pytensor_bcast.analysis.describe import SourceLine
+from pytensor_bcast.analysis.describe import SourceLine, library_path
 from pytensor_bcast.analysis.facts import Verdict
 from pytensor_bcast.analysis.scope import Analysis
 from pytensor_bcast.analysis.symbols import Length
@@ -21,8 +22,9 @@ from pytensor_bcast.analysis.values import Known
 from pytensor_bcast.analysis.walk import analyse
 from pytensor_bcast.audit.history import Snapshot
 from pytensor_bcast.audit.probe import Probe, Unknown
-from pytensor_bcast.audit.restore import Like, Restorer
+from pytensor_bcast.audit.restore import Like, Restorer, Retyped
 from pytensor_bcast.compat import Function
+from pytensor_bcast.graphs import holds
 from pytensor_bcast.inspection.credit import Author
 from pytensor_bcast.inspection.findings import fails, listed, stretches_now
 from pytensor_bcast.inspection.places import Operand, Place, find_places
@@ -31,6 +33,7 @@ from pytensor_bcast.inspection.values import evaluate
 #: Where the data decide, so many calls with the same shapes are examined, then one in so many.
 FIRST_CALLS, THEN_EVERY = 1000, 100
 _REMEMBERED_SHAPES = 1024
+_INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"))
 
 
 class Definition(NamedTuple):
@@ -214,7 +217,7 @@ class Examiner:
         operands = listed(
             f"`{o.name}` of shape {_shape(o, known)}" for p in places for o in p.operands
         )
-        what = "; ".join(_event(place, known) for place in places)
+        what = "; ".join(dict.fromkeys(_event(place, known) for place in places))
         subject: object = where, [o.name for o in first.operands]
         if first.term is not None:
             subject = where
@@ -262,13 +265,22 @@ def _missing(place: Place, known: Known) -> list[Length]:
 
 
 def _stretched(place: Place, known: Known) -> list[Operand]:
-    def is_meant(operand: Operand) -> bool:
-        """Distributions stretch slices of their own making, such as `x[..., :1]`."""
-        kinds = {atom.kind for atom in place.scope.symbols.each_atom(operand.length.atoms)}
-        return place.author is Author.PYMC and kinds == {"formula"}
+    stretched = [o for o in place.operands if o.is_unknown and stretches_now(place, o, known)]
+    return [operand for operand in stretched if not _is_meant(place, operand)]
 
-    unknown = [o for o in place.operands if o.is_unknown]
-    return [o for o in unknown if stretches_now(place, o, known) and not is_meant(o)]
+
+def _is_meant(place: Place, operand: Operand) -> bool:
+    """Whether a library stretches a length of its own making, such as that of `x[..., :1]`."""
+    if place.author is not Author.PYMC and not (place.line and is_installed(place.line.file)):
+        return False
+    if kinds := {atom.kind for atom in place.scope.symbols.each_atom(operand.length.atoms)}:
+        return kinds == {"formula"}
+    return not holds(toposort([operand.variable]), Retyped)
+
+
+def is_installed(file: str) -> bool:
+    """Whether a file belongs to an installed package, or to Python."""
+    return library_path(file) is not None or file.startswith(_INSTALLED)
 
 
 def _is_hit(place: Place, known: Known) -> bool:

@@ -4,7 +4,6 @@ import io
 import linecache
 import os
 import sys
-import sysconfig
 import threading
 import warnings
 from collections import Counter
@@ -21,7 +20,7 @@ from pytensor.graph.fg import FunctionGraph
 from pytensor.tensor import TensorType
 
 from pytensor_bcast import compat
-from pytensor_bcast.analysis.describe import SourceLine, calling_line, library_path
+from pytensor_bcast.analysis.describe import SourceLine, calling_line
 from pytensor_bcast.audit import dormant, journal
 from pytensor_bcast.audit.comparison import Call, compare
 from pytensor_bcast.audit.examiner import (
@@ -31,13 +30,13 @@ from pytensor_bcast.audit.examiner import (
     Examiner,
     Sighting,
     Suspects,
+    is_installed,
 )
 from pytensor_bcast.compat import Function
 from pytensor_bcast.switch import enable
 
 #: A place may give a right value and a wrong gradient, so several functions' calls are kept.
 _CALLS_PER_PLACE = 8
-_INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"))
 
 
 class _Thread(threading.local):
@@ -69,7 +68,7 @@ def users_line() -> SourceLine | None:
     """Return the innermost line that is running outside installed packages, if any is."""
     for frame, line in walk_stack(sys._getframe()):
         file = frame.f_code.co_filename
-        if library_path(file) is None and not file.startswith(_INSTALLED):
+        if not is_installed(file):
             return SourceLine(file, line, linecache.getline(file, line).strip())
     return calling_line()
 

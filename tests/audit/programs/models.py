@@ -14,7 +14,7 @@ with pm.Model(coords=COORDS) as model:
     theta = pm.Flat("theta", dims="one")
     error, effect = pm.Data("error", [1.0, 2.0, 2.0]), pm.Data("effect", [4.0, 8.0, 0.0])
     pm.Normal("y", theta, error, observed=effect, dims="row")  # likelihood
-print(model.logp_dlogp_function(ravel_inputs=True)(np.zeros(1)))
+print(model.logp_dlogp_function(ravel_inputs=True)(np.zeros(1), extra_vars={}))
 print(pm.compile([theta], model["y"], random_seed=1)([0.0]))
 
 with pm.Model(coords=COORDS) as model:
