@@ -481,4 +481,4 @@ class _Walk:
         return self.model.known[self.scope.scalar(index)]
 
 
-_SAME_ELEMENTS = (*axes.PASSING, DimShuffle, ScalarFromTensor, TensorFromScalar)
+_SAME_ELEMENTS: tuple[type, ...] = (*axes.PASSING, DimShuffle, ScalarFromTensor, TensorFromScalar)
