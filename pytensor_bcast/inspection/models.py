@@ -188,7 +188,9 @@ class ModelGraph:
             if not found and not isinstance(getattr(fault.node, "op", None), LengthCheck):
                 row = Finding(fault.line, "check", None, FAILS, reason, variable=fault.variable)
                 rows.setdefault(fault.cause, row)
-        findings = [*failed_checks(self.scope, self.known), *rows.values()]
+        # Without a fault, a check that fails is one that only a draw would make.
+        checks = failed_checks(self.scope, self.known) if refused else ()
+        findings = [*checks, *rows.values()]
         for row in findings:
             row.dims = [
                 [axis.dim for axis in axes.of(v)] if axes.has(v) else [None] * len(shape)

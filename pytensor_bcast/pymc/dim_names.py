@@ -152,6 +152,7 @@ class ModelAxes:
         with state.explicit_graph(False):
             analysis = Analysis(trust_products=False, trust_checks=False)
             self.scope = analyse(inputs, outputs, analysis)
+            self._dim_axes = self._measure_dims(inputs)
             self._walk = _Walk(self, self.scope, None)
             for variable in self.names:
                 self._walk.reach([variable, model.rvs_to_values.get(variable, variable)], variable)
@@ -184,11 +185,18 @@ class ModelAxes:
         n = self.value(length)
         return Axis(None if n is None or n < 0 else n, declared=length.kind == "constant")
 
+    def _measure_dims(self, inputs: Sequence[Variable]) -> dict[str | None, Axis]:
+        """Analyse the dims on their own: in the model, a demand that fails makes lengths one."""
+        lengths = self.model.dim_lengths
+        scope = analyse(inputs, list(lengths.values()), Analysis(trust_products=False))
+        found = {dim: scope.scalar(length) for dim, length in lengths.items()}
+        known: values.Known = {}
+        values.extend(known, scope.symbols.lengths, self.given)
+        return {d: Axis(known.get(n), d, declared=n.kind == "constant") for d, n in found.items()}
+
     def dim_axis(self, dim: str | None) -> Axis | None:
         """Return a dim as an axis, or None if the model has no such dim."""
-        if (length := self.model.dim_lengths.get(dim)) is None:
-            return None
-        return replace(self.measured(self.scope.scalar(length)), dim=dim)
+        return self._dim_axes.get(dim)
 
     def dims_of(self, variable: Variable) -> Sequence[str | None]:
         """Return the dims that a variable is declared on."""

@@ -113,7 +113,6 @@ FAULTS = [
     (lambda: pm.Potential("p", pt.mul(*pm.Minibatch(x(), ones("w", 5), batch_size=2))), Kind.LENGTHS, "`x` `w` 6 5"),
     (lambda: pm.Deterministic("d", design(), dims=("feature", "obs")), Kind.DIMS, "`d` transpose"),
     (lambda: pm.Normal("y", ones("w", 1, dims="new"), observed=ones("old", 6, dims="new")), Kind.STALE, "`w` `shape`"),
-    (lambda: pm.Potential("p", pm.logp(pm.MvNormal.dist(np.zeros(6), pt.diag(ones("w", 1))), x())), Kind.MATRIX, "`p` 1 6"),
     (lambda: pm.gp.MarginalApprox(cov_func=kernel()).marginal_likelihood("y", design(), np.eye(2), column(), 1.0), Kind.DENSITY, "`col` `obs`"),
     (lambda: likelihood(x() * ones("w", 1, dims="obs")), Kind.STALE, "`w` `obs` 1 6 set_data"),
     (lambda: likelihood(normal("a", "row")[pm.Data("i", [0], dims="obs")]), Kind.STALE, "`i` `obs`"),
@@ -256,6 +255,13 @@ def test_check_follows_the_data_and_runs_nothing(monkeypatch):
     check(model)
     model["species_of"].set_value(np.arange(6, dtype=model["species_of"].dtype))
     with pytest.raises(BroadcastError, match="`species_of` holds 5"):
+        check(model)
+
+
+def test_a_matrix_in_a_potential():
+    with pm.Model(coords=COORDS) as model:
+        pm.Potential("p", pm.logp(pm.MvNormal.dist(np.zeros(6), pt.diag(ones("w", 1))), x()))
+    with pytest.raises(BroadcastError, match=r"^`p`: .*length 1.*length 6.*kernel matrix"):
         check(model)
 
 
