@@ -1,15 +1,20 @@
 """Word an error in a library's nodes by what they compute, since the user never wrote them."""
 
 from collections.abc import Iterable
+from itertools import islice
 
 from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.traversal import walk
 
 from pytensor_bcast.analysis import describe
 from pytensor_bcast.analysis.describe import SourceLine
 from pytensor_bcast.analysis.scope import Constraint, Scope
 from pytensor_bcast.analysis.symbols import Length
-from pytensor_bcast.ops.lengths import literal
+from pytensor_bcast.graphs import op_of
+from pytensor_bcast.ops.lengths import AxisLength, literal
 
+#: How many variables are searched for a subject. Every check of a graph may ask for one.
+_REACH = 24
 _FIX = (
     "Give the variable, its value and its parameters one length on each axis. A column of shape "
     "(n, 1) does not match a vector of shape (n,)."
@@ -22,8 +27,21 @@ def attribute(nodes: Iterable[Apply], subject: str, line: SourceLine | None) -> 
         node.outputs[0].tag.subject = (subject, line and tuple(line))
 
 
+def _derived_from(variable: Variable) -> list[Variable]:
+    """Return a variable's inputs, unless the user computed it. `grad` is not the user."""
+    files = [describe.library_path(frame.file) for frame in describe.frames(variable)]
+    is_users = None in files and "pytensor/gradient.py" not in files
+    return [] if is_users or variable.owner is None else variable.owner.inputs
+
+
 def _subject(node: Apply) -> tuple[str, tuple[str, int, str] | None] | None:
-    return getattr(node.outputs[0].tag, "subject", None)
+    """Return a node's subject. One in a gradient has that of the nearest node that it reads."""
+    nearest = islice(walk([node.outputs[0]], _derived_from), _REACH)
+    return next((v.tag.subject for v in nearest if hasattr(v.tag, "subject")), None)
+
+
+def _reads(scope: Scope, variable: Variable, length: Length) -> bool:
+    return isinstance(op_of(variable), AxisLength) and scope.scalar(variable) is length
 
 
 def _source(scope: Scope, variable: Variable, length: Length) -> str:
@@ -31,6 +49,7 @@ def _source(scope: Scope, variable: Variable, length: Length) -> str:
     while variable.owner is not None and _subject(variable.owner):
         inputs = variable.owner.inputs
         holders = [v for v in inputs if length in scope.shape(v)]
+        holders += [v.owner.inputs[0] for v in inputs if _reads(scope, v, length)]
         holders += [v for v in inputs if any(n.atoms & length.atoms for n in scope.shape(v))]
         if not holders:
             return "its shape"
@@ -43,16 +62,16 @@ def _source(scope: Scope, variable: Variable, length: Length) -> str:
 def message(constraint: Constraint) -> str | None:
     """Return the template of the error, if the constraint lies in a node that has a subject."""
     *_, (scope, node) = constraint.scope.enclosing(constraint.node)
-    if constraint.alignment is None or (found := _subject(node)) is None:
+    if constraint.state is not None or (found := _subject(node)) is None:
         return None
-    subject, line = found
-    sources = [] if constraint.alignment.target is None else ["its shape"]
-    for position, axis in constraint.alignment.operands:
-        operand = constraint.node.inputs[position]
-        length = constraint.scope.shape(operand)[axis]
-        start = operand if constraint.scope is scope else node.outputs[0]
-        sources.append(_source(scope, start, length))
+    (subject, line), alignment = found, constraint.alignment
+    starts = [node.outputs[0]] * len(constraint.lengths)
+    if alignment is not None and constraint.scope is scope:
+        starts[-len(alignment.operands) :] = [node.inputs[i] for i, _ in alignment.operands]
+    sources = [_source(scope, *pair) for pair in zip(starts, constraint.lengths, strict=True)]
+    if alignment is not None and alignment.target is not None:
+        sources[0] = "its shape"
     lengths = " and ".join(f"{source} has length {{{i}}}" for i, source in enumerate(sources))
-    fix = literal(constraint.alignment.refusal or _FIX)
+    fix = literal((alignment and alignment.refusal) or _FIX)
     text = f"Lengths do not broadcast in {literal(subject)}, axis {constraint.axis}: {lengths}."
     return describe.located(f"{text} {fix}", line and SourceLine(*line))

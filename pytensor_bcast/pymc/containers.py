@@ -7,8 +7,10 @@ from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import applys_between
 
+from pytensor_bcast.analysis import describe
 from pytensor_bcast.analysis.symbols import Length
 from pytensor_bcast.ops.lengths import as_length, literal
+from pytensor_bcast.pymc.model_lines import line_of
 from pytensor_bcast.pymc.shapes import has_draws
 from pytensor_bcast.pymc.stretch_checks import Checks, GraphLengths, unstretched, with_checks
 from pytensor_bcast.rewrites.draws import without_draws
@@ -84,6 +86,7 @@ def with_container_checks(model: Model, terms: Sequence[Variable]) -> list[Varia
                     others = [dims[dim], lengths.scalar(atom)]
                 else:
                     continue
+                message = describe.located(message, line_of(model, model.named_vars[name]))
                 found = unstretched(message, lengths.scalar(own), *others)
                 checks += [(region, check) for check in found]
         results.append(with_checks(term, checks))

@@ -5,9 +5,13 @@ from collections.abc import Callable, Sequence
 from pymc import Model
 from pytensor.graph.basic import Variable
 
+from pytensor_bcast.ops.checked import checked
 from pytensor_bcast.ops.lengths import BroadcastError
 from pytensor_bcast.pymc.containers import with_container_checks
 from pytensor_bcast.pymc.early_errors import INHERITED
+from pytensor_bcast.pymc.naming import naming_faults
+from pytensor_bcast.pymc.potentials import potential_checks
+from pytensor_bcast.pymc.supports import support_checks
 
 
 def _raise_inherited(model: Model, variables: Sequence[Variable]) -> None:
@@ -18,6 +22,20 @@ def _raise_inherited(model: Model, variables: Sequence[Variable]) -> None:
             raise BroadcastError(errors[name])
 
 
+def _with_model_checks(
+    model: Model, factors: Sequence[Variable], terms: Sequence[Variable]
+) -> list[Variable]:
+    """Return the terms of some variables, or the one sum of them, with their checks."""
+    _raise_inherited(model, factors)
+    factors = [model.values_to_rvs.get(factor, factor) for factor in factors]
+    found = potential_checks(model, [factor for factor in factors if factor in model.potentials])
+    found |= {rv: support_checks(model, rv) for rv in set(model.free_RVs).intersection(factors)}
+    checks = [found.get(factor, []) for factor in factors]
+    if len(terms) == 1:
+        checks = [[check for each in checks for check in each]]
+    return with_container_checks(model, list(map(checked, terms, checks)))
+
+
 def logp(
     stock: Callable,
     model: Model,
@@ -25,16 +43,16 @@ def logp(
     *args: object,
     **kwargs: object,
 ) -> Variable | list[Variable]:
-    """Return a model's log-density, checked for data that stretches along its own dim."""
-    result = stock(model, vars, *args, **kwargs)
+    """Return a model's log-density, with the checks that need the model's dims."""
+    with naming_faults(model):
+        result = stock(model, vars, *args, **kwargs)
     chosen = [*model.basic_RVs, *model.potentials] if vars is None else vars
-    _raise_inherited(model, chosen if isinstance(chosen, Sequence) else [chosen])
+    factors = chosen if isinstance(chosen, Sequence) else [chosen]
     if isinstance(result, list):
-        return with_container_checks(model, result)
-    return with_container_checks(model, [result])[0]
+        return _with_model_checks(model, factors, result)
+    return _with_model_checks(model, factors, [result])[0]
 
 
 def potentiallogp(stock: Callable, model: Model) -> Variable:
     """Return the sum of a model's potentials, with the checks of `logp`."""
-    _raise_inherited(model, model.potentials)
-    return with_container_checks(model, [stock(model)])[0]
+    return _with_model_checks(model, model.potentials, [stock(model)])[0]

@@ -15,7 +15,9 @@ def compile_model(stock: Callable, model: "Model", **kwargs: object) -> "Compile
     """Raise a model's mistakes, and compile it if it has none."""
     # Not at the top: nutpie also serves Stan, and must not load PyMC for that.
     from pytensor_bcast.pymc.early_errors import raise_mistakes
+    from pytensor_bcast.pymc.runs import before_sampling
 
+    before_sampling(model, kwargs, with_data=False)
     raise_mistakes(model)
     return stock(model, **kwargs)
 

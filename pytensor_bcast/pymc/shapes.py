@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from pymc import Model
 from pymc.exceptions import NotConstantValueError
 from pymc.logprob.abstract import MeasurableOp
 from pymc.logprob.transform_value import TransformedValueRV
@@ -23,6 +24,12 @@ def has_draws(variable: Variable, blockers: Sequence[Variable] = ()) -> bool:
     """Whether a variable depends on a distribution, short of `blockers`."""
     nodes = toposort([variable], blockers=blockers)
     return any(isinstance(node.op, MeasurableOp) for node in nodes)
+
+
+def from_values(model: Model, checks: Sequence[Variable]) -> list[Variable]:
+    """Express checks by a model's values, and leave out those that would still take a draw."""
+    replaced = model.replace_rvs_by_values(checks) if checks else []
+    return [check for check in replaced if not has_draws(check)]
 
 
 def simplify_shapes(stock: Callable, shapes: Sequence[TensorLike]) -> tuple[TensorLike, ...]:

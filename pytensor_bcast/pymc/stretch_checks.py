@@ -149,13 +149,15 @@ def with_checks(term: Variable, checks: Checks) -> Variable:
     return checked(rebuild([term], visit=in_branches)[term] if places else term, always)
 
 
-def named(term: Variable, name: str) -> Variable:
-    """Return a graph whose checks call their variable by its name."""
+def named(term: Variable, name: str, line: describe.SourceLine | None) -> Variable:
+    """Return a graph whose checks call their variable by its name, and give its line."""
 
     def rename(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | None:
         if not isinstance(node.op, UnstretchedLengths) or UNNAMED not in node.op.message:
             return _kept(node, inputs)
         message = node.op.message.replace(UNNAMED, f"`{literal(name)}`", 1)
+        if '\n  File "' not in message:
+            message = describe.located(message, line)
         return inherit(node, [UnstretchedLengths(message).output(*inputs)])
 
     return rebuild([term], visit=rename)[term]

@@ -17,15 +17,23 @@ from pytensor_bcast.patches.base import (
 
 _MIXTURE = "pymc.distributions.mixture"
 _LOGPROB = "pymc.logprob.abstract._logprob"
+_FORWARD = "pymc.sampling.forward"
+_NOT_LOST = "A run that could not be recorded raises before it starts."
+_NOT_STALE = "Forward work raises before it stretches stale data or a matrix."
 
 
 def _pymc() -> list[Patch]:
     from pytensor_bcast.pymc import (
+        covariances,
         early_errors,
         ir,
         model,
         model_lines,
+        naming,
+        owners,
         pickles,
+        potentials,
+        runs,
         shapes,
         stretched_draws,
         values,
@@ -122,6 +130,11 @@ def _pymc() -> list[Patch]:
             values.model_terms,
             "The value of a model's variable is never stretched.",
         ),
+        Method(
+            "pymc.logprob.transform_value.TransformedValue.make_node",
+            values.untransformed_value,
+            "An error calls a transformed variable by its own name.",
+        ),
         Dispatch(
             _LOGPROB,
             values.scaled_term,
@@ -130,8 +143,57 @@ def _pymc() -> list[Patch]:
         ),
         Function(
             "pymc.initial_point.make_initial_point_fn",
-            early_errors.initial_point_fn,
-            "A free variable that is shorter than its parameters is named before anything runs.",
+            naming.initial_point_fn,
+            "A shape error in an initial point names the model's variable and the user's line.",
+        ),
+        Method(
+            "pymc.model.core.Model.compile_fn",
+            naming.compile_fn,
+            "A shape error in a model's function names the variable and the user's line.",
+        ),
+        Function(_LOGPROB, covariances.density, "A square matrix parameter is never stretched."),
+        Method(
+            "pymc.gp.cov.Combination._merge_factors_cov",
+            covariances.kernel_factors,
+            "A matrix in a sum or a product of kernels is never stretched.",
+        ),
+        *(
+            Function(
+                f"pymc.logprob.basic.{name}",
+                potentials.marked_density,
+                "A value that stretches in a potential raises or warns.",
+            )
+            for name in ("logp", "logcdf", "logccdf")
+        ),
+        Method(
+            "pymc.gp.gp.MarginalApprox._build_marginal_likelihood_loglik",
+            potentials.marked_likelihood,
+            "A value that stretches in a potential raises or warns.",
+        ),
+        *(
+            Function(target, runs.sample, _NOT_LOST)
+            for target in ("pymc.sampling.mcmc.sample", "pymc.smc.sampling.sample_smc")
+        ),
+        Method("pymc.variational.inference.Inference.fit", runs.fit, _NOT_LOST),
+        *(
+            Function(
+                f"{_FORWARD}.sample_{name}_predictive", partial(runs.predictive, name), _NOT_STALE
+            )
+            for name in ("prior", "posterior")
+        ),
+        Function(
+            f"{_FORWARD}.compile_forward_sampling_function", runs.forward_function, _NOT_STALE
+        ),
+        Function(f"{_FORWARD}.draw", runs.draw, _NOT_STALE),
+        Function(
+            "pymc.sampling.deterministic.compute_deterministics",
+            runs.compute_deterministics,
+            _NOT_STALE,
+        ),
+        Method(
+            "pymc.model.core.Model.add_named_variable",
+            owners.record_owner,
+            "`draw` finds the model of its variables.",
         ),
         Function(
             "pymc.model.transform.optimization.freeze_dims_and_data",
@@ -177,9 +239,10 @@ def _dims() -> list[Patch]:
 
 
 def _jax_samplers() -> list[Patch]:
-    from pytensor_bcast.pymc import jax_samplers
+    from pytensor_bcast.pymc import jax_samplers, runs
 
     return [
+        Function("pymc.sampling.jax.sample_jax_nuts", runs.sample, _NOT_LOST),
         Function(
             "pymc.sampling.jax.get_jaxified_logp",
             jax_samplers.jaxified_logp,

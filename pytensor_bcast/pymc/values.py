@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+from pymc.util import get_untransformed_name, is_transformed_name
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
 from pytensor.graph.traversal import applys_between
 
+from pytensor_bcast.analysis import describe, subjects
 from pytensor_bcast.ops.lengths import axis_length
 from pytensor_bcast.pymc.stretch_checks import (
     UNNAMED,
@@ -18,7 +20,7 @@ from pytensor_bcast.pymc.stretch_checks import (
     with_checks,
 )
 
-FREE = (
+_FREE = (
     "A value is never stretched, since that would change the variable's shape. Give it the `dims` "
     "or `shape` of its parameters, or index the parameters to match."
 )
@@ -58,7 +60,25 @@ def _with_value_checks(
 def _advice(rv: Variable, value: Variable) -> str:
     if isinstance(rv.owner.op, MinibatchRandomVariable):
         return _SCALED
-    return FREE if type(value) is type(value.type()) and value.owner is None else _OBSERVED
+    return _FREE if type(value) is type(value.type()) and value.owner is None else _OBSERVED
+
+
+def untransformed_value(stock: Callable, op: Op, tran_value: Variable, value: Variable) -> Apply:
+    """Link a transformed value to its inverse, and call that by the variable's own name."""
+    if tran_value.name is None and value.name is not None and is_transformed_name(value.name):
+        tran_value.name, tran_value.tag.is_untransformed = get_untransformed_name(value.name), True
+    return stock(op, tran_value, value)
+
+
+def _is_pymcs(node: Apply) -> bool:
+    """Whether PyMC, or a rewrite, made a node of a log-density, and not the user."""
+    if getattr(node.outputs[0].tag, "is_untransformed", False):
+        return False
+    for frame in describe.frames(node.outputs[0]):
+        path = describe.library_path(frame.file)
+        if path is None or path.startswith(("pymc/distributions/", "pymc/logprob/", "pymc/gp/")):
+            return path is not None
+    return True
 
 
 def model_terms(
@@ -73,7 +93,17 @@ def model_terms(
     rvs = list(dict.fromkeys(rvs))
     values = [rvs_to_values[rv] for rv in rvs]
     terms = _with_value_checks(terms, values, list(map(_advice, rvs, values)))
-    return [named(t, rv.name) if rv.name else t for t, rv in zip(terms, rvs, strict=True)]
+    results, seen = [], set(applys_between([], values))
+    for term, rv in zip(terms, rvs, strict=True):
+        if rv.name:
+            recorded = getattr(rv.tag, "defined_at", None)
+            line = describe.SourceLine(*recorded) if recorded else describe.source_line(rv)
+            term = named(term, rv.name, line)
+            nodes = set(applys_between([], [term])) - seen
+            seen |= nodes
+            subjects.attribute(filter(_is_pymcs, nodes), f"the log-density of `{rv.name}`", line)
+        results.append(term)
+    return results
 
 
 def scaled_term(
