@@ -1,10 +1,8 @@
 """Shapes of random variables: right when parameters stretch, and known without a draw."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from pymc import Model
-from pymc.exceptions import NotConstantValueError
 from pymc.logprob.abstract import MeasurableOp
 from pymc.logprob.transform_value import TransformedValueRV
 from pytensor.gradient import _is_zero
@@ -32,27 +30,15 @@ def from_values(model: Model, checks: Sequence[Variable]) -> list[Variable]:
     return [check for check in replaced if not has_draws(check)]
 
 
-def simplify_shapes(stock: Callable, shapes: Sequence[TensorLike]) -> tuple[TensorLike, ...]:
-    """Run `constant_fold` or `resolve_shapes` until no length is read from a draw."""
-    results = list(stock(shapes))
+def simplify_shapes(stock: Callable, shapes: Sequence[Variable]) -> tuple[Variable, ...]:
+    """Run `resolve_shapes` until no length is read from a draw."""
+    results = stock(shapes)
     for _ in range(MAX_NESTING):
-        unfolded = {i: x for i, x in enumerate(results) if isinstance(x, Variable)}
-        fgraph = FunctionGraph(outputs=list(unfolded.values()), clone=True, copy_inputs=False)
+        fgraph = FunctionGraph(outputs=list(results), clone=True, copy_inputs=False)
         if not expose_lengths(fgraph):
             break
-        for i, result in zip(unfolded, stock(fgraph.outputs), strict=True):
-            results[i] = result
+        results = stock(fgraph.outputs)
     return tuple(results)
-
-
-def constant_fold(
-    stock: Callable, xs: Sequence[TensorLike], raise_not_constant: bool = True
-) -> tuple[TensorLike, ...]:
-    """Fold variables to constants, with the lengths of draws read from their parameters."""
-    results = simplify_shapes(partial(stock, raise_not_constant=False), xs)
-    if raise_not_constant and any(isinstance(x, Variable) for x in results):
-        raise NotConstantValueError
-    return results
 
 
 def mixture_rv(

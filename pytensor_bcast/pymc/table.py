@@ -78,11 +78,6 @@ def _pymc() -> list[Patch]:
             since="6.1",
         ),
         Function(
-            "pymc.pytensorf.constant_fold",
-            shapes.constant_fold,
-            "A length is read from a draw's parameters, and never from the draw.",
-        ),
-        Function(
             "pymc.logprob.basic.conditional_logp",
             stretched_draws.conditional_logp,
             "A derived density in which a draw stretches is refused.",
