@@ -36,9 +36,9 @@ _REASON = "bcast_explicit_parameters"
 class PlainSequence(SequentialGraphRewriter):
     """Runs the queries of `optdb` that PyMC has stored without our first pass."""
 
-    def apply(self, fgraph: FunctionGraph) -> object:
+    def rewrite(self, fgraph: FunctionGraph, *args: object, **kwargs: object) -> object:
         vars(fgraph).update(has_explicit_parameters=True)
-        return super().apply(fgraph)
+        return super().rewrite(fgraph, *args, **kwargs)
 
 
 class LogDensitySequence(SequentialGraphRewriter):

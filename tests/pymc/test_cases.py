@@ -196,7 +196,10 @@ def assorted_model():
     return model
 
 
+@pytest.mark.filterwarnings("ignore:The `pymc.dims` module", "ignore:xtensor module is")
 def test_a_working_model_keeps_its_density_and_its_seeded_draws(specialize):
+    import pymc.dims  # noqa: F401  It adds rewrites to the log-density and to the initial point.
+
     def results():
         model = assorted_model()
         jitter = pm.initial_point.make_initial_point_fn(model=model, jitter_rvs=set(model.free_RVs))
