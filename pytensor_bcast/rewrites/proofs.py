@@ -3,6 +3,7 @@
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import copy_stack_trace
+from pytensor.tensor.basic import Alloc
 from pytensor.tensor.shape import Shape_i
 
 from pytensor_bcast.analysis.facts import Facts, Verdict
@@ -31,6 +32,9 @@ def remove_proved(fgraph: FunctionGraph) -> None:
         for constraint in scope.constraints.get(node, ()):
             large, small = constraint.lengths
             verdict = facts.verdict(scope, small, large)
+            if verdict is Verdict.OPEN and node.op.grows and not facts.needs_check(constraint):
+                if (thin := _unfilled(x, constraint.axis)) is not None:
+                    x, verdict = thin, Verdict.STRETCHES
             if verdict is Verdict.STRETCHES:
                 static[constraint.axis] = lengths[constraint.axis]
             elif verdict is Verdict.OPEN or facts.needs_check(constraint):
@@ -46,6 +50,19 @@ def remove_proved(fgraph: FunctionGraph) -> None:
         if x is not node.inputs[0]:
             copy_stack_trace(node.outputs[0], x)
         fgraph.replace(node.outputs[0], x, reason="bcast_remove_proved")
+
+
+def _unfilled(x: Variable, axis: int) -> Variable | None:
+    """If `x` is an `Alloc` that repeats its value along `axis`, return it with a length of 1 there.
+
+    A broadcast of it is then one `Alloc`, which stock's rewrites of `Blockwise` see through.
+    """
+    if x.owner is None or not isinstance(x.owner.op, Alloc):
+        return None
+    value, *shape = x.owner.inputs
+    if axis >= len(shape) - value.type.ndim and value.type.shape[axis - len(shape)] != 1:
+        return None
+    return call(Alloc(), value, *(1 if i == axis else n for i, n in enumerate(shape)))
 
 
 def lift_lengths(fgraph: FunctionGraph) -> None:
