@@ -134,7 +134,7 @@ def test_jit_fn_on_jax_checks_the_length_of_a_dim():
 
     assert_allclose(call()[0], 2 * ERRORS.sum())
     assert_allclose(call(row=np.array(8), x=ERRORS)[0], ERRORS @ ERRORS)
-    with pytest.raises(ValueError, match="`x` has length 1.*dim `row`.*length 8"):
+    with pytest.raises(ValueError, match=r"`x` has length 1.*dim `row`.*length 8"):
         np.asarray(call(row=np.array(8))[0])
 
 
