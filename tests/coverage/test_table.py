@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import pytensor
 import pytest
 from pytensor.graph.replace import clone_replace, graph_replace
 
@@ -14,6 +15,7 @@ from tests.modes import LAZY
 
 every_case = pytest.mark.parametrize("name", CASES)
 NO_GRADIENT = {"choose", "choose from a list", "ravel_multi_index", "broadcast_shape"}
+RECURRENT = {"scan, state", "scan, grown state", "scan, taps"}
 
 
 def accepted(case, patterns):
@@ -55,7 +57,9 @@ def test_derivatives(name, specialize):
     patterns = stretching(case)[-1:] if specialize else case.patterns((0, 1, 3))
     if name == "ifelse":  # The gradient runs through both branches, so both must broadcast.
         patterns = accepted(CASES["multiply"], patterns)
-    check_derivatives(case, LAZY, patterns)
+    # Stock 2.38 gives wrong second derivatives, and so tangents, through a Scan's state.
+    is_wrong_on_stock = name in RECURRENT and pytensor.__version__.startswith("2.")
+    check_derivatives(case, LAZY, patterns, second_order=not is_wrong_on_stock)
 
 
 @every_case
