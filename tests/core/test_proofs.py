@@ -161,3 +161,14 @@ def test_the_positions_of_one_mask_have_one_length(specialize):
     function = pytensor.function([matrix], pt.exp(matrix)[pt.nonzero(matrix)], mode=PY)
     assert not op_classes(function.maker.fgraph) & OUR_OPS
     np.testing.assert_allclose(function(np.diag([1.0, 2.0])), np.exp([1, 2]))
+
+
+def test_the_broadcast_of_an_alloc_is_one_alloc():
+    u, v = pt.vectors("u", "v")
+    filled = broadcast_to(pt.alloc(2.0, u.shape[0]), (u * v).shape)
+    pytensor_bcast.enable(specialize=False)
+    function = pytensor.function([u, v], filled, mode=PY)
+    assert "BroadcastTo" not in op_classes(function.maker.fgraph)
+    assert function([1], [1, 2, 3]).tolist() == function([1, 2, 3], [1]).tolist() == [2, 2, 2]
+    with pytest.raises(ValueError, match="broadcast"):
+        function([1, 2], [1, 2, 3])
