@@ -1,6 +1,6 @@
 """`cond`: a choice between two functions, of which only one runs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -75,17 +75,16 @@ def choose(
     sides: Sequence[Sequence[Variable]],
     is_inside: Sequence[Callable[[Variable], bool]],
     mismatches: Sequence[str],
+    tested: Iterable[Variable] = (),
 ) -> tuple[list[Variable], dict[Variable, Variable]]:
     """Return the outputs of one of two sides, and the next state of each generator they use.
 
     `is_inside` says which variables each side computes itself. `mismatches` has for each output a
-    template that receives two shapes.
+    template that receives two shapes. Those of `tested` that only the predicate reads get a
+    gradient of zero, as they have with `switch`.
     """
     found = [inputs_of(side, test) for side, test in zip(sides, is_inside, strict=True)]
-    # What only the predicate reads has a gradient of zero, as it has with `switch`.
-    tested = [
-        v for v in graph_inputs([pred]) if is_differentiable(v) and not isinstance(v, Constant)
-    ]
+    tested = [v for v in tested if is_differentiable(v) and not isinstance(v, Constant)]
     operands = list(dict.fromkeys([*found[0], *found[1], *tested]))
     rngs = [index for index, operand in enumerate(operands) if is_rng(operand)]
     arrays = [index for index, output in enumerate(sides[0]) if not is_rng(output)]
@@ -198,7 +197,8 @@ def cond(
         for path in true
     ]
     sides = [list(true.values()), list(false.values())]
-    outputs, updates = choose(pred, sides, [trace.is_inside for trace in traces], mismatches)
+    is_inside = [trace.is_inside for trace in traces]
+    outputs, updates = choose(pred, sides, is_inside, mismatches, graph_inputs([pred]))
     for trace, side in zip(traces, sides, strict=True):
         for rng in trace.updated_rngs(side):
             move_default_update(rng, updates[rng])

@@ -15,14 +15,13 @@ from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import Unique
 from pytensor.tensor.type import TensorType
 
-from pytensor_bcast.batching.cond import choose
+from pytensor_bcast.batching.ifelse import as_conds
 from pytensor_bcast.batching.lengths import ShapeInference, expected_shapes, window_bounds
 from pytensor_bcast.batching.ops.examplewise import Examplewise, RowLoop
 from pytensor_bcast.batching.ops.results import Result
 from pytensor_bcast.batching.rules import batch_node, has_rule, is_batched
 from pytensor_bcast.batching.subgraphs import is_dense
 from pytensor_bcast.batching.tracing import is_rng, states_of
-from pytensor_bcast.compat import IfElse
 from pytensor_bcast.graphs import op_of, substitute
 from pytensor_bcast.ops.lengths import literal, static_length
 from pytensor_bcast.ops.subgraph import Subgraph
@@ -152,8 +151,6 @@ class _Batcher:
 
     def apply_rule(self, node: Apply, inputs: Sequence[Variable]) -> Sequence[Variable]:
         """Return a node's batched outputs, or raise NotImplementedError if it needs a loop."""
-        if isinstance(node.op, IfElse):
-            return self.branch(node)
         if not isinstance(node.op, Elemwise | DimShuffle | CAReduce):
             checked = node.outputs if has_rule(node.op) else [*node.inputs, *node.outputs]
             if not all(_is_stackable(variable) or is_rng(variable) for variable in checked):
@@ -163,28 +160,6 @@ class _Batcher:
             if not causes <= set(node.outputs) or (causes and not has_rule(node.op)):
                 raise NotImplementedError
         return batch_node(node.op, node, self.size, *inputs)
-
-    def branch(self, node: Apply) -> list[Variable]:
-        """Batch an `ifelse` as a `cond` whose branches compute what only they need."""
-        pred, *values = node.inputs
-        sides = values[: len(node.outputs)], values[len(node.outputs) :]
-        eager = set(ancestors([*self.outputs, pred], blockers=[*node.outputs, *self.replace]))
-        eager |= set(ancestors(sides[0], self.replace)) & set(ancestors(sides[1], self.replace))
-
-        def is_lazy(variable: Variable) -> bool:
-            source = variable.owner
-            return source is None or not (
-                variable in self.replace
-                or eager.intersection(source.outputs)
-                or source in self.deferred
-                or any(map(is_rng, source.inputs))
-                or not self.is_own(variable)
-            )
-
-        mismatch = Raggedness(node.op, False).explain(_FOUND)
-        outputs, _ = choose(pred, sides, [is_lazy, is_lazy], [mismatch] * len(node.outputs))
-        known = {v: self.env[v] for v in ancestors(outputs, blockers=self.env) if v in self.env}
-        return batch_graph(outputs, known, self.size)
 
     @cached_property
     def lengths(self) -> ShapeInference:
@@ -325,4 +300,5 @@ def batch_graph(
     ------
     RaggedError
     """
+    outputs, is_own = as_conds(outputs, replace, is_own)
     return _Batcher(outputs, replace, size, is_own).run(check_at_run_time)

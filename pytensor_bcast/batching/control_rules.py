@@ -1,0 +1,115 @@
+"""Batching rules for `cond`, `while_loop` and loops over examples."""
+
+from functools import partial
+from itertools import zip_longest
+
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.op import Op
+from pytensor.graph.replace import _vectorize_node
+
+from pytensor_bcast.batching.inner_rules import InnerInputs, batch_loop, swap_leading
+from pytensor_bcast.batching.ops.examplewise import Cond, Examplewise, RowCond, RowLoop
+from pytensor_bcast.batching.ops.while_loop import While
+from pytensor_bcast.batching.rules import (
+    Variables,
+    batch_node,
+    batched_flags,
+    is_batched,
+    with_batch_axis,
+)
+from pytensor_bcast.batching.tracing import is_rng
+from pytensor_bcast.batching.vmap import vmap
+from pytensor_bcast.ops.subgraph import Subgraph
+
+
+def _partition(op: Cond, node: Apply, inputs: Variables) -> Variables:
+    """Batch a `Cond` whose predicate differs between the examples."""
+    pred, operands, expected = op.split(inputs)
+    _, mapped, _ = op.split(batched_flags(inputs, node))
+    # A branch that reads no operand's rows still needs to know how many it has.
+    operands, mapped = [*operands, pred], [*mapped, True]
+    graphs = []
+    for graph in op.graphs:
+        inner = InnerInputs([*graph.inputs, node.inputs[0]], mapped, pt.lscalar())
+        outputs = map(
+            inner.with_batch_axis, inner.batch(graph.inputs, graph.outputs), graph.outputs
+        )
+        graphs.append(Subgraph(inner.inputs, list(outputs)))
+    results = [r if r.kind == "rng" else r._replace(kind="rows") for r in op.results]
+    return RowCond(graphs, mapped, results).apply(pred, operands, expected)
+
+
+@batch_node.register(Examplewise)
+def _examplewise(op: Examplewise, node: Apply, size: Variable, *inputs: Variable) -> Variables:
+    selector, operands, expected = op.split(inputs)
+    selector_varies, flags, _ = op.split(batched_flags(inputs, node))
+    if any(batched_flags(inputs, node)[1 + len(operands) :]):
+        raise NotImplementedError
+    if selector_varies and isinstance(op, Cond):
+        return _partition(op, node, inputs)
+    if selector_varies or isinstance(op, RowLoop):
+        # Joining the two batch axes would copy whatever only one of them maps.
+        raise NotImplementedError
+
+    # The Op's own rows stay first, in its operands and in its results.
+    inner = InnerInputs(op.graphs[0].inputs, flags, size)
+    swapped = [flag and mapped for flag, mapped in zip(flags, op.mapped, strict=True)]
+    operands = [swap_leading(x) if swap else x for x, swap in zip(operands, swapped, strict=True)]
+    outputs = [inner.batch(graph.inputs, graph.outputs) for graph in op.graphs]
+    varies = [
+        any(
+            is_batched(new[i], graph.outputs[i])
+            for new, graph in zip(outputs, op.graphs, strict=True)
+        )
+        for i in range(len(op.results))
+    ]
+    rows = [result.kind == "rows" for result in op.results]
+    own = [swap_leading(x).type() if swap else x for x, swap in zip_longest(inner.inputs, swapped)]
+    arguments = [swap_leading(x) if swap else x for x, swap in zip_longest(own, swapped)]
+    graphs = []
+    for new, graph in zip(outputs, op.graphs, strict=True):
+        for i in filter(varies.__getitem__, range(len(new))):
+            new[i] = inner.with_batch_axis(new[i], graph.outputs[i])
+            new[i] = swap_leading(new[i]) if rows[i] else new[i]
+        graphs.append(Subgraph(own, Subgraph(inner.inputs, new)(*arguments)))
+    expected = [
+        [[size, *shape] for shape in shapes] if flag else shapes
+        for shapes, flag in zip(expected, varies, strict=True)
+    ]
+    batched = type(op)(graphs, [*op.mapped, *[False] * len(inner.extra)], op.results)
+    results = batched.apply(selector, [*operands, *inner.extra], expected)
+    return [
+        swap_leading(x) if flag and row else x
+        for x, flag, row in zip(results, varies, rows, strict=True)
+    ]
+
+
+@batch_node.register(While)
+def _while(op: While, node: Apply, size: Variable, *inputs: Variable) -> Variables:
+    feeds = [([index], [index]) for index in range(len(node.outputs))]
+    inner, outputs, flags = batch_loop(
+        op.graph.inputs, op.graph.outputs, batched_flags(inputs, node), feeds, size
+    )
+    arguments = [
+        with_batch_axis(new, old, size) if flag else new
+        for new, old, flag in zip(inputs, node.inputs, flags, strict=True)
+    ]
+    batched = While(Subgraph(inner.inputs, outputs), op.mismatches, op.max_steps)
+    return batched.make_node(*arguments, *inner.extra).outputs
+
+
+@_vectorize_node.register(Examplewise)
+@_vectorize_node.register(While)
+def _vectorize_with_vmap(op: Op, node: Apply, *inputs: Variable) -> Variables:
+    """Serve `vectorize_graph`, whose inputs have any number of batch axes, aligned on the right."""
+    depths = [
+        getattr(new.type, "ndim", 0) - getattr(old.type, "ndim", 0)
+        for new, old in zip(inputs, node.inputs, strict=True)
+    ]
+    if not any(depths):
+        return op.make_node(*inputs).outputs
+    if any(map(is_rng, inputs)):
+        raise NotImplementedError(f"Only vmap can batch a {op} that makes random draws.")
+    axes = [0 if depth == max(depths) else None for depth in depths]
+    return vmap(partial(_vectorize_with_vmap, op, node), in_axes=axes)(*inputs)

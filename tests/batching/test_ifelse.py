@@ -1,0 +1,77 @@
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+import pytest
+
+from pytensor_bcast import vmap
+from pytensor_bcast.compat import ifelse
+from tests.batching.helpers import assert_close, compile_for, evaluate, normal, on, stack
+
+TABLE, INDEX = np.array([5.0, 6.0]), np.array([1, 9, 0])
+
+
+def test_two_that_guard_the_same_value():
+    def example(v, k):
+        item, fits = v[k], k < v.shape[0]
+        return ifelse(fits, item, -v[0]) + ifelse(fits, 10 * item, 0 * v[0])
+
+    assert_close(evaluate(vmap(example, (None, 0)), TABLE, INDEX), [66, -5, 55])
+
+
+def test_a_value_that_both_branches_guard():
+    def example(v, k):
+        item, fits = v[k], k < v.shape[0]
+        return ifelse(k > 0, ifelse(fits, item, -v[0]), ifelse(fits, 2 * item, v[0]))
+
+    assert_close(evaluate(vmap(example, (None, 0)), TABLE, INDEX), [6, -5, 10])
+
+
+def test_a_ragged_intermediate_stays_in_its_branch():
+    example = vmap(lambda v: ifelse(pt.any(v > 0), v[v > 0].min(), v[0]))
+    assert_close(evaluate(example, np.array([[3.0, 2.0], [-1.0, -2.0]])), [2, -1])
+
+
+def test_draws_after_it_are_made_for_each_example():
+    rng = pytensor.shared(np.random.default_rng(0))
+
+    def example(v):
+        return pt.random.normal.make_node(rng, None, ifelse(v > 0, v, -v), 1.0).outputs[1]
+
+    draws = evaluate(vmap(example), np.ones(3))
+    assert len(set(draws)) == 3
+
+
+REDUCED = {
+    "sum": lambda part, v: part.sum(),
+    "mean": lambda part, v: part.mean() * v,
+    "twice": lambda part, v: (part - part.max()).sum() + part[0],
+    "length": lambda part, v: part.shape[0] * v,
+    "outer": lambda part, v: (part[:, None] * v).sum(0),
+}
+
+
+@pytest.mark.parametrize("reduce", REDUCED.values(), ids=REDUCED)
+def test_branches_of_different_lengths(reduce):
+    x = normal(5, 4)
+    found = evaluate(vmap(lambda v: reduce(ifelse(v[0] > 0, v, v[:2]), v)), x)
+    assert_close(found, stack(lambda v: reduce(v if v[0] > 0 else v[:2], v), [x], [0]))
+
+
+@on("jax")
+def test_two_ragged_choices_and_their_gradient(mode):
+    def example(v):
+        part = ifelse(v[0] > 0, v, v[:2])
+        return (ifelse(v[1] > 0, part, part[1:]) ** 2).sum()
+
+    x = pt.matrix("x")
+    y = vmap(example)(x)
+    rows = np.array([[1.0, 2, 3], [-1, 2, 3], [1, -2, 3], [-1, -2, 3]])
+    kept = rows * [[1, 1, 1], [1, 1, 0], [0, 1, 1], [0, 1, 0]]
+    values, slopes = compile_for([x], [y, pt.grad(y.sum(), x)], mode)(rows)
+    assert_close(values, (kept**2).sum(1))
+    assert_close(slopes, 2 * kept)
+
+
+def test_a_ragged_result_is_refused():
+    with pytest.raises(ValueError, match="ragged: the shape that IfElse gives"):
+        evaluate(vmap(lambda v: 2 * ifelse(v[0] > 0, v, v[:2])), normal(5, 4))
