@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from pytensor_bcast import testing
     from pytensor_bcast.batching.cond import cond
     from pytensor_bcast.batching.named_grad import grad, value_and_grad
+    from pytensor_bcast.batching.trees import tree_map
     from pytensor_bcast.batching.vmap import vmap
     from pytensor_bcast.batching.while_loop import while_loop
     from pytensor_bcast.inspection.assume import assume_not_one, assume_same_length
@@ -49,6 +50,7 @@ else:
         for module, names in {
             "batching.cond": "cond",
             "batching.named_grad": "grad value_and_grad",
+            "batching.trees": "tree_map",
             "batching.vmap": "vmap",
             "batching.while_loop": "while_loop",
             "inspection.assume": "assume_not_one assume_same_length",
@@ -101,6 +103,7 @@ __all__ = [
     "sliding_window_view",
     "sum_to_shape",
     "testing",
+    "tree_map",
     "unique",
     "value_and_grad",
     "vmap",

@@ -1,6 +1,9 @@
 """`while_loop`: a bounded loop in which each example stops on its own."""
 
+import inspect
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import pytensor.tensor as pt
@@ -9,6 +12,7 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorLike, TensorVariable
 
+from pytensor_bcast.batching import trees
 from pytensor_bcast.batching.cond import (
     DisagreementError,
     agree,
@@ -26,7 +30,9 @@ from pytensor_bcast.batching.tracing import (
     is_rng,
     states_of,
 )
+from pytensor_bcast.batching.trees import Tree
 from pytensor_bcast.compat import move_default_update
+from pytensor_bcast.ops.lengths import literal
 from pytensor_bcast.ops.subgraph import Subgraph
 
 
@@ -39,42 +45,87 @@ def _as_bound(max_steps: int | Variable) -> Variable:
     return bound
 
 
-def _next_state(body_fn: Callable[..., object], state: Sequence[Variable]) -> list[Variable]:
+def _next_state(
+    body_fn: Callable[..., object], init: object, state: Sequence[Variable]
+) -> list[Variable]:
     """Call `body_fn`, and check that what it returns can take the place of `state`."""
     result = body_fn(*state)
-    items = result if isinstance(result, tuple | list) else [result]
-    if len(items) != len(state):
-        raise DisagreementError(
-            f"while_loop: init has {len(state)} items, but body_fn returns {len(items)}. Return a "
-            "tuple with the next value of each."
-        )
-    new = [
-        as_variable_like(item, old, f"while_loop: item {index} of the result of body_fn")
-        for index, (item, old) in enumerate(zip(items, state, strict=True))
-    ]
-    for index, (old, item) in enumerate(zip(state, new, strict=True)):
-        if not agree(old, item):
+    if isinstance(init, tuple | list):
+        result = result if isinstance(result, tuple | list) else [result]
+        if len(result) != len(init):
             raise DisagreementError(
-                f"while_loop: init[{index}] is {describe(old)}, but body_fn returns "
-                f"{describe(item)} for it. Cast or broadcast init[{index}] to match."
+                f"while_loop: init has {len(init)} items, but body_fn returns {len(result)}. "
+                "Return a tuple with the next value of each."
+            )
+    try:
+        found = trees.pairs(init, result, "init")
+        for path, first, item in found:
+            if first is None and item is not None:
+                raise trees.StructureError(path, first, item)
+    except trees.StructureError as error:
+        raise DisagreementError(
+            f"while_loop: {error.path} has {trees.describe(error.first)}, but body_fn returns "
+            f"{trees.describe(error.second)} for it. Return the same structure."
+        ) from None
+    items = [(path, item) for path, first, item in found if first is not None]
+    new = []
+    for (path, item), old in zip(items, state, strict=True):
+        new.append(as_variable_like(item, old, f"while_loop: what body_fn returns for {path}"))
+        if not agree(old, new[-1]):
+            advice = f"Cast or broadcast {path} to match."
+            if isinstance(item, tuple):
+                advice = f"For body_fn to return a tuple there, {path} must be a tuple."
+            raise DisagreementError(
+                f"while_loop: {path} is {describe(old)}, but body_fn returns "
+                f"{describe(new[-1])} for it. {advice}"
             )
     return new
 
 
-def _mismatch(index: int) -> str:
+def _mismatch(path: str) -> str:
     return (
-        f"while_loop: body_fn gives init[{index}] the shape {{}}, but it had the shape {{}}. "
-        "Broadcast its initial value to the shape that it is to keep."
+        literal(f"while_loop: body_fn gives {path}")
+        + " the shape {}, but it had the shape {}. "
+        + "Broadcast its initial value to the shape that it is to keep."
     )
+
+
+def _accepts(fn: Callable[..., object], count: int) -> bool:
+    """Whether a function may be called with so many arguments, for all that its signature says."""
+    try:
+        signature = inspect.signature(fn, follow_wrapped=False)
+    except (TypeError, ValueError):
+        return True
+    try:
+        signature.bind(*range(count))
+    except TypeError:
+        return False
+    return True
+
+
+def _unpacks(init: object, *functions: Callable[..., object]) -> bool:
+    """Whether the functions take each item of the state as an argument, and not the whole."""
+    return isinstance(init, tuple | list) and (
+        all(_accepts(fn, len(init)) for fn in functions)
+        or not all(_accepts(fn, 1) for fn in functions)
+    )
+
+
+def _with_arrays(init: object) -> Any:
+    """Return `init` with each item that is a tuple or a list as one array, or None if none is."""
+    if isinstance(init, tuple | list) and any(isinstance(item, tuple | list) for item in init):
+        with suppress(TypeError):
+            return getattr(init, "_make", tuple)(as_variable(item, "init") for item in init)
+    return None
 
 
 def while_loop(
     cond_fn: Callable[..., TensorLike],
-    body_fn: Callable[..., TensorLike | Sequence[TensorLike]],
-    init: Sequence[TensorLike],
+    body_fn: Callable[..., Tree[TensorLike]],
+    init: Tree[TensorLike],
     *,
     max_steps: int | Variable,
-) -> tuple[TensorVariable, ...]:
+) -> Any:
     """Repeat `state = body_fn(*state)` while `cond_fn(*state)` holds, at most `max_steps` times.
 
     Under `vmap` each example stops on its own, and `body_fn` never runs on one that has stopped.
@@ -85,15 +136,17 @@ def while_loop(
     cond_fn : callable
         Returns a scalar.
     body_fn : callable
-        Returns a tuple like `init`, with the same dtypes and shapes.
-    init : tuple of tensors
+        Returns a state like `init`, with the same structure, dtypes and shapes.
+    init : tensor, or nested tuples, lists and dicts of them
+        The functions get each item of a tuple or a list as an argument. If they take only one
+        argument, or `init` is anything else, they get the whole state, as in JAX.
     max_steps : int or integer scalar
         Reaching it is no error: the state is returned as it then stands.
 
     Returns
     -------
-    tuple
-        The final state.
+    tensor, or nested tuples, lists and dicts of them
+        The final state. Items that were passed as separate arguments come back in a tuple.
 
     Examples
     --------
@@ -105,25 +158,45 @@ def while_loop(
     >>> vmap(collatz)(pt.as_tensor([6, 7, 27], dtype="int64")).eval()
     array([  8,  16, 111])
     """
-    if not isinstance(init, tuple | list) or not init:
-        raise TypeError(
-            f"while_loop: init must be a tuple of one or more items, not {init!r}. For a single "
-            "value, pass (value,)."
-        )
+    if not trees.leaves(init):
+        raise TypeError(f"while_loop: init must be a tuple of one or more items, not {init!r}.")
     for name, fn in (("cond_fn", cond_fn), ("body_fn", body_fn)):
         if not callable(fn):
             raise TypeError(f"while_loop: {name} must be a function, not {fn!r}.")
     bound = _as_bound(max_steps)
-    start = [as_variable(item, f"while_loop: init[{index}]") for index, item in enumerate(init)]
+    if isinstance(init, list) and _unpacks(init, cond_fn, body_fn):
+        init = tuple(init)
+    try:
+        return _loop(cond_fn, body_fn, init, bound)
+    except Exception:
+        # `[1.0, 2.0]` may be two leaves or one vector. Only the functions can tell.
+        if (arrays := _with_arrays(init)) is not None:
+            with suppress(Exception):
+                return _loop(cond_fn, body_fn, arrays, bound)
+        raise
+
+
+def _loop(
+    cond_fn: Callable[..., object], body_fn: Callable[..., object], init: object, bound: Variable
+) -> Any:
+    """Build the loop, and return its final state."""
+    unpacks = _unpacks(init, cond_fn, body_fn)
+
+    def call(fn: Callable[..., object], *leaves: Variable) -> object:
+        state = trees.unflatten(init, leaves)
+        return fn(*state) if unpacks else fn(state)
+
+    found = trees.flatten(init, "init")
+    start = [as_variable(item, f"while_loop: {path}") for path, item in found]
     start = [pt.constant(True, dtype="bool"), pt.constant(0, dtype="int64"), *start]
     own = [variable.type(variable.name) for variable in start]
-    mismatches = ["", "", *map(_mismatch, range(len(init)))]
+    mismatches = ["", "", *(_mismatch(path) for path, _ in found)]
 
     def step(active: TensorVariable, count: TensorVariable, *state: Variable) -> list[Variable]:
         # A stopped example passes the test again, which it has already done without harm.
-        test = as_predicate(cond_fn(*state), "while_loop: the result of cond_fn")
+        test = as_predicate(call(cond_fn, *state), "while_loop: the result of cond_fn")
         active = disconnected_grad(active & test & (count < bound))
-        body = Trace(_next_state, body_fn, state)
+        body = Trace(_next_state, partial(call, body_fn), init, state)
         sides = [body.result, state]
         new, _ = choose(active, sides, [body.is_inside, lambda variable: False], mismatches[2:])
         new = [old.type.filter_variable(item) for old, item in zip(state, new, strict=True)]
@@ -144,5 +217,4 @@ def while_loop(
     updates = dict(zip(rngs, outputs[len(own) :], strict=True))
     for rng in trace.updated_rngs(trace.result):
         move_default_update(rng, updates[rng])
-    final: list[Any] = outputs[2 : len(own)]
-    return getattr(init, "_make", tuple)(final)
+    return trees.unflatten(init, outputs[2 : len(own)])
