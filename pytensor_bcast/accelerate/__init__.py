@@ -1,0 +1,1 @@
+"""Vectorised loops for the Numba back end."""

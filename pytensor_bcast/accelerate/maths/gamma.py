@@ -1,0 +1,69 @@
+"""The logarithm of the gamma function, and its derivative.
+
+From 8 on both use Stirling's series. Below, their zeros are factored out, so that the relative
+error stays small there too. What remains is a straight line plus a small rational function.
+"""
+
+import math
+
+from pytensor_bcast.accelerate.maths.control import from_libm, in_double, outlined, where_needed
+from pytensor_bcast.accelerate.maths.exact import rounded
+from pytensor_bcast.accelerate.maths.logarithm import log
+from pytensor_bcast.accelerate.maths.vector import Vector, muladd, polynomial, rational, where
+
+_LARGE = 8
+
+
+def _moderate_gammaln(x: Vector) -> Vector:
+    """``gammaln(x)``, or ``gammaln(x + 1)`` below 1/2."""
+    shift = x < 0.5
+    t = where(shift, x + 1, x)
+    first = where(shift, x, x - 1)
+    # Adding 0 makes the zero at 1 positive.
+    zeros = muladd(first, where(shift, x - 1, x - 2), 0)
+    return zeros / (muladd(t, 0.5, rational(t, "gammaln")) + 1)
+
+
+def _gammaln_by_logarithm(x: Vector, moderate: Vector) -> Vector:
+    logarithm, inverse = log(x), 1 / x
+    series = polynomial(inverse * inverse, "stirling")
+    large = muladd(x - 0.5, logarithm - 1, muladd(inverse, series, 0.4189385332046727))
+    return where(x < 0.5, moderate - logarithm, large)
+
+
+@outlined
+@in_double
+def gammaln(x: Vector) -> Vector:
+    moderate = where_needed(x < _LARGE, lambda: _moderate_gammaln(x), x)
+    outside = (x < 0.5) | (x >= _LARGE)
+    positive = where_needed(outside, lambda: _gammaln_by_logarithm(x, moderate), moderate)
+    # At minus infinity SciPy keeps the sign, and C does not.
+    return where_needed(x < 0, lambda: where(x > -math.inf, from_libm("lgamma", x), x), positive)
+
+
+def _moderate_digamma(x: Vector) -> Vector:
+    high, low = x.format.tables["digamma_zero"]
+    (at_zero,) = x.format.tables["digamma_at_zero"]
+    factor = muladd(x, 0.25, muladd(x, rational(x, "digamma"), at_zero))
+    return muladd(x - high, factor, -low * factor) / x
+
+
+def _large_digamma(x: Vector) -> Vector:
+    inverse = 1 / x
+    series = polynomial(inverse * inverse, "digamma_series")
+    return muladd(-inverse, muladd(inverse, series, 0.5), log(x))
+
+
+def _reflected_digamma(x: Vector) -> Vector:
+    """``digamma(1 - x) - pi cot(pi x)`` for ``x < 0``."""
+    r = x + rounded(abs(x))
+    cotangent = muladd(r, rational(r * r, "cotangent"), 1 / r)
+    return where(r.equals(0), math.nan, digamma(1 - where(x < 0, x, 0)) - cotangent)
+
+
+@outlined
+@in_double
+def digamma(x: Vector) -> Vector:
+    result = where_needed(x < _LARGE, lambda: _moderate_digamma(x), x)
+    result = where_needed(x >= _LARGE, lambda: _large_digamma(x), result)
+    return where_needed(x < 0, lambda: _reflected_digamma(x), result)

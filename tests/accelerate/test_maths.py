@@ -1,0 +1,181 @@
+"""The vector maths against mpmath, NumPy and SciPy."""
+
+import math
+import os
+import platform
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import numba
+import numpy as np
+import pytest
+from llvmlite import binding, ir
+from numba.extending import intrinsic
+
+from benchmarks.accuracy import (
+    CASES,
+    DTYPES,
+    arguments,
+    error_floor,
+    evaluate,
+    exact_values,
+    loop,
+    ulps,
+)
+from pytensor_bcast.accelerate.maths import FUNCTIONS, call
+
+every_function = pytest.mark.parametrize("name", FUNCTIONS)
+both_dtypes = pytest.mark.parametrize("dtype", DTYPES)
+
+
+@cache
+def sample(name, dtype):
+    args = arguments(name, dtype, 60)
+    return args, exact_values(name, *args)
+
+
+def special_arguments(name, dtype):
+    info = np.finfo(dtype)
+    values = [0, info.smallest_subnormal, info.tiny, 0.5, 1, 2, 3, 2000.5, 2.0**info.nmant + 1]
+    values += [2.0 ** (info.nmant + 1) + 2, 1e30, info.max, np.inf, np.nan]
+    x = np.array([*values, *(-value for value in values)], dtype)
+    return tuple(each.ravel() for each in np.meshgrid(x, x)) if name == "pow" else (x,)
+
+
+def check_accuracy(name, dtype, function=evaluate):
+    args, exact = sample(name, dtype)
+    errors = ulps(function(name, *args), exact, error_floor(name, args[0]))
+    assert errors.max() <= 4, (name, dtype, [arg[errors.argmax()] for arg in args])
+
+
+def check_special_values(name, dtype):
+    args = special_arguments(name, dtype)
+    with np.errstate(all="ignore"):
+        expected = CASES[name].scipy(*(arg.astype(float) for arg in args)).astype(dtype)
+    result, info = evaluate(name, *args), np.finfo(dtype)
+    np.testing.assert_allclose(result, expected, rtol=16 * info.eps, atol=info.smallest_subnormal)
+    zeros = expected == 0
+    assert not result[zeros].any()
+    np.testing.assert_array_equal(np.signbit(result[zeros]), np.signbit(expected[zeros]))
+
+
+@every_function
+@both_dtypes
+def test_within_four_ulp(name, dtype):
+    check_accuracy(name, dtype)
+
+
+@every_function
+@both_dtypes
+def test_special_values(name, dtype):
+    check_special_values(name, dtype)
+
+
+@both_dtypes
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda y: y + 6 * np.spacing(y),
+        lambda y: np.where(y < np.finfo(y.dtype).tiny, 0, y),
+        lambda y: np.where(y == y.min(), np.nan, y),
+        lambda y: np.minimum(y, np.finfo(y.dtype).max / 2),
+    ],
+    ids=["six ulp", "flushed subnormals", "NaN", "no overflow"],
+)
+def test_the_checker_fails_a_slightly_wrong_function(dtype, spoil):
+    def wrong(name, x):
+        y = evaluate(name, x)
+        with np.errstate(all="ignore"):
+            return np.where(np.isnan(spoil(y)) & np.isinf(y), y, spoil(y))
+
+    with pytest.raises(AssertionError):
+        check_accuracy("exp", dtype, wrong)
+
+
+@every_function
+@both_dtypes
+def test_a_lane_ignores_its_neighbours(name, dtype):
+    pairs = zip(sample(name, dtype)[0], special_arguments(name, dtype), strict=True)
+    args = [np.concatenate(pair) for pair in pairs]
+    alone = evaluate(name, *(arg.repeat(8) for arg in args))[::8]
+    order = np.random.default_rng(0).permutation(len(alone))
+    np.testing.assert_array_equal(evaluate(name, *(arg[order] for arg in args)), alone[order])
+
+
+@both_dtypes
+@pytest.mark.parametrize("width", [2, 4, 32])
+@pytest.mark.parametrize("name", ["softplus", "gammaln"])
+def test_the_width_changes_no_bit(name, dtype, width):
+    (x,), _ = sample(name, dtype)
+    np.testing.assert_array_equal(evaluate(name, x, width=width), evaluate(name, x))
+
+
+@both_dtypes
+def test_whole_results_are_exact(dtype):
+    largest = 2 ** np.finfo(dtype).nmant
+    powers = [(x, y, x**y) for x in range(-300, 300) for y in range(53) if abs(x**y) <= largest]
+    x, y, expected = np.array(powers, dtype).T
+    np.testing.assert_array_equal(evaluate("pow", x, y), expected)
+    k = np.arange(-140, 128).astype(dtype)
+    np.testing.assert_array_equal(evaluate("exp2", k), np.ldexp(1.0, k.astype(int)))
+    np.testing.assert_array_equal(evaluate("log2", evaluate("exp2", k)), k)
+    k = np.arange(23 if dtype == "float64" else 11)
+    np.testing.assert_array_equal(evaluate("log10", np.array([10 ** int(i) for i in k], dtype)), k)
+
+
+def test_several_calls_in_a_fast_math_function():
+    @intrinsic
+    def exp_and_gammaln(typing_context, x):
+        def generate(context, builder, signature, args):
+            lane, vector = ir.IntType(32)(0), ir.VectorType(ir.DoubleType(), 4)
+            block, x = builder.block, builder.insert_element(vector([1.0] * 4), args[0], lane)
+            results = [call(builder, name, x) for name in ("exp", "gammaln", "gammaln")]
+            assert builder.block is block
+            scalars = [builder.extract_element(result, lane) for result in results]
+            return context.make_tuple(builder, signature.return_type, scalars)
+
+        return numba.types.UniTuple(x, 3)(x), generate
+
+    function = numba.njit(lambda x: (*exp_and_gammaln(x), math.lgamma(x)), fastmath=True)
+    for x in (-0.5, 3.3, 700.1):
+        np.testing.assert_allclose(function(x), [math.exp(x), *[math.lgamma(x)] * 3], rtol=2e-15)
+
+
+def test_scalars_are_refused():
+    with pytest.raises(TypeError, match="vector of double or float"):
+        call(ir.IRBuilder(), "exp", ir.DoubleType()(1))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="Names x86 processors.")
+@pytest.mark.parametrize(("cpu", "features"), [("generic", ""), ("haswell", "+avx2,+fma")])
+def test_older_processors(cpu, features):
+    if features and not binding.get_host_cpu_features().get("avx2"):
+        pytest.skip("This processor is older still.")
+    code = """if True:
+        from tests.accelerate.test_maths import *
+        for name in FUNCTIONS:
+            for dtype in DTYPES:
+                check_accuracy(name, dtype)
+                check_special_values(name, dtype)
+    """
+    environment = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
+    root = Path(__file__).parents[2]
+    subprocess.run([sys.executable, "-c", code], env=environment, cwd=root, check=True)
+
+
+def test_compiles_for_arm():
+    module = ir.Module()
+    module.triple = "aarch64-unknown-linux-gnu"
+    for name in FUNCTIONS:
+        for dtype in DTYPES:
+            loop(module, name, dtype, 4)
+    assert "llvm.x86" not in str(module)
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    try:
+        machine = binding.Target.from_triple(module.triple).create_target_machine()
+    except RuntimeError:
+        pytest.skip("This llvmlite was built without the Arm target.")
+    assert "fmla" in machine.emit_assembly(binding.parse_assembly(str(module)))
