@@ -30,7 +30,7 @@ __version__ = "0.2.0"
 if TYPE_CHECKING:
     from pytensor_bcast import testing
     from pytensor_bcast.batching.cond import cond
-    from pytensor_bcast.batching.named_grad import grad, value_and_grad
+    from pytensor_bcast.batching.transforms import grad, hessian, jacfwd, jacrev, value_and_grad
     from pytensor_bcast.batching.trees import tree_map
     from pytensor_bcast.batching.vmap import vmap
     from pytensor_bcast.batching.while_loop import while_loop
@@ -49,7 +49,7 @@ else:
         name: module
         for module, names in {
             "batching.cond": "cond",
-            "batching.named_grad": "grad value_and_grad",
+            "batching.transforms": "grad hessian jacfwd jacrev value_and_grad",
             "batching.trees": "tree_map",
             "batching.vmap": "vmap",
             "batching.while_loop": "while_loop",
@@ -95,7 +95,10 @@ __all__ = [
     "explain",
     "flatnonzero",
     "grad",
+    "hessian",
     "is_enabled",
+    "jacfwd",
+    "jacrev",
     "nms",
     "nonzero",
     "register_broadcasting",

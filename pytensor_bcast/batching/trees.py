@@ -69,6 +69,11 @@ def unflatten(like: object, values: Iterable[object]) -> Any:
     return structure.unflatten(placed[place] for place in range(len(found)))
 
 
+def is_leaf(tree: object) -> bool:
+    """Whether a value is neither a container nor None."""
+    return _flatten(tree)[1].is_leaf()
+
+
 def _children(tree: Any) -> dict[Any, Any] | None:
     structure = _flatten(tree)[1]
     if structure.is_leaf():
