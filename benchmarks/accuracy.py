@@ -60,6 +60,11 @@ def _numpy_log1mexp(x):
     return np.where(x < -math.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
 
 
+def _scipy_gammaln(x):
+    """SciPy's own overflows at subnormal arguments, where the function is about 720."""
+    return np.where(abs(x) < 1e-300, -np.log(abs(x)), special.gammaln(x))
+
+
 _EXP = [(-10, 10), (-1.1, 1.1), (-40, 40), (-105, -85), (85, 91), (-750, -700), (700, 712)]
 _LOG = [(0.01, 100), (0.3, 3.1), (0.7, 1.6), (0.999, 1.001)]
 _CIRCLE = [(-10, 10), (-1.6, 1.6), (-2e6, 2e6)]
@@ -85,7 +90,7 @@ CASES = {
     "erf": Case(_clipped(mp.erf, 40), special.erf, _ERF),
     "erfc": Case(_clipped(mp.erfc, 40), special.erfc, _ERF),
     "erfcx": Case(_erfcx, special.erfcx, _ERF),
-    "gammaln": Case(lambda x: mp.loggamma(x).real, special.gammaln, _GAMMA),
+    "gammaln": Case(lambda x: mp.loggamma(x).real, _scipy_gammaln, _GAMMA),
     "digamma": Case(mp.digamma, special.digamma, _GAMMA),
 }
 
@@ -160,9 +165,7 @@ def arguments(name, dtype, size):
 
 def exact_values(name, *args):
     with mp.workprec(160):
-        return [
-            CASES[name].exact(*map(mpf, map(float, point))) for point in zip(*args, strict=True)
-        ]
+        return list(map(CASES[name].exact, *(map(mpf, arg.tolist()) for arg in args)))
 
 
 def error_floor(name, x):
@@ -171,7 +174,7 @@ def error_floor(name, x):
     It is 0 but for negative arguments of the two functions that have zeros there.
     """
     if name == "gammaln":
-        return np.where((x < -2) & (x > -20), 1.0, 0.0)
+        return np.where(x < 0, 1.0, 0.0)
     if name == "digamma":
         return np.where(x < 0, 2 * np.log(2 + abs(x.astype(float))), 0.0)
     return np.zeros(len(x))

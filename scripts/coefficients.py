@@ -149,7 +149,7 @@ SPECIAL = {
         (0, 1 / 64),
     ),
     "cotangent": Fit(
-        of_root(lambda r: (mp.pi * mp.cot(mp.pi * r) - 1 / r) / r), mp.sqrt, (0, 0.25), excess=0
+        of_root(lambda r: (mp.pi * mp.cot(mp.pi * r) - 1 / r) / r + 4), mp.sqrt, (0, 0.25), excess=0
     ),
 }
 
@@ -183,9 +183,7 @@ def tables(name):
 
 
 def main():
-    lines = [
-        '"""Written by ``scripts/coefficients.py``, which says what each table approximates."""'
-    ]
+    lines = ['"""Written by ``scripts/coefficients.py``, which defines each table."""']
     for name in TOLERANCES:
         print(name)
         number = np.float32 if name == "SINGLE" else float

@@ -19,7 +19,7 @@ SOURCES = {
 
 #: Each part may import those before it.
 CORE = ["state", "imports", "releases", "moved", "graphs", "compat", "ops", "analysis", "gradient"]
-CORE += ["rewrites", "link", "specialize", "patches", "pymc", "switch"]
+CORE += ["rewrites", "link", "accelerate", "specialize", "patches", "pymc", "switch"]
 TOOLS = {"batching", "static_size", "inspection", "testing", "audit"}
 
 

@@ -8,7 +8,7 @@ import math
 
 from pytensor_bcast.accelerate.maths.control import from_libm, in_double, outlined, where_needed
 from pytensor_bcast.accelerate.maths.exact import rounded
-from pytensor_bcast.accelerate.maths.logarithm import log
+from pytensor_bcast.accelerate.maths.logarithm import log, log_minus
 from pytensor_bcast.accelerate.maths.vector import Vector, muladd, polynomial, rational, where
 
 _LARGE = 8
@@ -25,10 +25,11 @@ def _moderate_gammaln(x: Vector) -> Vector:
 
 
 def _gammaln_by_logarithm(x: Vector, moderate: Vector) -> Vector:
-    logarithm, inverse = log(x), 1 / x
+    small, inverse = x < 0.5, 1 / x
+    logarithm = log_minus(x, where(small, x.like(0), 1))
     series = polynomial(inverse * inverse, "stirling")
-    large = muladd(x - 0.5, logarithm - 1, muladd(inverse, series, 0.4189385332046727))
-    return where(x < 0.5, moderate - logarithm, large)
+    large = muladd(x - 0.5, logarithm, muladd(inverse, series, 0.4189385332046727))
+    return where(small, moderate - logarithm, large)
 
 
 @outlined
@@ -44,8 +45,11 @@ def gammaln(x: Vector) -> Vector:
 def _moderate_digamma(x: Vector) -> Vector:
     high, low = x.format.tables["digamma_zero"]
     (at_zero,) = x.format.tables["digamma_at_zero"]
-    factor = muladd(x, 0.25, muladd(x, rational(x, "digamma"), at_zero))
-    return muladd(x - high, factor, -low * factor) / x
+    distance, curve = x - high, rational(x, "digamma")
+    factor = muladd(x, 0.25, muladd(x, curve, at_zero))
+    # The same product multiplied out, so that the pole's term is exact.
+    near_pole = muladd(x, muladd(distance, curve + 0.25, at_zero), -1)
+    return where(x < 0.75, near_pole, muladd(distance, factor, -low * factor)) / x
 
 
 def _large_digamma(x: Vector) -> Vector:
@@ -57,7 +61,7 @@ def _large_digamma(x: Vector) -> Vector:
 def _reflected_digamma(x: Vector) -> Vector:
     """``digamma(1 - x) - pi cot(pi x)`` for ``x < 0``."""
     r = x + rounded(abs(x))
-    cotangent = muladd(r, rational(r * r, "cotangent"), 1 / r)
+    cotangent = muladd(r, rational(r * r, "cotangent"), muladd(-4 * r, r, 1) / r)
     return where(r.equals(0), math.nan, digamma(1 - where(x < 0, x, 0)) - cotangent)
 
 

@@ -37,6 +37,13 @@ def _log_of_sum(x: Vector, tail: Vector) -> Vector:
     return muladd(k, LN2, _small_log1p(muladd(tail, scale, m - 1)))
 
 
+def log_minus(x: Vector, integer: Vector) -> Vector:
+    """``log(x) - integer``, without rounding the logarithm first."""
+    m, k = frexp(x)
+    high, low = x.format.tables["ln2"]
+    return muladd(k, high, -integer) + muladd(k, low, _small_log1p(m - 1))
+
+
 @inlined
 def log(x: Vector) -> Vector:
     m, k = frexp(x)

@@ -39,10 +39,8 @@ def avx512(instruction: str, *operands: Vector | int) -> Vector:
     parts = []
     for start in range(0, x.width, lanes):
         args = [
-            shuffle(each.value, each.value, start, lanes)
-            if isinstance(each, Vector)
-            else _INT(each)
-            for each in operands
+            shuffle(arg.value, arg.value, start, lanes) if isinstance(arg, Vector) else _INT(arg)
+            for arg in operands
         ]
         args += [args[0], ir.IntType(max(8, lanes))(-1)]  # No lane is masked.
         parts.append(call_external(builder, name, args + [_CURRENT_ROUNDING] * (size == 512)))
