@@ -5,7 +5,12 @@ the Ops imports it too, so a fresh process can compile and vectorize what it has
 """
 
 from pytensor_bcast import link as _link
-from pytensor_bcast.batching import control_rules, index_rules, inner_rules  # noqa: F401
+from pytensor_bcast.batching import (  # noqa: F401
+    control_rules,
+    draw_rules,
+    index_rules,
+    inner_rules,
+)
 from pytensor_bcast.batching.rewrites import examplewise, trip_count  # noqa: F401
 
 _link.register(f"{__name__}.link")

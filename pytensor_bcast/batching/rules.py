@@ -7,7 +7,7 @@ loop over the examples.
 """
 
 from collections.abc import Sequence
-from functools import singledispatch
+from functools import reduce, singledispatch
 
 import pytensor.tensor as pt
 from pytensor.compile.ops import ViewOp
@@ -22,12 +22,9 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.exceptions import NotScalarConstantError
 from pytensor.tensor.math import Dot
-from pytensor.tensor.random.basic import PermutationRV
-from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape, Shape, Shape_i
 from pytensor.tensor.sort import ArgSortOp, SortOp
-from pytensor.tensor.type_other import NoneTypeT
 
 from pytensor_bcast.batching.lengths import shape_of
 from pytensor_bcast.batching.ops.reshape_length import ReshapeLength
@@ -92,12 +89,16 @@ def batch_node(op: Op, node: Apply, size: Variable, *inputs: Variable) -> Variab
 vectorize = batch_node.dispatch(object)
 
 
+def has_stock_rule(op: Op) -> bool:
+    """Whether `vectorize_graph` has a rule for an Op, other than to make it a `Blockwise`."""
+    return _vectorize_node.dispatch(type(op)) is not _vectorize_node.dispatch(Op)
+
+
 def has_rule(op: Op) -> bool:
     """Whether an Op has a batching rule of its own, which then answers for ragged results."""
     if isinstance(op, Blockwise):
         return static_size_alternative(op) is None
-    generic = _vectorize_node.dispatch(type(op)) is _vectorize_node.dispatch(Op)
-    return not generic or batch_node.dispatch(type(op)) is not vectorize
+    return has_stock_rule(op) or batch_node.dispatch(type(op)) is not vectorize
 
 
 @batch_node.register(Shape)
@@ -133,7 +134,19 @@ def _view(op: Op, node: Apply, size: TensorVariable, x: TensorVariable) -> Varia
 def _check(
     op: Op, node: Apply, size: TensorVariable, x: TensorVariable, *conditions: TensorVariable
 ) -> Variables:
-    return op.make_node(x, *map(pt.all, conditions)).outputs
+    """Raise if any example fails, but keep the others' values where a failure becomes a value.
+
+    PyMC compiles its checks on parameters to a switch that gives -inf, or removes them. In
+    ``where(passes, x, check(x, all(passes)))`` either rewrite reaches the failed examples alone.
+    """
+    old_x, *old = node.inputs
+    [checked] = op.make_node(x, *map(pt.all, conditions)).outputs
+    if not any(map(is_batched, conditions, old)) or not getattr(
+        op, "can_be_replaced_by_ninf", False
+    ):
+        return [checked]
+    passes = reduce(pt.and_, (condition.astype("bool") for condition in conditions))
+    return [pt.where(pt.shape_padright(passes, old_x.type.ndim), x, checked)]
 
 
 @batch_node.register(MakeVector)
@@ -225,34 +238,3 @@ def _blockwise(
     if isinstance(op.core_op, Dot) and op.batch_ndim(node) == 0:
         return _dot(op, node, size, *inputs)
     return op.make_node(*inputs).outputs
-
-
-@batch_node.register(RandomVariable)
-def _draw(
-    op: RandomVariable,
-    node: Apply,
-    size: TensorVariable,
-    rng: Variable,
-    shape: TensorVariable,
-    *params: TensorVariable,
-) -> Variables:
-    if not isinstance(shape.type, NoneTypeT):
-        return op.make_node(rng, (size, *shape), *params).outputs
-    if any(map(is_batched, params, op.dist_params(node))):
-        return op.make_node(rng, shape, *params).outputs
-    own = op._infer_shape(shape, params)[: op.batch_ndim(node)]
-    return op.make_node(rng, (size, *own), *params).outputs
-
-
-@batch_node.register(PermutationRV)
-def _permutation(
-    op: PermutationRV, node: Apply, size: TensorVariable, *inputs: TensorVariable
-) -> Variables:
-    rng, shape, x = inputs
-    if op.ndims_params[0] == 0:
-        # PyTensor cannot make several permutations of a number, only of an array.
-        x = pt.arange(x.ravel()[0], dtype=op.dtype)
-        op = PermutationRV(signature="(x)->(x)", dtype=op.dtype)
-        node = op.make_node(node.inputs[0], node.inputs[1], x)
-        x = pt.as_tensor(node.inputs[2])
-    return _draw(op, node, size, rng, shape, x)

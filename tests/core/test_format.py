@@ -93,7 +93,13 @@ def test_other_classes_keep_their_paths(path):
 
 
 @pytest.mark.parametrize(
-    "path", ["pymc.pickles.Marker", "patches.third_party._Declaration", "link.jax.linker.JAXLinker"]
+    "path",
+    [
+        "batching.ops.draws.Draws",
+        "link.jax.linker.JAXLinker",
+        "patches.third_party._Declaration",
+        "pymc.pickles.Marker",
+    ],
 )
 def test_classes_that_the_first_release_lacked_keep_their_paths(path):
     assert isinstance(load(path), type)
