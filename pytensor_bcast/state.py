@@ -18,6 +18,9 @@ switches = _Switches()
 #: The `Watcher` of the innermost `watch` block, or None.
 watcher: ContextVar[Any] = ContextVar("pytensor_bcast_watcher", default=None)
 
+#: While a user's function is traced: for each variable that is cloned, the one it first came from.
+originals: ContextVar[dict[Any, Any] | None] = ContextVar("pytensor_bcast_originals", default=None)
+
 _explicit: ContextVar[bool] = ContextVar("pytensor_bcast_explicit", default=False)
 
 

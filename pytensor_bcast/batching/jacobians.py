@@ -13,10 +13,12 @@ import pytensor.tensor as pt
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph.basic import Variable
 from pytensor.graph.null_type import NullType
+from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorVariable
 
 from pytensor_bcast.batching.lengths import shape_of
 from pytensor_bcast.batching.subgraphs import is_value, pull_back
+from pytensor_bcast.batching.tracing import is_rng
 from pytensor_bcast.batching.vmap import vmap
 from pytensor_bcast.graphs import substitute
 
@@ -50,6 +52,19 @@ def _pull(outputs: Variables, inputs: Variables, seeds: Variables) -> list[Varia
     return [term if is_value(term) else None for term in terms]
 
 
+def _refuse_draws(terms: Variables, seeds: Variables) -> None:
+    """Raise if a derivative repeats a draw, since each row of a batch would draw anew."""
+    affected = set(seeds)
+    for node in toposort(terms):
+        if affected.intersection(node.inputs):
+            affected.update(node.outputs)
+            if any(map(is_rng, node.inputs)):
+                raise ValueError(
+                    f"Cannot take a Jacobian through the random draws inside {node.op}. Draw "
+                    "before it, and pass the draws in."
+                )
+
+
 def _on_basis(
     terms: Sequence[Variable | None], seeds: Variables, like: Variables
 ) -> list[list[Variable | None]]:
@@ -67,6 +82,7 @@ def _on_basis(
     if len(like) == 1 and like[0].type.ndim == 0:
         return [at(pt.constant(1, dtype=like[0].type.dtype))]
 
+    _refuse_draws(live, seeds)
     shapes = [_lengths(variable) for variable in like]
     *starts, total = accumulate(reduce(mul, shape) if shape else 1 for shape in shapes)
     spans = [slice(*ends) for ends in zip([None, *starts], [*starts, None], strict=True)]

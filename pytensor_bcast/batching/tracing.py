@@ -1,14 +1,14 @@
 """Call a user's function, and tell what it built from what it closed over."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from pytensor import config
 from pytensor.graph.basic import Apply, Constant, Variable
-from pytensor.graph.traversal import graph_inputs, walk
+from pytensor.graph.traversal import graph_inputs, toposort, walk
 from pytensor.tensor import as_tensor_variable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import TensorType, integer_dtypes
@@ -16,6 +16,8 @@ from pytensor.tensor.type import TensorType, integer_dtypes
 from pytensor_bcast.batching import trees
 from pytensor_bcast.batching.lowering import dims_of, is_named, lower
 from pytensor_bcast.compat import move_default_update
+from pytensor_bcast.graphs import Replacements, rebuild
+from pytensor_bcast.state import originals
 
 
 def is_rng(variable: Variable) -> bool:
@@ -47,6 +49,10 @@ def is_integer(value: object) -> bool:
     if isinstance(value, Variable):
         return getattr(value.type, "ndim", None) == 0 and value.type.dtype in integer_dtypes
     return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def _is_draw(variable: Variable) -> bool:
+    return variable.owner is not None and any(map(is_rng, variable.owner.inputs))
 
 
 def states_of(rng: Variable, nodes: Sequence[Apply]) -> list[Variable]:
@@ -93,27 +99,55 @@ class Trace:
     """
 
     def __init__(self, fn: Callable[..., Any], /, *args: object, **kwargs: object) -> None:
-        start = _now()
-        #: What the function returned, with the names of any xtensor removed from its graph.
-        self.result = fn(*args, **kwargs)
-        self._span = range(start, _now())
+        self._span = range(_now(), sys.maxsize)
+        # An enclosing trace needs the same record.
+        outer = originals.get()
+        self._originals: dict[Variable, Variable] = {} if outer is None else outer
+        token = originals.set(self._originals)
+        try:
+            #: What the function returned, with the names of any xtensor removed from its graph.
+            self.result = fn(*args, **kwargs)
+            leaves = trees.leaves(self.result)
+            #: For each leaf of the result, the names that it had.
+            self.dims = [dims_of(leaf) if isinstance(leaf, Variable) else None for leaf in leaves]
+            if self._originals:
+                self._rebuild(self._with_outer_draws)
+            if "pytensor.xtensor" in sys.modules:
+                self._rebuild(lambda outs: lower(outs, lambda node: self.created(node.outputs[0])))
+        finally:
+            originals.reset(token)
+        self._span = range(self._span.start, _now())
+
+    def _rebuild(self, change: Callable[[list[Variable]], Mapping[Variable, Variable]]) -> None:
+        """Replace the variables of the result, and the default updates, as `change` maps them."""
         leaves = trees.leaves(self.result)
-        #: For each leaf of the result, the names that it had.
-        self.dims = [dims_of(leaf) if isinstance(leaf, Variable) else None for leaf in leaves]
-        if "pytensor.xtensor" in sys.modules:
-            outputs = [leaf for leaf in leaves if isinstance(leaf, Variable)]
-            updates = self.updated_rngs(outputs)
-            outputs += updates.values()
-            lowered = lower(outputs, lambda node: self.created(node.outputs[0]))
-            leaves = [lowered[leaf] if isinstance(leaf, Variable) else leaf for leaf in leaves]
-            self.result = trees.unflatten(self.result, leaves)
-            for rng, update in updates.items():
-                move_default_update(rng, lowered[update])
-            self._span = range(start, _now())
+        outputs = [leaf for leaf in leaves if isinstance(leaf, Variable)]
+        updates = self.updated_rngs(outputs)
+        new = change([*outputs, *updates.values()])
+        leaves = [new[leaf] if isinstance(leaf, Variable) else leaf for leaf in leaves]
+        self.result = trees.unflatten(self.result, leaves)
+        for rng, update in updates.items():
+            move_default_update(rng, new[update])
+
+    def _with_outer_draws(self, outputs: list[Variable]) -> Mapping[Variable, Variable]:
+        """Put back each closed-over draw that the function cloned without changing it."""
+        unchanged = Replacements()
+        for node in toposort(outputs):
+            old = self._originals.get(node.outputs[0])
+            if old is not None and not self.created(old):
+                if unchanged.of(node.inputs) == old.owner.inputs:
+                    unchanged.update(zip(node.outputs, old.owner.outputs, strict=True))
+        return rebuild(outputs, {new: old for new, old in unchanged.items() if _is_draw(new)})
 
     def created(self, variable: Variable) -> bool:
         """Whether the call created `variable`."""
         return _serial(variable) in self._span
+
+    def is_own(self, variable: Variable) -> bool:
+        """Whether the call created `variable`, other than as a clone of an outer draw."""
+        if not _is_draw(variable) or self.created(self._originals.get(variable, variable)):
+            return self.created(variable)
+        return any(is_rng(rng) and self.is_own(rng) for rng in variable.owner.inputs)
 
     def updated_rngs(self, outputs: Sequence[Variable]) -> dict[Variable, Variable]:
         """Return the default updates that the call gave to shared generators."""

@@ -2,13 +2,16 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import wraps
 from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor import config
 from pytensor.graph.basic import Constant, Variable
-from pytensor.tensor.type import TensorType
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.type import TensorType, float_dtypes
 
 from pytensor_bcast.batching import trees
 from pytensor_bcast.batching.interpreter import batch_graph
@@ -102,6 +105,46 @@ def _share_argument(value: Any, replace: dict[Variable, Variable]) -> Any:
         stand_in = value.type(value.name)
     replace[stand_in] = value
     return stand_in
+
+
+def _has_narrow_floats(trace: Trace) -> bool:
+    """Whether a graph has floats narrower than `floatX`, other than literals and their results."""
+    outputs = [leaf for leaf in trees.leaves(trace.result) if isinstance(leaf, Variable)]
+    narrow = float_dtypes[: float_dtypes.index(config.floatX)]
+    data: set[Variable] = set()
+    for node in toposort(outputs):
+        for v in node.inputs:
+            if v.owner is None and (not isinstance(v, Constant) or np.size(v.data) > 1):
+                data.add(v)
+        if data.intersection(node.inputs):
+            data.update(node.outputs)
+    return any(getattr(variable.type, "dtype", None) in narrow for variable in data)
+
+
+def _trace(
+    call: Callable[[Sequence[object]], Trace], stand_ins: Sequence[object], given: Sequence[object]
+) -> Trace:
+    """Trace a function so that its shared Python floats promote as they do for one example.
+
+    As constants, they keep their precision and can be differentiated for. But a constant widens
+    float32 where a Python number would not, so a function that uses it gets the numbers themselves.
+    """
+    if float not in map(type, given):
+        return call(stand_ins)
+    numbers = [
+        old if type(old) is float else new for old, new in zip(given, stand_ins, strict=True)
+    ]
+    try:
+        trace = call(stand_ins)
+    except (TypeError, ValueError):
+        # The widening may be what a loop or a branch refuses.
+        with suppress(Exception):
+            return call(numbers)
+        raise
+    if _has_narrow_floats(trace):
+        with suppress(Exception):
+            return call(numbers)
+    return trace
 
 
 def _batch_length(mapped: Sequence[_Mapped], axis_size: int | Variable | None) -> Variable:
@@ -254,14 +297,17 @@ def vmap(
         size = _batch_length(mapped, axis_size)
         replace.update({argument.example: _stretch(argument.rows, size) for argument in mapped})
 
-        core_args, core_kwargs = trees.unflatten((args, kwargs), stand_ins)
-        trace = Trace(fn, *core_args, **core_kwargs)
+        def call(leaves: Sequence[object]) -> Trace:
+            core_args, core_kwargs = trees.unflatten((args, kwargs), leaves)
+            return Trace(fn, *core_args, **core_kwargs)
+
+        trace = _trace(call, stand_ins, [value for _, value in found])
         results = trees.flatten(trace.result, "result")
         places = trees.spread(out_axes, trace.result, "vmap: out_axes", "result")
         outputs = [as_variable(value, f"vmap: {path}") for path, value in results]
         rngs = trace.updated_rngs(outputs)
         new = batch_graph(
-            [*outputs, *rngs.values()], replace, size, trace.created, check_at_run_time=True
+            [*outputs, *rngs.values()], replace, size, trace.is_own, check_at_run_time=True
         )
         placed = [
             _name(

@@ -188,6 +188,11 @@ HELPERS: list[Patch] = [
 ]
 
 NODES: list[Patch] = [
+    Method(
+        "pytensor.graph.basic.Apply.clone_with_new_inputs",
+        nodes.clone_with_new_inputs,
+        "`vmap` and the loops tell a clone of an outer draw from a draw of their own.",
+    ),
     *(
         Method(
             f"pytensor.tensor.subtensor.{op}.make_node",
