@@ -11,6 +11,7 @@ from typing import Any
 class _Switches:
     enabled: bool = False
     specialize: bool = True
+    accelerate: bool = False
 
 
 switches = _Switches()
@@ -22,6 +23,7 @@ watcher: ContextVar[Any] = ContextVar("pytensor_bcast_watcher", default=None)
 originals: ContextVar[dict[Any, Any] | None] = ContextVar("pytensor_bcast_originals", default=None)
 
 _explicit: ContextVar[bool] = ContextVar("pytensor_bcast_explicit", default=False)
+_accelerated: ContextVar[bool] = ContextVar("pytensor_bcast_accelerated", default=False)
 
 
 @contextmanager
@@ -46,3 +48,17 @@ def explicit_graph(value: bool = True) -> Iterator[None]:
         yield
     finally:
         _explicit.reset(token)
+
+
+def is_accelerated() -> bool:
+    """Whether the function being compiled, with its inner graphs, is to get vector loops."""
+    return _accelerated.get()
+
+
+@contextmanager
+def accelerated(value: bool) -> Iterator[None]:
+    token = _accelerated.set(value)
+    try:
+        yield
+    finally:
+        _accelerated.reset(token)

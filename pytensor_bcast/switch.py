@@ -15,7 +15,7 @@ TABLE: Table = {**table.TABLE, **pymc_table.TABLE}
 _changes = Changes()
 
 
-def enable(specialize: bool = True) -> None:
+def enable(specialize: bool = True, accelerate: bool = False) -> None:
     """Give NumPy's broadcasting to whatever is built from now on. The import calls this.
 
     Parameters
@@ -23,6 +23,9 @@ def enable(specialize: bool = True) -> None:
     specialize : bool
         Whether a function compiles a tuned graph for each pattern of stretched operands that it
         meets. Otherwise it compiles one general graph, which is slower and never pauses a call.
+    accelerate : bool
+        Whether Numba functions get vector loops. They are several times quicker, and their results
+        differ from stock's in the last bits, so seeded chains differ too.
 
     Raises
     ------
@@ -35,7 +38,7 @@ def enable(specialize: bool = True) -> None:
     >>> is_enabled()
     True
     """
-    _check(specialize)
+    _check(specialize=specialize, accelerate=accelerate)
     if not switches.enabled:
         switches.enabled = True
         try:
@@ -46,12 +49,13 @@ def enable(specialize: bool = True) -> None:
         except BaseException:
             disable()
             raise
-    switches.specialize = specialize
+    switches.specialize, switches.accelerate = specialize, accelerate
 
 
-def _check(specialize: bool) -> None:
-    if not isinstance(specialize, bool):
-        raise TypeError(f"specialize must be True or False, not {specialize!r}.")
+def _check(**options: object) -> None:
+    for name, value in options.items():
+        if not isinstance(value, bool):
+            raise TypeError(f"{name} must be True or False, not {value!r}.")
 
 
 def switch_off(error: ImportError) -> None:
@@ -87,7 +91,7 @@ def is_enabled() -> bool:
     return switches.enabled
 
 
-def enabled(specialize: bool = True) -> AbstractContextManager[None]:
+def enabled(specialize: bool = True, accelerate: bool = False) -> AbstractContextManager[None]:
     """Call `enable` for a block, and restore the previous state when it ends.
 
     The switch is global: the block holds for all threads.
@@ -101,8 +105,8 @@ def enabled(specialize: bool = True) -> AbstractContextManager[None]:
     True
     False
     """
-    _check(specialize)
-    return _switched(True, specialize)
+    _check(specialize=specialize, accelerate=accelerate)
+    return _switched(True, specialize, accelerate)
 
 
 def disabled() -> AbstractContextManager[None]:
@@ -118,29 +122,29 @@ def disabled() -> AbstractContextManager[None]:
     >>> is_enabled()
     True
     """
-    return _switched(False, True)
+    return _switched(False)
 
 
 @contextmanager
-def _switched(on: bool, specialize: bool) -> Iterator[None]:
-    was_on, was_specializing = switches.enabled, switches.specialize
+def _switched(on: bool, *options: bool) -> Iterator[None]:
+    was_on, before = switches.enabled, (switches.specialize, switches.accelerate)
     if on:
-        enable(specialize)
+        enable(*options)
     else:
         disable()
     try:
         yield
     finally:
-        switches.specialize = was_specializing
+        switches.specialize, switches.accelerate = before
         if not was_on:
             disable()
         else:
-            _resume(was_specializing)
+            _resume(*before)
 
 
-def _resume(specialize: bool) -> None:
+def _resume(*options: bool) -> None:
     """Enable again. A package that was imported meanwhile may turn out not to be supported."""
     try:
-        enable(specialize)
+        enable(*options)
     except UnsupportedRelease as error:
         switch_off(error)

@@ -1,1 +1,15 @@
-"""Vectorised loops for the Numba back end."""
+"""Vector loops for Numba, under `enable(accelerate=True)`. Their code loads on first use."""
+
+from pytensor.graph.fg import FunctionGraph
+
+from pytensor_bcast import state
+from pytensor_bcast.rewrites.database import entry
+
+
+# After the last rewrite of single Ops and of `ifelse`, and before stock fuses what is left.
+@entry("vector_loops", "numba", position=48.95)
+def _vector_loops(fgraph: FunctionGraph) -> None:
+    if state.is_accelerated():
+        from pytensor_bcast.accelerate.rewrite import accelerate
+
+        accelerate(fgraph)

@@ -38,9 +38,11 @@ class _Entry(GraphRewriter):
 _entries: list[tuple[str, _Entry, tuple[str, ...], float]] = []
 
 
-def _entry(
+def entry(
     name: str, *tags: str, position: float, on: type | UnionType = Op
 ) -> Callable[[Pass], Pass]:
+    """Return a decorator that lists a pass for `register`."""
+
     def add(run: Pass) -> Pass:
         _entries.append((f"bcast_{name}", _Entry(run, on), tags, position))
         return run
@@ -56,7 +58,7 @@ def register() -> None:
 
 
 # Stock's first passes are at -1. Every linker requires the tag "minimum_compile".
-@_entry("make_explicit", "bcast", "minimum_compile", position=-2)
+@entry("make_explicit", "bcast", "minimum_compile", position=-2)
 def _make_explicit(fgraph: FunctionGraph) -> None:
     if not state.is_explicit():
         if state.switches.enabled or holds(fgraph.apply_nodes, Resize | Checked | LengthCheck):
@@ -66,13 +68,13 @@ def _make_explicit(fgraph: FunctionGraph) -> None:
 
 
 # JAX and MLX read a traced array's length for free, but cannot use one that was computed.
-@_entry("mark_traced", "jax", "mlx", position=-1.9)
+@entry("mark_traced", "jax", "mlx", position=-1.9)
 def _mark_traced(fgraph: FunctionGraph) -> None:
     vars(fgraph)["is_traced"] = True
 
 
 # Between stabilize and specialize: shapes are simplified, and there is time to clean up.
-@_entry("remove_proved", *_ANY_SPEED, position=1.55, on=Resize)
+@entry("remove_proved", *_ANY_SPEED, position=1.55, on=Resize)
 def _remove_proved(fgraph: FunctionGraph) -> None:
     from pytensor_bcast.rewrites.proofs import remove_proved
 
@@ -80,8 +82,8 @@ def _remove_proved(fgraph: FunctionGraph) -> None:
 
 
 # Before shape inference, and again once inlined inner graphs have brought more lengths.
-@_entry("lift_first", *_ANY_SPEED, "minimum_compile", position=-1.8, on=AxisLength)
-@_entry("lift_lengths", *_ANY_SPEED, position=1.9, on=AxisLength)
+@entry("lift_first", *_ANY_SPEED, "minimum_compile", position=-1.8, on=AxisLength)
+@entry("lift_lengths", *_ANY_SPEED, position=1.9, on=AxisLength)
 def _lift_lengths(fgraph: FunctionGraph) -> None:
     from pytensor_bcast.rewrites.proofs import lift_lengths
 
@@ -90,7 +92,7 @@ def _lift_lengths(fgraph: FunctionGraph) -> None:
 
 
 # After stock's rewrites of Scan, and before its body is rewritten.
-@_entry("hoist_scan_lengths", *_FAST_RUN, position=45.5, on=Scan)
+@entry("hoist_scan_lengths", *_FAST_RUN, position=45.5, on=Scan)
 def _hoist_scan_lengths(fgraph: FunctionGraph) -> None:
     scans = (node for node in fgraph.apply_nodes if isinstance(node.op, Scan))
     if not getattr(fgraph, "is_traced", False) and holds(scans, LengthCheck):
@@ -100,14 +102,14 @@ def _hoist_scan_lengths(fgraph: FunctionGraph) -> None:
 
 
 # After the stabilisations of specialize and uncanonicalize, and before fusion.
-@_entry("hoist_costly", *_FAST_RUN, position=46, on=BroadcastTo)
+@entry("hoist_costly", *_FAST_RUN, position=46, on=BroadcastTo)
 def _hoist_costly(fgraph: FunctionGraph) -> None:
     from pytensor_bcast.rewrites.hoisting import hoist_costly
 
     hoist_costly(fgraph)
 
 
-@_entry("fold_sums", *_FAST_RUN, position=46.5, on=SumToShape)
+@entry("fold_sums", *_FAST_RUN, position=46.5, on=SumToShape)
 def _fold_sums(fgraph: FunctionGraph) -> None:
     from pytensor_bcast.rewrites.fusion import fold_filled_sums
 
@@ -115,7 +117,7 @@ def _fold_sums(fgraph: FunctionGraph) -> None:
 
 
 # From fusion on, no rewrite drops a node.
-@_entry("release_checks", *_ANY_SPEED, position=47, on=Checked)
+@entry("release_checks", *_ANY_SPEED, position=47, on=Checked)
 def _release_checks(fgraph: FunctionGraph) -> None:
     from pytensor_bcast.rewrites.proofs import release_checks
 
@@ -123,14 +125,14 @@ def _release_checks(fgraph: FunctionGraph) -> None:
 
 
 # After stock's elementwise fusion, and before anything works in place.
-@_entry("fuse_stretched", "numba", position=49.2, on=Resize)
+@entry("fuse_stretched", "numba", position=49.2, on=Resize)
 def _fuse_stretched(fgraph: FunctionGraph) -> None:
     from pytensor_bcast.rewrites.fusion import fuse_stretched
 
     fuse_stretched(fgraph)
 
 
-@_entry("fuse_stretched_for_c", *_FAST_RUN, "fusion", "cxx_only", position=49.2, on=Resize)
+@entry("fuse_stretched_for_c", *_FAST_RUN, "fusion", "cxx_only", position=49.2, on=Resize)
 def _fuse_stretched_for_c(fgraph: FunctionGraph) -> None:
     from pytensor_bcast.rewrites.fusion import fuse_stretched_for_c
 
@@ -144,7 +146,7 @@ def _is_ours(fgraph: FunctionGraph) -> bool:
     return is_on or any(module.startswith("pytensor_bcast.") for module in modules)
 
 
-@_entry("moving_slices", "jax", position=-1.85)
+@entry("moving_slices", "jax", position=-1.85)
 def _moving_slices(fgraph: FunctionGraph) -> None:
     if _is_ours(fgraph):
         from pytensor_bcast.rewrites.moving_slices import index_moving_slices
@@ -153,7 +155,7 @@ def _moving_slices(fgraph: FunctionGraph) -> None:
 
 
 # After stock's rewrites for JAX, at 100 and 110, have removed what needs they can.
-@_entry("concrete_lengths", "jax", position=120)
+@entry("concrete_lengths", "jax", position=120)
 def _concrete_lengths(fgraph: FunctionGraph) -> None:
     if _is_ours(fgraph):
         from pytensor_bcast.rewrites.trace_time import make_lengths_concrete
@@ -162,7 +164,7 @@ def _concrete_lengths(fgraph: FunctionGraph) -> None:
 
 
 # Last, because it makes every later sort of the graph slower.
-@_entry(
+@entry(
     "assumptions_first",
     *_ANY_SPEED,
     "minimum_compile",

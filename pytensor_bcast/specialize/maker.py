@@ -16,7 +16,7 @@ from pytensor_bcast.analysis.walk import may_broadcast
 from pytensor_bcast.compat import Function, FunctionMaker
 from pytensor_bcast.specialize import marked_inputs
 from pytensor_bcast.specialize.original import Original
-from pytensor_bcast.specialize.recipe import ExplicitMaker, Recipe, Variant, is_jax
+from pytensor_bcast.specialize.recipe import ExplicitMaker, Recipe, Variant, accelerating, is_jax
 from pytensor_bcast.specialize.source import Given, Source
 from pytensor_bcast.specialize.vm import GuardedVM
 
@@ -63,7 +63,8 @@ def _maker(
     options: Mapping[str, Any],
 ) -> FunctionMaker:
     is_static = not may_broadcast(applys_between(source.variables, source.results))
-    if is_static and not is_jax(get_mode(mode).linker):
+    given, mode = mode, accelerating(mode)
+    if is_static and mode is given and not is_jax(get_mode(mode).linker):
         with state.explicit_graph():
             return FunctionMaker(inputs, outputs, mode, **options)
     if is_static or not source.scope.active:

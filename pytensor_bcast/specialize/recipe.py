@@ -3,7 +3,7 @@
 import logging
 import time
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +24,7 @@ _FLAGS = (
     *("floatX", "cast_policy", "numba__fastmath", "numba__cache"),
     *("on_opt_error", "profile", "profile_memory"),
 )
+_ACCELERATE = "bcast_accelerate"
 
 
 def is_jax(linker: object) -> bool:
@@ -31,13 +32,32 @@ def is_jax(linker: object) -> bool:
     return type(linker).__name__ == "JAXLinker"
 
 
+def accelerating(mode: Mode | str | None) -> Mode | str | None:
+    """Return a mode that asks for vector loops, if the switch is on and the mode is Numba's.
+
+    The request travels with the mode: to later variants, to copies and into pickles.
+    """
+    if state.switches.accelerate and type(get_mode(mode).linker).__name__ == "NumbaLinker":
+        return _with_query(get_mode(mode), lambda query: query.including(_ACCELERATE))
+    return mode
+
+
+def _acceleration(mode: Mode | str | None) -> AbstractContextManager[None]:
+    """Pass a mode's request on to inner graphs, which some Ops rewrite in a mode of their own."""
+    is_inherited = state.is_explicit() and state.is_accelerated()
+    tags = getattr(getattr(get_mode(mode), "_optimizer", None), "include", ())
+    return state.accelerated(is_inherited or _ACCELERATE in tags)
+
+
 class ExplicitMaker(FunctionMaker):
     """Compiles a graph that is explicit already, inner graphs included."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(
+        self, inputs: Any, outputs: Any, mode: Mode | str | None = None, *args: Any, **kwargs: Any
+    ) -> None:
         start = time.perf_counter()
-        with state.explicit_graph():
-            super().__init__(*args, **kwargs)
+        with _acceleration(mode), state.explicit_graph():
+            super().__init__(inputs, outputs, mode, *args, **kwargs)
         #: The time taken to rewrite and link. Numba and JAX compile later, on the first run.
         self.seconds = time.perf_counter() - start
 
@@ -49,7 +69,7 @@ class ExplicitMaker(FunctionMaker):
             if static_positions(self.fgraph):
                 self.linker = JAXLinker(allow_gc=self.linker.allow_gc).accept(self.fgraph)
         # An Op may compile a function as it is linked. That belongs to this one, watched or not.
-        with state.explicit_graph(), state.watched_by(None):
+        with _acceleration(self.mode), state.explicit_graph(), state.watched_by(None):
             function = super().create(*args, **kwargs)
         self.seconds += time.perf_counter() - start
         return function
@@ -116,7 +136,8 @@ class Recipe:
             excluded.append("local_useless_reshape")
         if ones and is_jax(mode.linker):
             excluded += compat.BROKEN_ON_JAX
-        mode = _excluding(mode, excluded)
+        if excluded:
+            mode = _with_query(mode, lambda query: query.excluding(*excluded))
         return ExplicitMaker(inputs, self.source.as_given(outputs), mode, **self.options)
 
     def variant(self, ones: int | None, input_storage: Sequence[Container]) -> Variant | None:
@@ -131,11 +152,11 @@ class Recipe:
         return None
 
 
-def _excluding(mode: Mode, tags: list[str]) -> Mode:
-    """Like `Mode.excluding`, which builds a subclass anew and so loses its options."""
-    if not tags or not hasattr(mode._optimizer, "excluding"):
+def _with_query(mode: Mode, edit: Callable[[Any], Any]) -> Mode:
+    """Like `Mode.excluding` and its kin, which build a subclass anew and so lose its options."""
+    if not hasattr(mode._optimizer, "excluding"):
         return mode
     new = object.__new__(type(mode))
     vars(new).update(vars(mode))
-    new.provided_optimizer = new._optimizer = mode._optimizer.excluding(*tags)
+    new.provided_optimizer = new._optimizer = edit(mode._optimizer)
     return new

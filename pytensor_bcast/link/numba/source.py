@@ -21,6 +21,11 @@ def _version() -> str:
     return sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
+def cache_key(*parts: object) -> str:
+    """Return a key for the code that this release makes from some plain data."""
+    return sha256(repr((_version(), *parts)).encode()).hexdigest()
+
+
 def indent(lines: Iterable[str]) -> list[str]:
     return [f"    {line}" for line in lines]
 
@@ -40,5 +45,4 @@ def jit(
     """
     source = "\n".join([f"def {name}({', '.join(arguments)}):", *indent(body)])
     function = njit(compile_numba_function_src(source, name, {"np": np, **(scope or {})}))
-    key = sha256(repr((_version(), source, keys)).encode()).hexdigest()
-    return function, None if None in keys else key
+    return function, None if None in keys else cache_key(source, keys)

@@ -1,0 +1,1 @@
+"""The vector loops on each back end."""

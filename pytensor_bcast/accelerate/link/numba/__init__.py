@@ -1,0 +1,1 @@
+"""Generate the LLVM code of a `VectorLoop`, with explicit vectors."""

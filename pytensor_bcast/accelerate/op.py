@@ -1,0 +1,63 @@
+"""`VectorLoop`: the Op that runs a program."""
+
+from collections.abc import Callable
+from functools import cache
+
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import Op, OutputStorageType
+from pytensor.tensor import TensorType
+
+from pytensor_bcast import link
+from pytensor_bcast.accelerate.program import Program
+
+
+class VectorLoop(Op):
+    """Elementwise work, reductions, gathers, scatters and small products, in one loop.
+
+    Only the rewrite for Numba makes it, after the last one that needs gradients or shapes.
+    """
+
+    __props__ = ("program", "shapes", "reused")
+
+    def __init__(
+        self,
+        program: Program,
+        shapes: tuple[tuple[int | None, ...], ...],
+        reused: tuple[tuple[int, int], ...] = (),
+    ) -> None:
+        self.program = program
+        #: The static shape of each output.
+        self.shapes = shapes
+        #: Pairs of an output and the input that it may overwrite.
+        self.reused = reused
+        self.destroy_map = {output: [source] for output, source in reused}
+
+    def __str__(self) -> str:
+        names = dict.fromkeys(step.reduce or step.function for step in self.program.steps)
+        return f"VectorLoop{{{', '.join(names)}}}"
+
+    def make_node(self, *inputs: Variable) -> Apply:
+        dtypes = (self.program.values[value].dtype for value in self.program.outputs)
+        outputs = [TensorType(*pair)() for pair in zip(dtypes, self.shapes, strict=True)]
+        return Apply(self, inputs, outputs)
+
+    def do_constant_folding(self, fgraph: FunctionGraph, node: Apply) -> bool:
+        return False
+
+    def perform(self, node: Apply, inputs: list, outputs: OutputStorageType) -> None:
+        """Run Numba's code, for an inner graph that Numba leaves to Python."""
+        results = _callable(self, node)(*inputs)
+        for cell, result in zip(outputs, results if len(outputs) > 1 else [results], strict=True):
+            cell[0] = result
+
+
+@cache
+def _callable(op: VectorLoop, node: Apply) -> Callable:
+    from pytensor.link.numba.dispatch.basic import numba_funcify, numba_njit
+
+    loop = numba_funcify(op, node=node)
+    return numba_njit(lambda *inputs: loop(*inputs), final_function=True)
+
+
+link.register("pytensor_bcast.accelerate.link")  # Last, as that code imports this.

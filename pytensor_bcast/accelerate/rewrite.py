@@ -1,0 +1,126 @@
+"""Replace the loops of a graph that gain from it with `VectorLoop`s."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from math import prod
+
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.tensor import TensorType
+from pytensor.tensor.basic import Join
+from pytensor.tensor.blas import BatchedDot
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import CAReduce, Elemwise
+from pytensor.tensor.math import Dot
+
+from pytensor_bcast import compat
+from pytensor_bcast.accelerate import arithmetic, functions, indexing, views
+from pytensor_bcast.accelerate.assembly import Assembly
+from pytensor_bcast.accelerate.expansion import expand
+from pytensor_bcast.accelerate.grouping import groups
+from pytensor_bcast.accelerate.lengths import Contradiction, Lengths
+from pytensor_bcast.accelerate.nest import Nest, Unsupported
+from pytensor_bcast.accelerate.op import VectorLoop
+from pytensor_bcast.graphs import Replacements
+from pytensor_bcast.ops.broadcast import SumToShape
+
+#: With fewer elements than this, stock's loop is as quick: for cheap work, and for costly.
+FEWEST, FEWEST_COSTLY = 32, 8
+
+
+def accelerate(fgraph: FunctionGraph) -> None:
+    """``sum(exp(a[group] + x @ b))`` and its gradient become one loop over the rows."""
+    expand(fgraph)
+    order = fgraph.toposort()
+    try:
+        nests = _nests(order)
+    except Contradiction:  # Stock's code has the better message.
+        return
+    new = Replacements()
+    for group in groups(order, nests):
+        members = {nest.node for nest in group}
+        outputs = [
+            out for nest in group for out in nest.node.outputs if _escapes(fgraph, out, members)
+        ]
+        if outputs and _pays(group, outputs):
+            assembly = Assembly(group, outputs)
+            loop = VectorLoop(assembly.program, tuple(out.type.shape for out in outputs))
+            results = loop.make_node(*new.of(assembly.inputs)).outputs
+            for old, result in zip(outputs, results, strict=True):
+                new[old] = result.astype(old.type.dtype)
+            fgraph.replace_all([(old, new[old]) for old in outputs], reason="bcast_accelerate")
+
+
+def _writer(node: Apply) -> Callable[[Nest], None] | None:
+    """Return the function that writes a node as steps, if there is one."""
+    op = node.op
+    is_dense = all(type(v.type) is TensorType for v in (*node.inputs[-1:], *node.outputs))
+    if op.destroy_map or type(node.outputs[0].type) is not TensorType:
+        return None
+    if type(op) in compat.INDEX_READS:
+        return indexing.read
+    if type(op) in compat.INDEX_WRITES:
+        return indexing.write
+    if not is_dense:
+        return None
+    if type(op.core_op if type(op) is Blockwise else op) in (Dot, BatchedDot):
+        return arithmetic.product
+    if isinstance(op, CAReduce) and type(op).__module__.startswith("pytensor."):
+        return arithmetic.reduction
+    writers = {Elemwise: arithmetic.elemwise, SumToShape: arithmetic.sum_to_shape}
+    return {**writers, Join: indexing.join}.get(type(op))
+
+
+def _nests(order: Sequence[Apply]) -> dict[Apply, Nest]:
+    """Write as steps each node that a loop can hold, and choose the axis for its lanes."""
+    known, nests = Lengths(), {}
+    for node in order:
+        if views.is_view(node):
+            views.relate(node, known)
+    # What an index means depends on lengths that the arithmetic tells.
+    writers = {node: _writer(node) for node in order if functions.has_plain_types(node)}
+    is_late = (indexing.read, indexing.write, indexing.join).__contains__
+    for node in sorted(filter(writers.get, writers), key=lambda node: is_late(writers[node])):
+        with suppress(Unsupported):
+            writers[node](nest := Nest(node, known))  # type: ignore[misc]
+            nests[node] = nest
+    for node in order:
+        if (nest := nests.get(node)) is not None:
+            nest.choose_lane()
+            has_lanes = nest.lane is not None or (nest.is_plain and nest.lengths)
+            if not has_lanes or _visits_too_much(nest, nests):
+                del nests[node]
+    return nests
+
+
+def _visits_too_much(nest: Nest, nests: Mapping[Apply, Nest]) -> bool:
+    """Whether a loop would go through all of an array that exists, to read or write a part."""
+    if type(nest.node.op) not in compat.INDEX_READS + compat.INDEX_WRITES or nest.steps[-1].table():
+        return False
+    whole = views.viewed(nest.node.inputs[0])
+    return whole.owner not in nests and not (isinstance(whole, Constant) and whole.data.size == 1)
+
+
+def _escapes(fgraph: FunctionGraph, variable: Variable, members: set[Apply]) -> bool:
+    """Whether a node outside a loop needs a variable, or a view of it."""
+    for client, position in fgraph.clients.get(variable, ()):
+        if position == 0 and views.is_view(client):
+            if _escapes(fgraph, client.outputs[0], members):
+                return True
+        elif client not in members:
+            return True
+    return False
+
+
+def _pays(group: Sequence[Nest], outputs: Sequence[Variable]) -> bool:
+    """Whether one vector loop is quicker than stock's code for some nodes."""
+    steps = [step for nest in group for step in nest.steps]
+    size = max(prod(n.static or FEWEST for n in nest.lengths) for nest in group)
+    if any(step.function in functions.COSTLY.values() for step in steps):
+        return size >= FEWEST_COSTLY
+    if size < FEWEST:
+        return False
+    if len(group) == 1:
+        # Stock calls BLAS for each matrix of a batch, however small.
+        return group[0].is_product() and group[0].node.outputs[0].type.ndim > 2
+    return True
