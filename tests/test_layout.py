@@ -19,8 +19,8 @@ SOURCES = {
 
 #: Each part may import those before it.
 CORE = ["state", "imports", "releases", "moved", "graphs", "compat", "ops", "analysis", "gradient"]
-CORE += ["rewrites", "link", "accelerate", "specialize", "patches", "pymc", "switch"]
-TOOLS = {"batching", "static_size", "inspection", "testing", "audit"}
+CORE += ["rewrites", "link", "specialize", "patches", "pymc", "switch"]
+TOOLS = {"accelerate", "batching", "static_size", "inspection", "testing", "audit"}
 
 
 def imports_of(module):
@@ -63,7 +63,8 @@ def test_a_gradient_loads_no_tool():
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=PACKAGE.parent, text=True)
     parts = {name.split(".")[1] for name in loaded.split() if name.startswith("pytensor_bcast.")}
     assert "gradient" in parts
-    assert not parts & TOOLS
+    assert parts & TOOLS == {"accelerate"}  # Its entry in the database, and none of its code.
+    assert "pytensor_bcast.accelerate." not in loaded
 
 
 def test_type_checkers_see_the_names_that_load_lazily():

@@ -1,6 +1,14 @@
 """Write elementwise functions, reductions and matrix products as steps."""
 
-from pytensor_bcast.accelerate.functions import name_of
+from collections.abc import Sequence
+
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.traversal import toposort
+from pytensor.scalar import Composite, ScalarOp
+from pytensor.tensor import constant
+
+from pytensor_bcast import compat
+from pytensor_bcast.accelerate.functions import has_plain_types, name_of
 from pytensor_bcast.accelerate.nest import Nest, Unsupported
 from pytensor_bcast.accelerate.program import FIRST, Element
 
@@ -9,10 +17,30 @@ def elemwise(nest: Nest) -> None:
     [out, *others] = nest.node.outputs
     indices = nest.axes_of(out)
     operands = [nest.broadcast(x, indices) for x in nest.node.inputs]
-    if others or (name := name_of(nest.node.op.scalar_op, out.type.dtype)) is None:
+    if others:
         raise Unsupported
-    nest.add(name, operands, nest.result(indices))
+    _scalar(nest, nest.node.op.scalar_op, operands, nest.result(indices))
     nest.is_plain = True
+
+
+def _scalar(nest: Nest, op: ScalarOp, operands: Sequence[Element], target: Element) -> Element:
+    """Add the steps of a scalar Op. Stock makes a `Composite` of an integer power."""
+    if type(op) is not Composite:
+        if (name := name_of(op, target.value.type.dtype)) is None:
+            raise Unsupported
+        return nest.add(name, operands, target)
+    inputs, [result] = compat.inner_variables(op)
+    elements = dict(zip(inputs, operands, strict=True))
+
+    def element(x: Variable) -> Element:
+        return Element(constant(x.data), ()) if isinstance(x, Constant) else elements[x]
+
+    for node in toposort([result], inputs):
+        if not has_plain_types(node) or len(node.outputs) > 1:
+            raise Unsupported
+        part = nest.temporary(node.outputs[0].type.dtype, target.indices)
+        elements[node.outputs[0]] = _scalar(nest, node.op, list(map(element, node.inputs)), part)
+    return nest.add("identity", [element(result)], target)
 
 
 def reduction(nest: Nest) -> None:

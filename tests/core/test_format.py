@@ -54,6 +54,7 @@ OPS = {
 
 #: The same for the Ops of later releases, by their whole paths.
 LATER_OPS = {
+    "accelerate.op.VectorLoop": "program shapes reused",
     "ops.trace_time.SlicePositions": "step",
     "ops.trace_time.WithConstants": "op positions",
 }
