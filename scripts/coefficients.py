@@ -113,6 +113,7 @@ def gammaln_divisor(x):
 
 EXP = Fit(lambda r: (mp.expm1(r) - r) / r**2, lambda r: r * r / mp.expm1(r), (-0.3467, 0.3467))
 LOG = Fit(of_root(lambda s: 2 * (mp.atanh(s) - s) / s**3), lambda z: z / 2, (0, 0.04))
+SOFTPLUS = Fit(LOG.function, LOG.weight, (0, 1 / 9))
 LONG_LOG = Fit(
     of_root(lambda s: 2 * (mp.atanh(s) - s - s**3 / 3) / s**5), lambda z: 745 * z * z / 2, (0, 0.04)
 )
@@ -162,19 +163,17 @@ def tables(name):
     step = 15 if name == "SINGLE" else 41
     result = {"ln2": parts(mp.log(2), step)}
     if name != "WIDENED":
-        fits["sinh"] = SINH, tolerance
+        fits |= {"sinh": (SINH, tolerance), "softplus": (SOFTPLUS, 2 * tolerance)}
         result["log10_2"] = parts(mp.log10(2), step)
     if name != "SINGLE":
         fits |= {key: (fit, tolerance) for key, fit in SPECIAL.items()}
         result["digamma_zero"] = parts(DIGAMMA_ZERO, 50)
-        result["digamma_at_zero"] = [1 / DIGAMMA_ZERO]
     if name == "DOUBLE":
         fits["long_log"] = LONG_LOG, tolerance
         result["two_thirds"] = parts(mpf(2) / 3, 53)
         result["half_pi"] = parts(mp.pi / 2, 32, 65, 98)
     if name == "WIDENED":
-        # A float32 power magnifies the logarithm's error up to 104 times, and digamma's
-        # reflection cancels.
+        # A float32 power magnifies the logarithm's error up to 104 times.
         fits["log"] = LOG, tolerance / 104
         result["half_pi"] = parts(mp.pi / 2, 32)
     for key, (fit, allowed) in fits.items():

@@ -55,7 +55,10 @@ def check_special_values(name, dtype):
     with np.errstate(all="ignore"):
         expected = CASES[name].scipy(*(arg.astype(float) for arg in args)).astype(dtype)
     result, info = evaluate(name, *args), np.finfo(dtype)
-    np.testing.assert_allclose(result, expected, rtol=16 * info.eps, atol=info.smallest_subnormal)
+    floor = np.nan_to_num(error_floor(name, args[0]), posinf=0)
+    tolerance = 4 * info.eps * floor + info.smallest_subnormal
+    close = np.isclose(result, expected, rtol=16 * info.eps, atol=tolerance, equal_nan=True)
+    assert close.all(), (name, [arg[~close] for arg in args], result[~close], expected[~close])
     zeros = expected == 0
     assert not result[zeros].any()
     np.testing.assert_array_equal(np.signbit(result[zeros]), np.signbit(expected[zeros]))
@@ -92,6 +95,15 @@ def test_the_checker_fails_a_slightly_wrong_function(dtype, spoil):
 
     with pytest.raises(AssertionError):
         check_accuracy("exp", dtype, wrong)
+
+
+@both_dtypes
+@pytest.mark.parametrize(
+    ("name", "zero"), [("gammaln", 1), ("gammaln", 2), ("digamma", 1.4616321449683622)]
+)
+def test_the_error_is_relative_beside_the_positive_zeros(name, zero, dtype):
+    x = (zero + np.arange(-40, 40) * float(np.finfo(dtype).eps)).astype(dtype)
+    assert ulps(evaluate(name, x), exact_values(name, x), np.zeros(len(x))).max() <= 4
 
 
 @every_function

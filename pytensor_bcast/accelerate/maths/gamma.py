@@ -7,7 +7,7 @@ error stays small there too. What remains is a straight line plus a small ration
 import math
 
 from pytensor_bcast.accelerate.maths.control import from_libm, in_double, outlined, where_needed
-from pytensor_bcast.accelerate.maths.exact import rounded
+from pytensor_bcast.accelerate.maths.exact import product_minus, rounded
 from pytensor_bcast.accelerate.maths.logarithm import log, log_minus
 from pytensor_bcast.accelerate.maths.vector import Vector, muladd, polynomial, rational, where
 
@@ -43,13 +43,14 @@ def gammaln(x: Vector) -> Vector:
 
 
 def _moderate_digamma(x: Vector) -> Vector:
+    """``(x - zero) * (1 / (zero * x) + 1/4 + curve)``, multiplied out to round less."""
     high, low = x.format.tables["digamma_zero"]
-    (at_zero,) = x.format.tables["digamma_at_zero"]
-    distance, curve = x - high, rational(x, "digamma")
-    factor = muladd(x, 0.25, muladd(x, curve, at_zero))
-    # The same product multiplied out, so that the pole's term is exact.
-    near_pole = muladd(x, muladd(distance, curve + 0.25, at_zero), -1)
-    return where(x < 0.75, near_pole, muladd(distance, factor, -low * factor)) / x
+    near_pole, inverse_zero = x < 0.75, 1 / (high + low)
+    curve, pole = rational(x, "digamma"), where(near_pole, x.like(-1), inverse_zero) / x
+    left = pole + muladd(x - (high + low), curve + 0.25, inverse_zero)
+    distance = x - high
+    small = muladd(distance, curve, -low * (pole + 0.25 + curve))
+    return where(near_pole, left, muladd(distance, 0.25, muladd(distance, pole, small)))
 
 
 def _large_digamma(x: Vector) -> Vector:
@@ -61,8 +62,12 @@ def _large_digamma(x: Vector) -> Vector:
 def _reflected_digamma(x: Vector) -> Vector:
     """``digamma(1 - x) - pi cot(pi x)`` for ``x < 0``."""
     r = x + rounded(abs(x))
-    cotangent = muladd(r, rational(r * r, "cotangent"), muladd(-4 * r, r, 1) / r)
-    return where(r.equals(0), math.nan, digamma(1 - where(x < 0, x, 0)) - cotangent)
+    # pi cot(pi r) = 1/r - 4 r + small. The large terms cancel, so the quotient's error counts.
+    inverse = 1 / r
+    excess = where(abs(r) > 1e-20, product_minus(inverse, r, x.like(1)) * inverse, 0)
+    small = muladd(r, rational(r * r, "cotangent"), -excess)
+    large = muladd(r, 4, digamma(1 - where(x < 0, x, 0)) - inverse)
+    return where(r.equals(0), math.nan, large - small)
 
 
 @outlined

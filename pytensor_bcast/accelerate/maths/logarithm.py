@@ -21,20 +21,12 @@ from pytensor_bcast.accelerate.maths.vector import (
 )
 
 
-def _small_log1p(f: Vector) -> Vector:
+def _small_log1p(f: Vector, table: str = "log") -> Vector:
     # log(1 + f) = 2 atanh(s) = 2 s + s**3 P(s**2), and 2 s = f - s f. In that form the
     # division's error reaches only the smaller term.
     s = f / (2 + f)
     z = s * s
-    return muladd(s, muladd(z, polynomial(z, "log"), -f), f)
-
-
-def _log_of_sum(x: Vector, tail: Vector) -> Vector:
-    """``log(x + tail)``, where ``tail`` is the error with which ``1 + something`` gave ``x``."""
-    m, k = frexp(x)
-    # The bounds only keep the factor finite: beyond them the tail is 0 or does not count.
-    scale = two_to(-at_most(at_least(k, -64), 64))
-    return muladd(k, LN2, _small_log1p(muladd(tail, scale, m - 1)))
+    return muladd(s, muladd(z, polynomial(z, table), -f), f)
 
 
 def log_minus(x: Vector, integer: Vector) -> Vector:
@@ -65,9 +57,9 @@ def log10(x: Vector) -> Vector:
 
 @inlined
 def log1p(x: Vector) -> Vector:
-    total = 1 + x
-    tail = where(x < x.format.integers_from, x - (total - 1), 0)
-    return copysign(_log_of_sum(total, tail), x)
+    m, k = frexp(1 + x)
+    # Unless k is 0, the result is large enough to bear the rounding of 1 + x.
+    return copysign(muladd(k, LN2, _small_log1p(where(k.equals(0), x, m - 1))), x)
 
 
 @inlined
@@ -77,14 +69,14 @@ def log1mexp(x: Vector) -> Vector:
     e, scale = ldexp(1 + q, k), two_to(k)
     far = x < -LN2
     total = where(far, 1 - e, muladd(-scale, q, 1 - scale))
-    return -abs(_log_of_sum(total, where(far, (1 - total) - e, 0)))
+    m, k = frexp(total)
+    # Restore what rounding took from 1 - e. There k is 0 or -1, so 2**-k is 1 - k.
+    f = where(far, muladd((1 - total) - e, 1 - k, m - 1), m - 1)
+    return -abs(muladd(k, LN2, _small_log1p(f)))
 
 
 @inlined
 def softplus(x: Vector) -> Vector:
     """``log(1 + exp(x))``."""
-    e = exp_of_minus_abs(x)
-    # 1 + e lies between 1 and 2, so k is 0 or 1.
-    halve = e > 0.5
-    small = _small_log1p(where(halve, muladd(e, 0.5, -0.5), e))
-    return at_least(x, 0) + where(halve, small + LN2, small)
+    # A polynomial that reaches to f = 1 is cheaper than a reduction.
+    return at_least(x, 0) + _small_log1p(exp_of_minus_abs(x), "softplus")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -171,12 +172,11 @@ def at_least(x: Vector, limit: float) -> Vector:
 def polynomial(x: Vector, table: str) -> Vector:
     """Evaluate a polynomial by Estrin's scheme, whose latency is logarithmic in the degree."""
     terms = [x.like(coefficient) for coefficient in x.format.tables[table]]
-    while len(terms) > 1:
+    while len(terms) > 3:
         pairs = [muladd(high, x, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
-        terms = pairs + terms[2 * len(pairs) :]
-        if len(terms) > 1:
-            x = x * x
-    return terms[0]
+        terms, x = pairs + terms[2 * len(pairs) :], x * x
+    # For three terms Horner's rule is no slower, and needs no further square.
+    return reduce(lambda high, low: muladd(high, x, low), reversed(terms))
 
 
 def rational(x: Vector, table: str) -> Vector:
