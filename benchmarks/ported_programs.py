@@ -27,17 +27,10 @@ def _scan(step, init, xs=None, length=None):
     return tuple(trace[-1] for trace in traces[: len(init)]), traces[-1] if stacks else None
 
 
-def _grad(fn):
-    def gradient(first, *rest):
-        return pt.grad(fn(first, *rest), first)
-
-    return gradient
-
-
 PYTENSOR = SimpleNamespace(
     np=pt,
     vmap=pb.vmap,
-    grad=_grad,
+    grad=pb.grad,
     cond=pb.cond,
     while_loop=partial(pb.while_loop, max_steps=1000),
     scan=_scan,

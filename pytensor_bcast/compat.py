@@ -349,3 +349,9 @@ def indices_of(op: Op, variables: Sequence[Variable]) -> tuple[Any, ...]:
 def move_default_update(shared: Variable, update: Variable) -> None:
     """Replace a default update. Setting one warns from 3.0, but `RandomStream` still does it."""
     shared._default_update = update
+
+
+def linalg_name(op: Op | None) -> str | None:
+    """Return the name of one of stock's linear algebra Ops, which 3.0 moved to other modules."""
+    homes = ("pytensor.tensor.linalg.", "pytensor.tensor.nlinalg", "pytensor.tensor.slinalg")
+    return type(op).__name__ if type(op).__module__.startswith(homes) else None

@@ -55,6 +55,7 @@ OPS = {
 #: The same for the Ops of later releases, by their whole paths.
 LATER_OPS = {
     "accelerate.op.VectorLoop": "program shapes reused",
+    "accelerate.matrices.op.MatrixLoop": "blockwise",
     "ops.trace_time.SlicePositions": "step",
     "ops.trace_time.WithConstants": "op positions",
 }

@@ -1,0 +1,1 @@
+"""The code of `MatrixLoop` for each back end."""
