@@ -27,7 +27,7 @@ class Port:
     def compile(self, mode: str, twin: bool) -> tuple[Callable, list]:
         values = self.program.values(np.random.default_rng(0))
         inputs = [pt.tensor(dtype=v.dtype.name, shape=(None,) * v.ndim) for v in values]
-        with pytensor_bcast.enabled():
+        with pytensor_bcast.enabled(accelerate=True):
             outputs = list(self.program.source(PYTENSOR, *inputs))
             function = pytensor.function(inputs, outputs, mode=mode, trust_input=True)
         if mode == "JAX":

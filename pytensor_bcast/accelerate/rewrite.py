@@ -6,6 +6,7 @@ from math import prod
 
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.rewriting.basic import in2out
 from pytensor.tensor import TensorType
 from pytensor.tensor.basic import Join
 from pytensor.tensor.blas import BatchedDot
@@ -19,6 +20,7 @@ from pytensor_bcast.accelerate.assembly import Assembly
 from pytensor_bcast.accelerate.expansion import expand
 from pytensor_bcast.accelerate.grouping import groups
 from pytensor_bcast.accelerate.lengths import Contradiction, Lengths
+from pytensor_bcast.accelerate.matrices import tiny_matrices
 from pytensor_bcast.accelerate.nest import Nest, Unsupported
 from pytensor_bcast.accelerate.op import VectorLoop
 from pytensor_bcast.graphs import Replacements
@@ -31,6 +33,7 @@ FEWEST, FEWEST_COSTLY = 32, 8
 def accelerate(fgraph: FunctionGraph) -> None:
     """``sum(exp(a[group] + x @ b))`` and its gradient become one loop over the rows."""
     expand(fgraph)
+    in2out(tiny_matrices).rewrite(fgraph)
     order = fgraph.toposort()
     try:
         nests = _nests(order)

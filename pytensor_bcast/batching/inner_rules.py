@@ -10,6 +10,8 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
 from pytensor.graph.replace import _vectorize_node
 from pytensor.scan.op import Scan
+from pytensor.tensor.basic import Alloc, AllocEmpty
+from pytensor.tensor.subtensor import IncSubtensor
 from pytensor.tensor.type import TensorType
 
 from pytensor_bcast.analysis.inner import scan_with
@@ -26,6 +28,7 @@ from pytensor_bcast.batching.rules import (
 from pytensor_bcast.batching.subgraphs import is_value, pull_back
 from pytensor_bcast.batching.tracing import is_rng
 from pytensor_bcast.compat import has_own_pullback, inner_variables, with_pullback
+from pytensor_bcast.graphs import op_of
 
 
 class InnerInputs:
@@ -101,6 +104,29 @@ def batch_loop(
     return inner, new, flags
 
 
+def _fresh_buffer(new: Variable, old: Variable, size: Variable) -> Variable | None:
+    """Build ``empty[:taps].set(start)`` for a batch, steps first, if `old` has that form.
+
+    Only in this form can stock shorten a buffer to the steps that are read. Each step is then
+    contiguous too.
+    """
+    op = op_of(old)
+    if not (isinstance(op, IncSubtensor) and op.set_instead_of_inc and len(op.idx_list) == 1):
+        return None
+    if not isinstance(op_of(new), IncSubtensor) or not isinstance(op.idx_list[0], slice):
+        return None
+    (empty, start, *bounds), old_start = new.owner.inputs, old.owner.inputs[1]
+    if is_batched(new, old) and isinstance(op_of(empty), Alloc):
+        empty = empty.owner.inputs[0]
+    if not isinstance(op_of(empty), AllocEmpty):
+        return None
+    if not empty.type.ndim == old_start.type.ndim == old.type.ndim:
+        return None
+    steps, *lengths = empty.owner.inputs
+    start = swap_leading(with_batch_axis(start, old_start, size))
+    return op.make_node(empty.owner.op(steps, size, *lengths), start, *bounds).outputs[0]
+
+
 @batch_node.register(Scan)
 def _scan(op: Scan, node: Apply, size: Variable, *inputs: Variable) -> Variables:
     own_inputs, own_outputs = inner_variables(op)
@@ -121,11 +147,14 @@ def _scan(op: Scan, node: Apply, size: Variable, *inputs: Variable) -> Variables
     arguments = list(inputs)
     for index, old in enumerate(node.inputs):
         if readers[index] and flags[reader := readers[index][0]]:
-            argument = inner.batched_type(old).filter_variable(
+            rows = inner.batched_type(old).filter_variable(
                 with_batch_axis(inputs[index], old, size)
             )
-            has_steps = old.type.ndim > own_inputs[reader].type.ndim
-            arguments[index] = swap_leading(argument) if has_steps else argument
+            if old.type.ndim > own_inputs[reader].type.ndim:
+                rows = swap_leading(rows)
+                if (buffer := _fresh_buffer(inputs[index], old, size)) is not None:
+                    rows = rows.type.filter_variable(buffer)
+            arguments[index] = rows
     info = replace(op.info, n_non_seqs=op.info.n_non_seqs + len(inner.extra))
     batched = scan_with(op, inner.inputs, outputs, info)
     results = batched.make_node(*arguments, *inner.extra).outputs
