@@ -17,6 +17,22 @@ def counting(
     """Repeat the code that is emitted inside."""
     with cgutils.for_range_slice(builder, start, stop, I64(step)) as (counter, _):
         yield counter
+        last = builder.block
+    last.terminator.set_metadata("llvm.loop", _LoopHints(builder.module))
+
+
+class _LoopHints(ir.MDValue):
+    """Keeps LLVM from making copies of a loop's body, which take long to compile and gain nothing.
+
+    It still unrolls short loops of known length. LLVM wants the node to name itself first.
+    """
+
+    __hash__ = object.__hash__
+
+    def __init__(self, module: ir.Module) -> None:
+        names = ("unroll.runtime.disable", "unswitch.nontrivial.disable")
+        hints = [module.add_metadata([f"llvm.loop.{name}"]) for name in names]
+        super().__init__(module, [self, *hints], name=str(len(module.metadata)))
 
 
 def variable(builder: ir.IRBuilder, kind: ir.Type, count: int = 1) -> ir.Value:

@@ -252,10 +252,7 @@ class Kernel:
                 needed = builder.mul(needed, self.lengths[length])
             end = builder.and_(builder.add(builder.add(end, needed), I64(127)), I64(-128))
         if offsets:
-            signature = ir.FunctionType(BYTES, [I64])
-            allocate = cgutils.get_or_insert_function(builder.module, signature, "malloc")
-            start = builder.call(allocate, [builder.add(end, I64(128))])
-            cgutils.guard_memory_error(self.context, builder, start, "No memory for a loop's rows.")
+            start = self.context.nrt.allocate(builder, builder.add(end, I64(128)))
             builder.store(start, heap)
             gap = builder.and_(builder.neg(builder.ptrtoint(start, I64)), I64(127))
             for position, (offset, kind) in offsets.items():
@@ -263,6 +260,6 @@ class Kernel:
         return places
 
     def _free(self, heap: ir.Value) -> None:
-        signature = ir.FunctionType(ir.VoidType(), [BYTES])
-        free = cgutils.get_or_insert_function(self.builder.module, signature, "free")
-        self.builder.call(free, [self.builder.load(heap)])
+        start = self.builder.load(heap)
+        with self.builder.if_then(cgutils.is_not_null(self.builder, start)):
+            self.context.nrt.free(self.builder, start)

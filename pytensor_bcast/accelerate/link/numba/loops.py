@@ -118,24 +118,17 @@ class Loops:
         array, (step, element) = self.arrays[value], self.plan.uses[value]
         stride = array.strides[self.plan.lane_axis(value)]  # type: ignore[index]
         at = {**self.outer, step.lane: self.start}
-        positions = [at.get(index.axis, ZERO) for index in element.indices]
+        pointer = self.memory.address(array, [at.get(i.axis, ZERO) for i in element.indices])
         if not (axes := self.plan.row_axes(value)):
-            pointer = self.memory.address(array, positions)
             if inward:
                 self.registers[value] = self.memory.load(pointer, stride, self.count, array.dtype)
             else:
                 self.memory.store(pointer, stride, self.count, self.registers[value])
             return
-        *others, last = axes
-        lengths = [self.lengths[length] for length in self.values[value].shape]
-        with ExitStack() as loops:
-            for axis in others:
-                positions[axis] = loops.enter_context(counting(self.builder, lengths[axis]))
-            strides = [stride, array.strides[last]]
-            matrix = Array(self.memory.address(array, positions), strides, array.dtype)
-            self.memory.transpose(
-                matrix, self.count, lengths[last], self._slot(value, positions), inward
-            )
+        shape = [self.values[value].shape[axis] for axis in axes]
+        rows = Array(pointer, [stride, *(array.strides[axis] for axis in axes)], array.dtype)
+        lengths = [self.lengths[length] for length in shape]
+        self.memory.transpose(rows, self.count, lengths, self.scratch[value], inward)
 
     def _kept(self, element: Element, at: Counters) -> Lanes:
         vector = self.builder.load(self._slot(element.value, self._positions(element, at)))

@@ -5,7 +5,8 @@ they raise no error of their own, and storing them writes that row's result agai
 needed, which most processors would have to emulate.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from llvmlite import ir
 
 from pytensor_bcast.accelerate.link.numba.builder import BYTES, I32, I64, moved, variable
 from pytensor_bcast.accelerate.link.numba.scalars import Lanes, Scalars, stored_type
-from pytensor_bcast.accelerate.link.numba.transposition import transposer
+from pytensor_bcast.accelerate.link.numba.transposition import transpose_dense, transposer
 
 
 class Array(NamedTuple):
@@ -43,14 +44,15 @@ class Memory:
         """Load one element into every lane."""
         return self.scalars.loaded(self.scalars.splat(self.builder.load(pointer, align=1)), dtype)
 
+    def _each(self, vector: ir.Value) -> Iterator[ir.Value]:
+        return (self.builder.extract_element(vector, I32(lane)) for lane in range(self.width))
+
     def gather(self, pointer: ir.Value, offsets: ir.Value, dtype: str) -> Lanes:
-        """Load each lane from its own offset."""
+        """Load each lane from its own offset. The instruction for it is no quicker."""
         builder, vector = self.builder, self.vector_type(dtype)(ir.Undefined)
-        for lane in map(I32, range(self.width)):
-            source = moved(
-                self.builder, pointer, builder.extract_element(offsets, lane), stored_type(dtype)
-            )
-            vector = builder.insert_element(vector, builder.load(source, align=1), lane)
+        for lane, offset in enumerate(self._each(offsets)):
+            item = builder.load(moved(builder, pointer, offset, stored_type(dtype)), align=1)
+            vector = builder.insert_element(vector, item, I32(lane))
         return self.scalars.loaded(vector, dtype)
 
     def combine(self, name: str, pointer: ir.Value, x: Lanes) -> None:
@@ -69,12 +71,9 @@ class Memory:
         kind, stored = stored_type(x.dtype), scalars.stored(x)
         with builder.if_else(differ) as (apart, together):
             with apart:
-                for lane in map(I32, range(self.width)):
-                    target = moved(
-                        self.builder, pointer, builder.extract_element(offsets, lane), kind
-                    )
-                    total = add(builder.load(target), builder.extract_element(stored, lane))
-                    builder.store(total, target)
+                for offset, item in zip(self._each(offsets), self._each(stored), strict=True):
+                    target = moved(builder, pointer, offset, kind)
+                    builder.store(add(builder.load(target), item), target)
             with together:  # Rows are often sorted by group, and each add would wait for the last.
                 self.combine("add", moved(self.builder, pointer, first, kind), x)
 
@@ -90,7 +89,7 @@ class Memory:
         direct, spare = builder.bitcast(pointer, kind.as_pointer()), variable(builder, kind)
         is_dense = self._is_dense(stride, count, dtype)
         with builder.if_then(builder.not_(is_dense), likely=False):
-            self.transpose(Array(pointer, [stride], dtype), count, I64(1), spare, inward=True)
+            self._strided(Array(pointer, [stride], dtype), count, I64(1), spare, inward=True)
         vector = builder.load(builder.select(is_dense, direct, spare), align=1)
         return self.scalars.loaded(vector, dtype)
 
@@ -101,9 +100,39 @@ class Memory:
         is_dense = self._is_dense(stride, count, x.dtype)
         builder.store(self.scalars.stored(x), builder.select(is_dense, direct, spare), align=1)
         with builder.if_then(builder.not_(is_dense), likely=False):
-            self.transpose(Array(pointer, [stride], x.dtype), count, I64(1), spare, inward=False)
+            self._strided(Array(pointer, [stride], x.dtype), count, I64(1), spare, inward=False)
 
     def transpose(
+        self,
+        rows: Array,
+        count: ir.Value,
+        shape: Sequence[ir.Value],
+        vectors: ir.Value,
+        inward: bool,
+    ) -> None:
+        """Copy `count` rows of some shape to one vector for each element of a row, or back."""
+        builder, (stride, *strides) = self.builder, rows.strides
+        with ExitStack() as stack:
+            if all(isinstance(length, ir.Constant) and length.constant for length in shape):
+                is_dense, size = builder.icmp_signed("==", count, I64(self.width)), 1
+                for found, length in zip(rows.strides[::-1], [*shape[::-1], I64(1)], strict=True):
+                    wanted = I64(size * np.dtype(rows.dtype).itemsize)
+                    is_dense = builder.and_(is_dense, builder.icmp_signed("==", found, wanted))
+                    size *= length.constant
+                dense, otherwise = stack.enter_context(builder.if_else(is_dense, likely=True))
+                with dense:
+                    transpose_dense(builder, rows.data, vectors, size, inward)
+                stack.enter_context(otherwise)
+            pointer, index = rows.data, I64(0)
+            for length, step in zip(shape[:-1], strides, strict=False):
+                counter = stack.enter_context(counting(builder, length))
+                pointer = moved(builder, pointer, builder.mul(counter, step), BYTES.pointee)
+                index = builder.add(builder.mul(index, length), counter)
+            vectors = builder.gep(vectors, [builder.mul(index, shape[-1])])
+            matrix = Array(pointer, [stride, strides[-1]], rows.dtype)
+            self._strided(matrix, count, shape[-1], vectors, inward)
+
+    def _strided(
         self, array: Array, rows: ir.Value, columns: ir.Value, vectors: ir.Value, inward: bool
     ) -> None:
         """Copy each column of a matrix, or a vector as its one column, to or from `vectors`."""

@@ -1,4 +1,4 @@
-"""The function that turns some rows of a matrix into one vector for each column, and back."""
+"""Turn some rows of a matrix into one vector for each column, and back."""
 
 from collections.abc import Sequence
 
@@ -7,11 +7,66 @@ from llvmlite import ir
 from pytensor_bcast.accelerate.link.numba.builder import (
     BYTES,
     I64,
-    ZERO,
     counting,
     moved,
     shuffled,
+    smaller,
 )
+
+#: The columns that are moved at a time.
+TILE = 4
+
+
+def _copy(
+    builder: ir.IRBuilder,
+    rows: Sequence[ir.Value],
+    vectors: ir.Value,
+    width: int,
+    count: int,
+    inward: bool,
+) -> None:
+    """Copy `count` columns. Each pointer in `rows` has the elements for as many lanes."""
+    item = rows[0].type.pointee
+    piece = ir.VectorType(item, count * width // len(rows))
+    outer = [builder.bitcast(row, piece.as_pointer()) for row in rows]
+    inner = [builder.gep(vectors, [I64(column)]) for column in range(count)]
+    loaded = [builder.load(each, align=1) for each in (outer if inward else inner)]
+    turned = _columns(builder, loaded, count) if inward else _rows(builder, loaded, len(outer))
+    for value, pointer in zip(turned, inner if inward else outer, strict=True):
+        builder.store(value, pointer, align=1)
+
+
+def _tiles(
+    builder: ir.IRBuilder,
+    rows: Sequence[ir.Value],
+    vectors: ir.Value,
+    columns: ir.Value,
+    inward: bool,
+) -> None:
+    """Copy rows whose columns lie side by side. The last tile overlaps the one before it."""
+    tile = min(TILE, len(rows))
+    with counting(builder, columns, step=tile) as column:
+        column = smaller(builder, column, builder.sub(columns, I64(tile)))
+        starts = [builder.gep(row, [column]) for row in rows]
+        _copy(builder, starts, builder.gep(vectors, [column]), len(rows), tile, inward)
+
+
+def transpose_dense(
+    builder: ir.IRBuilder, matrix: ir.Value, vectors: ir.Value, columns: int, inward: bool
+) -> None:
+    """Copy a whole pass of rows that lie in one piece, and whose length is known."""
+    kind = vectors.type.pointee
+    matrix = builder.bitcast(matrix, kind.element.as_pointer())
+    if columns > TILE:
+        rows = [builder.gep(matrix, [I64(lane * columns)]) for lane in range(kind.count)]
+        _tiles(builder, rows, vectors, I64(columns), inward)
+        return
+    whole, size = ir.VectorType(kind.element, kind.count * columns), kind.count * columns
+    source, target = (builder.bitcast(each, whole.as_pointer()) for each in (matrix, vectors))
+    source, target, step = (source, target, columns) if inward else (target, source, kind.count)
+    loaded = builder.load(source, align=1)
+    lanes = [lane for start in range(step) for lane in range(start, size, step)]
+    builder.store(shuffled(builder, loaded, loaded, lanes), target, align=1)
 
 
 def transposer(
@@ -19,8 +74,7 @@ def transposer(
 ) -> ir.Function:
     """Return ``copy(matrix, vectors, row_stride, column_stride, rows, columns)``.
 
-    Elements have `size` bytes. With `is_matrix`, columns that lie side by side are moved several
-    at a time, and sorted in registers.
+    It takes any strides, and any number of rows up to `width`. Elements have `size` bytes.
     """
     name = f"bcast.{'in' if inward else 'out'}.{size}x{width}.{1 + is_matrix}d"
     if name in module.globals:
@@ -30,49 +84,34 @@ def transposer(
     function.linkage = "linkonce_odr"
     for attribute in ("noinline", "nounwind"):
         function.attributes.add(attribute)
-    matrix, vectors, row_stride, column_stride, rows, columns = function.args
+    matrix, vectors, row_stride, column_stride, count, columns = function.args
     builder = ir.IRBuilder(function.append_basic_block())
     item = ir.IntType(8 * size)
     vectors = builder.bitcast(vectors, ir.VectorType(item, width).as_pointer())
 
-    def copy(column: ir.Value, offsets: Sequence[ir.Value], count: int) -> None:
-        """Copy `count` columns. The rows at `offsets` fill the lanes between them."""
-        start = moved(builder, matrix, builder.mul(column, column_stride), item)
-        piece = ir.VectorType(item, count * width // len(offsets))
-        outer = [moved(builder, start, offset, piece) for offset in offsets]
-        inner = [builder.gep(vectors, [builder.add(column, I64(i))]) for i in range(count)]
-        loaded = [builder.load(each, align=1) for each in (outer if inward else inner)]
-        turned = _columns(builder, loaded, count) if inward else _rows(builder, loaded, len(outer))
-        for value, pointer in zip(turned, inner if inward else outer, strict=True):
-            builder.store(value, pointer, align=1)
+    def each_column(rows: Sequence[ir.Value]) -> None:
+        with counting(builder, columns if is_matrix else I64(1)) as column:
+            starts = [moved(builder, row, builder.mul(column, column_stride), item) for row in rows]
+            _copy(builder, starts, builder.gep(vectors, [column]), width, 1, inward)
+        builder.ret_void()
 
-    is_full = builder.icmp_signed("==", rows, I64(width))
+    is_full = builder.icmp_signed("==", count, I64(width))
     if is_matrix:
         with builder.if_then(
             builder.and_(is_full, builder.icmp_signed("==", row_stride, I64(size)))
         ):
-            with counting(builder, columns) as column:
-                copy(column, [ZERO], 1)
-            builder.ret_void()
-    last = builder.mul(builder.sub(rows, I64(1)), row_stride)
-    offsets = [
-        builder.select(
-            builder.icmp_signed("<", I64(lane), rows), builder.mul(I64(lane), row_stride), last
-        )
-        for lane in range(width)
-    ]
-    if not is_matrix:
-        copy(ZERO, offsets, 1)
-    else:
+            each_column([matrix])
+    last = builder.sub(count, I64(1))
+    offsets = (builder.mul(smaller(builder, I64(lane), last), row_stride) for lane in range(width))
+    rows = [moved(builder, matrix, offset, item) for offset in offsets]
+    if is_matrix:
         is_adjacent = builder.icmp_signed("==", column_stride, I64(size))
-        done = ZERO
-        for count in (n for n in (4, 2, 1) if n <= width):
-            stop = builder.and_(columns, I64(-count))
-            stop = builder.select(is_adjacent, stop, ZERO) if count > 1 else stop
-            with counting(builder, stop, done, count) as column:
-                copy(column, offsets, count)
-            done = stop
-    builder.ret_void()
+        with builder.if_then(
+            builder.and_(is_adjacent, builder.icmp_signed(">=", columns, I64(TILE)))
+        ):
+            _tiles(builder, rows, vectors, columns, inward)
+            builder.ret_void()
+    each_column(rows)
     return function
 
 
