@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from pytensor_bcast.accelerate.link.numba.builder import BYTES, I32, I64, moved, variable
+from pytensor_bcast.accelerate.link.numba.builder import BYTES, I32, I64, counting, moved, variable
 from pytensor_bcast.accelerate.link.numba.scalars import Lanes, Scalars, stored_type
 from pytensor_bcast.accelerate.link.numba.transposition import transpose_dense, transposer
 
