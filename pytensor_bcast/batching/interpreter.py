@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Constant, Variable
@@ -10,50 +9,28 @@ from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import copy_stack_trace
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.scalar import ScalarType
-from pytensor.tensor.basic import Nonzero, ScalarFromTensor
+from pytensor.tensor.basic import ScalarFromTensor
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
-from pytensor.tensor.extra_ops import Unique
 from pytensor.tensor.type import TensorType
 
+from pytensor_bcast.batching.empty import or_typical
+from pytensor_bcast.batching.fixed_lengths import with_fixed_lengths
 from pytensor_bcast.batching.ifelse import as_conds
-from pytensor_bcast.batching.lengths import ShapeInference, expected_shapes, window_bounds
+from pytensor_bcast.batching.lengths import (
+    ShapeInference,
+    expected_shapes,
+    length_if_empty,
+    window_bounds,
+)
 from pytensor_bcast.batching.ops.examplewise import Examplewise, RowLoop
 from pytensor_bcast.batching.ops.results import Result
+from pytensor_bcast.batching.ragged import FOUND, RaggedError, Raggedness, counts_data, stays_ragged
 from pytensor_bcast.batching.rules import batch_node, has_rule, is_batched
 from pytensor_bcast.batching.subgraphs import is_dense
 from pytensor_bcast.batching.tracing import is_rng, states_of
 from pytensor_bcast.graphs import op_of, substitute
-from pytensor_bcast.ops.lengths import literal, static_length
+from pytensor_bcast.ops.lengths import static_length
 from pytensor_bcast.ops.subgraph import Subgraph
-from pytensor_bcast.static_size.table import static_size_alternative
-
-_FOUND = ": it is {} for one and {} for another"
-
-
-class Raggedness(NamedTuple):
-    """Why the shape of a variable may differ between examples."""
-
-    op: Op
-    #: False if the shape is merely unknown, and may well be the same for all.
-    certain: bool
-
-    def explain(self, found: str = "") -> str:
-        """Return the message for a result that cannot be stacked."""
-        name = type(getattr(self.op, "core_op", self.op)).__name__
-        advice = static_size_alternative(self.op) or "Pad it to a fixed shape, or reduce it."
-        return (
-            literal(f"vmap: a result is ragged: the shape that {name} gives depends on the example")
-            + found
-            + literal(f". {advice}")
-        )
-
-
-class RaggedError(ValueError):
-    """A result's shape depends on the values in each example."""
-
-    def __init__(self, cause: Raggedness) -> None:
-        super().__init__(cause.explain().format())
-        self.cause = cause
 
 
 def _is_stackable(variable: Variable) -> bool:
@@ -74,6 +51,17 @@ def _window_arithmetic(region: Sequence[Apply], inputs: Container[Variable]) -> 
         or not (isinstance(op_of(v), Elemwise | ScalarFromTensor) and not v.type.ndim)
     ]
     return [node for node in toposort(bounds, blockers=given) if node not in region]
+
+
+def _typical_lengths(region: Sequence[Apply]) -> list[Apply]:
+    """Return the nodes that tell the loops in `region` their lengths for an empty batch.
+
+    Outside the region, such a length would pass for that of any batch.
+    """
+    loops = [node for node in region if isinstance(node.op, RowLoop)]
+    lengths = [n for node in loops for n in node.inputs if length_if_empty(n) is not None]
+    nodes = dict.fromkeys(v.owner for n in lengths for v in (n.owner.inputs[0], n))
+    return [node for node in nodes if node not in region]
 
 
 class _Batcher:
@@ -162,14 +150,18 @@ class _Batcher:
         return batch_node(node.op, node, self.size, *inputs)
 
     @cached_property
-    def lengths(self) -> ShapeInference:
-        """Shape inference that stops at whatever the examples cannot affect."""
+    def boundary(self) -> set[Variable]:
+        """The inputs, and whatever the examples read but cannot affect."""
         affected, boundary = set(self.replace), set(self.replace)
         for node in self.nodes:
             if affected.intersection(node.inputs) or self.draws(node):
                 boundary.update(v for v in node.inputs if v not in affected)
                 affected.update(node.outputs)
-        return ShapeInference(boundary)
+        return boundary
+
+    @cached_property
+    def lengths(self) -> ShapeInference:
+        return ShapeInference(self.boundary)
 
     def defer(self, node: Apply, inner_op: Op | None = None) -> None:
         """Leave a node to the loop over the examples, and give its outputs placeholders."""
@@ -182,9 +174,10 @@ class _Batcher:
             if is_rng(output):
                 self.env[output] = output.type()
             elif causes or not _is_stackable(output):
-                certain = not causes or any(
-                    cause is None or isinstance(cause.owner.op, Nonzero | Unique)
-                    for cause in causes
+                certain = not _is_stackable(output) or (
+                    stays_ragged(node, self.ragged)
+                    if inherited
+                    else counts_data(node, self.varying, self.replace)
                 )
                 self.ragged[output] = Raggedness(op, certain)
             else:
@@ -229,7 +222,7 @@ class _Batcher:
 
     def loop(self, region: Sequence[Apply], wanted: Sequence[Variable]) -> dict[Variable, Variable]:
         """Return the batched values of `wanted`, from a loop that runs `region` on each example."""
-        region = [*_window_arithmetic(region, self.replace), *region]
+        region = [*_window_arithmetic(region, self.replace), *_typical_lengths(region), *region]
         produced = {variable for node in region for variable in node.outputs}
         read = dict.fromkeys(v for node in region for v in node.inputs if v not in produced)
         inputs = [v for v in read if v in self.replace or not isinstance(v, Constant)]
@@ -239,7 +232,7 @@ class _Batcher:
         arrays = [variable for variable in wanted if not is_rng(variable)]
         outputs: list[Variable] = [pt.as_tensor_variable(variable) for variable in arrays]
         results = [
-            Result("rows", self.ragged.get(v, Raggedness(v.owner.op, False)).explain(_FOUND))
+            Result("rows", self.ragged.get(v, Raggedness(v.owner.op, False)).explain(FOUND))
             for v in arrays
         ]
         for index, variable in enumerate(inputs):
@@ -261,7 +254,10 @@ class _Batcher:
             for v, x in zip(inputs, operands, strict=True)
         ]
         graph = Subgraph([scalars.get(variable, variable) for variable in inputs], outputs)
-        expected = [[shape] for shape in expected_shapes(graph, operands, mapped)]
+        given = {v: self.env.get(v, v) for v in self.boundary}
+        shapes = expected_shapes(graph, operands, mapped)
+        shapes[: len(arrays)] = or_typical(shapes, arrays, given, self.varying, self.size)
+        expected = [[shape] for shape in shapes]
         stacked = RowLoop([graph], mapped, results).apply(self.size, operands, expected)
 
         found = dict(zip(arrays, stacked, strict=False))
@@ -301,4 +297,6 @@ def batch_graph(
     RaggedError
     """
     outputs, is_own = as_conds(outputs, replace, is_own)
+    mapped = [old for old, new in replace.items() if is_batched(new, old)]
+    outputs, is_own = with_fixed_lengths(outputs, replace, mapped, is_own)
     return _Batcher(outputs, replace, size, is_own).run(check_at_run_time)

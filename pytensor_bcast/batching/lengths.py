@@ -8,13 +8,14 @@ from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import pytensor.tensor as pt
-from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.basic import Apply, Constant, Variable, equal_computations
 from pytensor.graph.traversal import ancestors, walk
 from pytensor.raise_op import CheckAndRaise
-from pytensor.scalar import IntDiv, Maximum, Mod
+from pytensor.scalar import IntDiv, Maximum, Mod, Switch
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.basic import MakeVector
-from pytensor.tensor.exceptions import ShapeError
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.exceptions import NotScalarConstantError, ShapeError
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 
@@ -22,7 +23,7 @@ from pytensor_bcast.analysis.integers import ARITHMETIC_OPS
 from pytensor_bcast.analysis.slices import fixed_span
 from pytensor_bcast.batching.ops.reshape_length import ReshapeLength
 from pytensor_bcast.batching.ops.results import UNKNOWN
-from pytensor_bcast.compat import INDEX_READS, INDEX_WRITES, indices_of, infer_shape
+from pytensor_bcast.compat import INDEX_READS, INDEX_WRITES, Shapes, indices_of, infer_shape
 from pytensor_bcast.graphs import op_of, rebuild, scalar_op_of
 from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.lengths import (
@@ -55,26 +56,84 @@ def shape_of(variable: Variable) -> tuple[TensorVariable, ...]:
 
 
 def _pick_entries(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
-    """Rewrite `MakeVector(a, b)[0]` as `a`, so that it no longer depends on `b`."""
-    if not isinstance(node.op, Subtensor) or not isinstance(op := op_of(inputs[0]), MakeVector):
+    """Rewrite `MakeVector(a, b)[0]` as `a`, so that it no longer depends on `b`; a write too."""
+    sets = isinstance(node.op, IncSubtensor) and node.op.set_instead_of_inc
+    if not (sets or isinstance(node.op, Subtensor)):
         return None
-    if len(node.op.idx_list) != 1 or not all(isinstance(v, Constant) for v in inputs[1:]):
+    if not isinstance(op := op_of(inputs[0]), MakeVector) or len(node.op.idx_list) != 1:
         return None
-    values: list[Any] = [int(v.data) for v in inputs[1:] if isinstance(v, Constant)]
+    given = [pt.as_tensor_variable(index) for index in inputs[1 + sets :]]
+    try:
+        values: list[Any] = [int(pt.get_scalar_constant_value(index)) for index in given]
+    except NotScalarConstantError:
+        return None
     [index] = indices_of(node.op, values)
-    entries = inputs[0].owner.inputs
+    entries = list(inputs[0].owner.inputs)
     if isinstance(index, slice):
-        return op.make_node(*entries[index]).outputs
-    return [entries[index]] if -len(entries) <= index < len(entries) else None
+        return None if sets else op.make_node(*entries[index]).outputs
+    if not -len(entries) <= index < len(entries):
+        return None
+    if not sets:
+        return [entries[index]]
+    entries[index] = pt.cast(inputs[1], op.dtype)
+    return op.make_node(*entries).outputs
+
+
+def _windows(node: Apply) -> dict[int, slice]:
+    """Return each `x[i : i + k]`, by its axis in the result. Its length varies only at the ends."""
+    if not isinstance(node.op, Subtensor | IncSubtensor):
+        return {}
+    indices = indices_of(node.op, node.inputs[1 + isinstance(node.op, IncSubtensor) :])
+    slices = enumerate(index for index in indices if isinstance(index, slice))
+    return {axis: s for axis, s in slices if fixed_span(s.start, s.stop) is not None}
 
 
 def window_bounds(node: Apply) -> list[Variable]:
-    """Return the bounds of each `x[i : i + k]`, whose length varies only at the ends of `x`."""
-    if not isinstance(node.op, Subtensor | IncSubtensor):
-        return []
-    indices = indices_of(node.op, node.inputs[1 + isinstance(node.op, IncSubtensor) :])
-    slices = [(index.start, index.stop) for index in indices if isinstance(index, slice)]
-    return [bound for bounds in slices if fixed_span(*bounds) is not None for bound in bounds]
+    """Return the bounds of each `x[i : i + k]` that a node indexes with."""
+    return [bound for window in _windows(node).values() for bound in (window.start, window.stop)]
+
+
+def if_empty(size: Variable, length: Variable) -> Variable:
+    """Return an expected length that is `UNKNOWN` unless the batch is empty."""
+    return pt.switch(pt.eq(size, 0), length, pt.constant(UNKNOWN, dtype="int64"))
+
+
+def length_if_empty(expected: Variable | None) -> Variable | None:
+    """Return the length that `if_empty` was given, if that is what made `expected`."""
+    if expected is None or not isinstance(scalar_op_of(expected.owner), Switch):
+        return None
+    test, length, _ = expected.owner.inputs
+    is_match = test.owner and equal_computations(
+        [expected], [if_empty(test.owner.inputs[0], length)]
+    )
+    return length if is_match else None
+
+
+def _inferred(node: Apply, shapes: Shapes) -> Shapes | None:
+    try:
+        return infer_shape(node, shapes) if hasattr(node.op, "infer_shape") else None
+    except (ShapeError, NotImplementedError):
+        return None
+
+
+def _reads_own_shape(node: Apply, shapes: Shapes) -> bool:
+    """Whether the lengths inferred for a node's outputs are read from those outputs."""
+    lengths = [n for shape in shapes for n in shape or () if isinstance(n, Variable)]
+    return any(n.owner and n.owner.inputs[:1] == [out] for n in lengths for out in node.outputs)
+
+
+def _with_core_shapes(node: Apply, given: Shapes, inferred: Shapes) -> Shapes:
+    """Complete the lengths of a `Blockwise` that depend on values, from its first block.
+
+    The mode of a convolution is such a value, and the gradient repeats it for each block.
+    """
+    ndim = node.op.batch_ndim(node)
+    core = node.op.core_op.make_node(*(x[(0,) * ndim] for x in map(pt.as_tensor, node.inputs)))
+    found = _inferred(core, [(shape or ())[ndim:] for shape in given])
+    if found is None or _reads_own_shape(core, found):
+        return inferred
+    pairs = zip(inferred, found, strict=True)
+    return [[*(whole or ())[:ndim], *(own or ())] for whole, own in pairs]
 
 
 class ShapeInference:
@@ -118,16 +177,25 @@ class ShapeInference:
     def _ask(self, node: Apply) -> Sequence[Sequence[Variable | None] | None] | None:
         """Return what the Op says of its outputs' lengths, with None for what it does not."""
         if hasattr(node.op, "expected_shapes"):
-            return node.op.expected_shapes(node)
-        if not hasattr(node.op, "infer_shape") or (
-            isinstance(node.op, Subtensor) and window_bounds(node)
-        ):
-            return None
+            expected = node.op.expected_shapes(node)
+            return [[self._expected(n) for n in shape] for shape in expected]
         shapes = [self.of(v) if hasattr(v.type, "ndim") else None for v in node.inputs]
-        try:
-            return infer_shape(node, shapes)
-        except (ShapeError, NotImplementedError):
+        if (inferred := _inferred(node, shapes)) is None:
             return None
+        if isinstance(node.op, Subtensor):
+            windows, [lengths] = _windows(node), inferred
+            return [[self._window(node, a) if a in windows else n for a, n in enumerate(lengths)]]
+        if isinstance(node.op, Blockwise) and _reads_own_shape(node, inferred):
+            return _with_core_shapes(node, shapes, inferred)
+        return inferred
+
+    def _expected(self, length: Variable | None) -> Variable | None:
+        """Return a length that one of our Ops expects, unless it holds only for an empty batch."""
+        return length if length_if_empty(length) is None else None
+
+    def _window(self, node: Apply, axis: int) -> Variable | None:
+        """Return a window's length. It is left unknown, lest JAX need the start while tracing."""
+        return None
 
     def _resolve(self, value: Variable) -> Variable:
         """Replace the shapes that `value` reads by what has been inferred for them."""
@@ -204,7 +272,7 @@ def _fold(op: LengthCheck, lengths: Sequence[Variable]) -> tuple[Variable, list[
     return out, [(pt.eq if isinstance(op, EqualLengths) else pt.neq)(n, out) for n in others]
 
 
-def _without_checks(
+def without_checks(
     length: Variable,
     shapes: Mapping[Variable, Sequence[Variable]],
     values: Mapping[Variable, Variable],
@@ -245,4 +313,4 @@ def expected_shapes(
     shapes = {own: shape_of(operand)[has_rows:] for own, operand, has_rows in inner}
     values = {own: operand for own, operand, has_rows in inner if not has_rows}
     lengths = ShapeInference(set(graph.inputs))
-    return [[_without_checks(n, shapes, values) for n in lengths.of(v)] for v in graph.outputs]
+    return [[without_checks(n, shapes, values) for n in lengths.of(v)] for v in graph.outputs]

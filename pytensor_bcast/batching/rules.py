@@ -141,9 +141,8 @@ def _check(
     """
     old_x, *old = node.inputs
     [checked] = op.make_node(x, *map(pt.all, conditions)).outputs
-    if not any(map(is_batched, conditions, old)) or not getattr(
-        op, "can_be_replaced_by_ninf", False
-    ):
+    becomes_a_value = getattr(op, "can_be_replaced_by_ninf", False)
+    if not becomes_a_value or not any(map(is_batched, conditions, old)):
         return [checked]
     passes = reduce(pt.and_, (condition.astype("bool") for condition in conditions))
     return [pt.where(pt.shape_padright(passes, old_x.type.ndim), x, checked)]

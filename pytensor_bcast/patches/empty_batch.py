@@ -1,16 +1,21 @@
-"""Let `Blockwise` run on an empty batch on the Python and C back ends, as it does on the others."""
+"""Let `Blockwise` and stacked matrix products run on an empty batch."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from math import prod
 
 import numpy as np
 from pytensor.compile.mode import Mode
-from pytensor.graph.basic import Apply
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor import TensorLike, as_tensor_variable, constant
+from pytensor.tensor import TensorLike, as_tensor_variable, constant, get_scalar_constant_value
+from pytensor.tensor.basic import MakeVector
 from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.shape import Reshape
 
 from pytensor_bcast import compat
+from pytensor_bcast.graphs import inherit, op_of, rebuild
 
 
 def _inferred_shapes(
@@ -65,3 +70,30 @@ def create_node_gufunc(stock: Callable, op: Blockwise, node: Apply, impl: str | 
             return _empty_outputs(node, gufunc, values, np.broadcast_shapes(*shapes))
 
     return on_any_batch
+
+
+def _without_minus_one(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | None:
+    """Write out the length of the axes that a `Reshape` merges, if another length may be 0."""
+    if not isinstance(node.op, Reshape) or not isinstance(op_of(inputs[1]), MakeVector):
+        return None
+    x, lengths = as_tensor_variable(inputs[0]), list(inputs[1].owner.inputs)
+    values = [get_scalar_constant_value(n, raise_not_constant=False) for n in lengths]
+    found = [axis for axis, n in enumerate(values) if not isinstance(n, Variable) and n == -1]
+    if len(found) != 1 or len(lengths) < 3:
+        return None
+    [start] = found
+    stop = start + x.type.ndim - len(lengths) + 1
+    if all(x.type.shape[:start] + x.type.shape[stop:]):
+        return None
+    lengths[start] = prod(x.shape[axis] for axis in range(start, stop))
+    return inherit(node, [node.outputs[0].type.filter_variable(x.reshape(lengths))])
+
+
+def merge_stacked_axes(
+    stock: Callable, fgraph: FunctionGraph, node: Apply, *args: object, **kwargs: object
+) -> list[Variable] | None:
+    """Rewrite a matrix product as stock does, but reshape to no -1: an empty array has none."""
+    outputs = stock(fgraph, node, *args, **kwargs)
+    if not outputs:
+        return None
+    return rebuild(outputs, {v: v for v in node.inputs}, _without_minus_one).of(outputs)

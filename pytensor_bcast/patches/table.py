@@ -61,6 +61,18 @@ COMPILATION: list[Patch] = [
         "An empty batch raises on the Python and C back ends.",
         upstream_bug=True,
     ),
+    *(
+        Function(
+            f"pytensor.tensor.rewriting.{name}",
+            empty_batch.merge_stacked_axes,
+            "It reshapes to -1, which raises for an empty batch.",
+            upstream_bug=True,
+        )
+        for name in (
+            "math._batched_matmul_to_core_matmul",
+            "blas.specialize_matmul_to_batched_dot.fn",
+        )
+    ),
     Method(
         "pytensor.graph.basic.Variable.eval",
         evaluation.eval_with_own_cache,

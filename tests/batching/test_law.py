@@ -132,8 +132,8 @@ CASES = {
 }
 
 
-def check(name, axes, mode):
-    fn, *batches = CASES[name]
+def check(case, axes, mode):
+    fn, *batches = case
     values = [batch if axis == 0 else batch[1] for batch, axis in zip(batches, axes, strict=True)]
     real = [index for index, value in enumerate(values) if value.dtype == float]
     inputs = symbols(*values)
@@ -157,14 +157,12 @@ def check(name, axes, mode):
     assert_all_close(compiled(*values), [*expected, *outside], 1e-5)
 
     empty = compiled(*(v[:0] if axis == 0 else v for v, axis in zip(values, axes, strict=True)))
-    if name == "window":
-        return  # Its length is known only from an example.
     none = [g[:0] if axes[i] == 0 else 0 * g for i, g in zip(real, outside, strict=True)]
     assert_all_close(empty, [*(value[:0] for value in expected), *none])
 
 
 #: JAX cannot run these even on one example: a length depends on values, and not through a mask.
-NOT_ON_JAX = {"ragged_slice", "ragged_unique", "window"}
+NOT_ON_JAX = {"ragged_slice", "ragged_unique"}
 #: Rules that treat a shared operand apart.
 SHARING = {"matrix_matrix", "join", "read_apart", "set_array", "set_mask", "scan", "own_pullback"}
 ON_BACKENDS = {"c": {"read_array"}, "jax": {"reshape", "join", "ragged_rows", "ragged_written"}}
@@ -184,7 +182,7 @@ def settings():
 
 @pytest.mark.parametrize("name, axes, mode", list(settings()))
 def test_law(name, axes, mode):
-    check(name, axes, mode)
+    check(CASES[name], axes, mode)
 
 
 def test_only_ragged_cases_loop_over_the_examples():

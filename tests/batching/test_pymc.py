@@ -8,6 +8,7 @@ from pytensor.raise_op import Assert
 from scipy import stats
 
 from pytensor_bcast import cond, vmap
+from pytensor_bcast.compat import HAS_PULLBACK
 from tests.batching.helpers import assert_close, compile_for, on
 from tests.modes import PY
 
@@ -50,6 +51,7 @@ def test_a_mapped_check_on_a_shared_value():
     assert_close(fn(SIGMA), [[1, 1], [-np.inf, -np.inf], [1, 1]])
 
 
+@pytest.mark.skipif(not HAS_PULLBACK, reason="PyMC's rewrites do not reach into a Scan")
 def test_a_check_in_a_scan():
     def walk(sigma):
         def step(value, total, sigma):
@@ -111,6 +113,7 @@ DRAWS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:Scan return signature")
 @pytest.mark.parametrize("name", DRAWS)
 def test_draws_keep_their_updates(name):
     draws = pm.draw(vmap(DRAWS[name])(np.array([1.0, 2.0, 2.0])), draws=3, random_seed=1, mode=PY)

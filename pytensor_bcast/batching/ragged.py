@@ -1,0 +1,84 @@
+"""What to say of a result whose shape may differ between the examples, and when to say it.
+
+Lengths that depend on an example's values often agree all the same: those of a window, of a fold
+of equal size, of all entries but one. So they are compared at run time. Only a length that is
+counted straight from real-valued data, as in ``v[v > 0]``, is refused while the graph is built.
+"""
+
+from collections.abc import Container, Mapping
+from typing import NamedTuple
+
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.op import Op
+from pytensor.tensor.basic import Alloc, ARange, Nonzero, ScalarFromTensor
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.extra_ops import Unique
+from pytensor.tensor.math import Argmax
+from pytensor.tensor.subtensor import Subtensor
+
+from pytensor_bcast.compat import INDEX_READS, indices_of
+from pytensor_bcast.graphs import op_of
+from pytensor_bcast.ops.lengths import literal
+from pytensor_bcast.static_size.table import static_size_alternative
+
+#: The part of a message that receives two shapes at run time.
+FOUND = ": it is {} for one and {} for another"
+
+
+class Raggedness(NamedTuple):
+    """Why the shape of a variable may differ between examples."""
+
+    op: Op
+    #: False if the shape may well be the same for all.
+    certain: bool
+
+    def explain(self, found: str = "") -> str:
+        """Return the message for a result that cannot be stacked."""
+        name = type(getattr(self.op, "core_op", self.op)).__name__
+        advice = static_size_alternative(self.op) or "Pad it to a fixed shape, or reduce it."
+        return (
+            literal(f"vmap: a result is ragged: the shape that {name} gives depends on the example")
+            + found
+            + literal(f". {advice}")
+        )
+
+
+class RaggedError(ValueError):
+    """A result's shape depends on the values in each example."""
+
+    def __init__(self, cause: Raggedness) -> None:
+        super().__init__(cause.explain().format())
+        self.cause = cause
+
+
+def _length_inputs(node: Apply) -> list[Variable]:
+    """Return the inputs whose values a node counts or takes as a length, with no step between."""
+    if isinstance(node.op, Nonzero | Unique):
+        return node.inputs
+    if isinstance(node.op, ARange):
+        step = node.inputs[2]
+        return node.inputs if isinstance(step, Constant) and step.data == 1 else []
+    if isinstance(node.op, INDEX_READS):
+        indices = indices_of(node.op, node.inputs[1:])
+        if any(isinstance(index, slice) and index.step is not None for index in indices):
+            return []
+    return node.inputs[1:] if isinstance(node.op, (Alloc, *INDEX_READS)) else []
+
+
+def counts_data(node: Apply, varying: Container[Variable], mapped: Container[Variable]) -> bool:
+    """Whether a node takes a length from one real-valued argument, by a single path."""
+    found = [variable for variable in _length_inputs(node) if variable in varying]
+    steps: tuple[type[Op], ...] = (Elemwise,)
+    if not any(variable.type.ndim for variable in found):
+        steps += (ScalarFromTensor, CAReduce, Argmax, Subtensor)
+    while len(found) == 1 and found[0] not in mapped and isinstance(op_of(found[0]), steps):
+        found = [variable for variable in found[0].owner.inputs if variable in varying]
+    return len(found) == 1 and found[0] in mapped and found[0].type.dtype.startswith("float")
+
+
+def stays_ragged(node: Apply, ragged: Mapping[Variable, Raggedness]) -> bool:
+    """Whether a node passes on lengths that are certainly ragged, and can meet no others."""
+    return isinstance(node.op, Elemwise | DimShuffle | CAReduce) and all(
+        ragged[variable].certain if variable in ragged else all(variable.type.broadcastable)
+        for variable in node.inputs
+    )
