@@ -16,7 +16,14 @@ from pytensor_bcast.analysis.walk import may_broadcast
 from pytensor_bcast.compat import Function, FunctionMaker
 from pytensor_bcast.specialize import marked_inputs
 from pytensor_bcast.specialize.original import Original
-from pytensor_bcast.specialize.recipe import ExplicitMaker, Recipe, Variant, accelerating, is_jax
+from pytensor_bcast.specialize.recipe import (
+    ExplicitMaker,
+    Recipe,
+    Variant,
+    accelerating,
+    awaits_lengths,
+    is_jax,
+)
 from pytensor_bcast.specialize.source import Given, Source
 from pytensor_bcast.specialize.vm import GuardedVM
 
@@ -67,13 +74,14 @@ def _maker(
     if is_static and mode is given and not is_jax(get_mode(mode).linker):
         with state.explicit_graph():
             return FunctionMaker(inputs, outputs, mode, **options)
-    if is_static or not source.scope.active:
+    is_tuned = state.switches.specialize and awaits_lengths(source, mode)
+    if not is_tuned and (is_static or not source.scope.active):
         return ExplicitMaker(inputs, outputs, mode, **options)
     FunctionMaker.check_unused_inputs(source.inputs, source.outputs, options.get("on_unused_input"))
     recipe = Recipe(source, mode, options)
     if not state.switches.specialize:
         return recipe.maker(None, first=True)
-    if not source.guard.assumptions(0):
+    if not (is_tuned or source.guard.assumptions(0)):
         with recipe.attempting(0):
             return recipe.maker(0, first=True)
         return recipe.maker(None, first=True)

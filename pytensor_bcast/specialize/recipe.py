@@ -15,6 +15,7 @@ from pytensor.link.basic import Container
 from pytensor_bcast import compat, state
 from pytensor_bcast.compat import Function, FunctionMaker
 from pytensor_bcast.specialize.flags import own_flags
+from pytensor_bcast.specialize.short_axes import ShortAxes, candidates
 from pytensor_bcast.specialize.source import Source, Specs
 
 logger = logging.getLogger("pytensor_bcast")
@@ -45,8 +46,16 @@ def accelerating(mode: Mode | str | None) -> Mode | str | None:
 def _acceleration(mode: Mode | str | None) -> AbstractContextManager[None]:
     """Pass a mode's request on to inner graphs, which some Ops rewrite in a mode of their own."""
     is_inherited = state.is_explicit() and state.is_accelerated()
-    tags = getattr(getattr(get_mode(mode), "_optimizer", None), "include", ())
-    return state.accelerated(is_inherited or _ACCELERATE in tags)
+    return state.accelerated(is_inherited or _asks(mode))
+
+
+def _asks(mode: Mode | str | None) -> bool:
+    return _ACCELERATE in getattr(getattr(get_mode(mode), "_optimizer", None), "include", ())
+
+
+def awaits_lengths(source: Source, mode: Mode | str | None) -> bool:
+    """Whether a function is accelerated, and its first call may tell it some short lengths."""
+    return _asks(mode) and bool(candidates(source.variables))
 
 
 class ExplicitMaker(FunctionMaker):
@@ -86,6 +95,8 @@ class Variant:
     vm: Any
     #: The function that owns `vm`, or None for the first variant, which the guarded one owns.
     function: Function | None
+    #: The lengths that it takes for constants.
+    short: ShortAxes = ()
 
 
 class Recipe:
@@ -118,16 +129,16 @@ class Recipe:
                 raise
             logger.info("Could not build %s.", self.source.describe(ones), exc_info=True)
 
-    def specs(self, ones: int | None, first: bool) -> Specs:
+    def specs(self, ones: int | None, first: bool, short: ShortAxes = ()) -> Specs:
         """Return a variant's graph, or the general one for None."""
         with state.explicit_graph(False), compat.without_test_values():
             if ones is not None:
-                return self.source.variant(ones, first)
+                return self.source.variant(ones, first, short)
             protect = bool(self.source.guard.constraints)
             return self.source.general(protect and not self.options.get("accept_inplace"), first)
 
-    def maker(self, ones: int | None, first: bool) -> ExplicitMaker:
-        inputs, outputs = self.specs(ones, first)
+    def maker(self, ones: int | None, first: bool, short: ShortAxes = ()) -> ExplicitMaker:
+        inputs, outputs = self.specs(ones, first, short)
         mode, excluded = get_mode(self.mode), []
         if self.source.checks_in_branch(ones):
             # An in-place Op waits for all readers of its input, even in an untaken branch.
@@ -140,15 +151,17 @@ class Recipe:
             mode = _with_query(mode, lambda query: query.excluding(*excluded))
         return ExplicitMaker(inputs, self.source.as_given(outputs), mode, **self.options)
 
-    def variant(self, ones: int | None, input_storage: Sequence[Container]) -> Variant | None:
+    def variant(
+        self, ones: int | None, input_storage: Sequence[Container], short: ShortAxes = ()
+    ) -> Variant | None:
         """Build a later variant on the function's own input storage, or return None."""
         with self.attempting(ones), self.building(), warnings.catch_warnings():
             # The user has had these already, when the function was compiled.
             warnings.simplefilter("ignore", FutureWarning)
             warnings.simplefilter("ignore", DeprecationWarning)
-            maker = self.maker(ones, first=False)
+            maker = self.maker(ones, False, short)
             function = maker.create(list(input_storage))
-            return Variant(ones, maker, function.vm, function)
+            return Variant(ones, maker, function.vm, function, short)
         return None
 
 

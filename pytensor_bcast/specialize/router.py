@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from pytensor.link.basic import Container
 
-from pytensor_bcast.specialize.recipe import Recipe, Variant, logger
+from pytensor_bcast.specialize.recipe import Recipe, Variant, awaits_lengths, logger
+from pytensor_bcast.specialize.short_axes import short_axes
 
 #: Past this many specialised variants, a function runs its general graph for new patterns.
 MAX_VARIANTS = 8
@@ -13,7 +14,7 @@ MAX_VARIANTS = 8
 class Router:
     """The variants of one function, by the key that its guard computes."""
 
-    __slots__ = ("_input_storage", "_routes", "recipe", "variants")
+    __slots__ = ("_input_storage", "_is_waiting", "_routes", "_tuned", "recipe", "variants")
 
     def __init__(self, recipe: Recipe, first: Variant, inputs: Sequence[Container]) -> None:
         self.variants = [first]
@@ -21,6 +22,9 @@ class Router:
         self._input_storage = inputs
         #: The variant that serves each key. One that cannot be built maps to the general graph.
         self._routes: dict[int | None, Variant] = {first.ones: first}
+        #: The one variant that has short lengths as constants, and whether it is yet to be built.
+        self._tuned: Variant | None = None
+        self._is_waiting = awaits_lengths(recipe.source, recipe.mode)
 
     def select(self, inputs: Mapping[int, object], all_outputs: bool = True) -> Variant:
         """Return the variant for inputs given by position, building it if need be."""
@@ -33,7 +37,17 @@ class Router:
         ones = guard.ones(values)
         if not guard.admits(values, ones):
             return self.route(None)
+        if self._is_waiting:
+            short = short_axes(self.recipe.source.variables, inputs)
+            self._tune(self.recipe.variant(ones, self._input_storage, short) if short else None)
+            if self._tuned is not None:
+                return self._tuned
         return self.route(ones if ones in self._routes or not self._is_full() else None)
+
+    def _tune(self, variant: Variant | None) -> None:
+        self._tuned, self._is_waiting = variant, False
+        if variant is not None:
+            self.variants.append(variant)
 
     def _is_full(self) -> bool:
         return len(self._routes.keys() - {None}) >= MAX_VARIANTS

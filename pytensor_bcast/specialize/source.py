@@ -17,9 +17,10 @@ from pytensor_bcast import compat, state
 from pytensor_bcast.analysis.facts import Facts
 from pytensor_bcast.analysis.scope import Analysis, Scope
 from pytensor_bcast.analysis.walk import analyse
-from pytensor_bcast.rewrites.builder import retyped
+from pytensor_bcast.rewrites.builder import retyped, with_constants
 from pytensor_bcast.rewrites.explicit import build_explicit, make_explicit
 from pytensor_bcast.specialize.guard import Guard
+from pytensor_bcast.specialize.short_axes import ShortAxes
 
 #: A function's input and output specifications: PyTensor's `In` and `Out`.
 Specs = tuple[list[In], list[Out]]
@@ -125,11 +126,15 @@ class Source:
             spec.mutable = False
         return inputs, outputs
 
-    def variant(self, ones: int, first: bool) -> Specs:
+    def variant(self, ones: int, first: bool, short: ShortAxes = ()) -> Specs:
         """Return the graph for inputs that pass the guard's test for `ones`."""
         scope = self.scope
-        facts = Facts(scope.analysis, ones)
+        constants = {scope.shape(self.variables[i])[axis]: n for i, axis, n in short}
+        facts = Facts(scope.analysis, ones, constants)
         variables = [retyped(scope, facts, variable) for variable in self.variables]
+        for i in {i for i, _, _ in short}:
+            shape = with_constants(scope, facts, self.variables[i], variables[i])
+            variables[i] = variables[i].type.clone(shape=shape)(variables[i].name)
         stand_ins = [
             self._with_unit_items(facts, v, new)
             for v, new in zip(self.variables, variables, strict=True)
