@@ -18,7 +18,7 @@ from pytensor import config, gradient
 from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph, construct_nominal_fgraph
 from pytensor.compile.io import In, Out
-from pytensor.compile.mode import Mode
+from pytensor.compile.mode import Mode, get_mode
 from pytensor.gradient import DisconnectedType, disconnected_type
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
@@ -292,6 +292,11 @@ class PortableOp:
             return [None if is_disconnected(r) else r for r in results]
 
 
+def active_mode(fgraph: FunctionGraph) -> Mode:
+    """Return the mode in which a graph is being compiled."""
+    return get_mode(getattr(fgraph, "_compile_mode", None) or config.mode)
+
+
 def rewritten_graph(
     inputs: Sequence[Variable], outputs: Sequence[Variable], mode: Mode, copies: bool
 ) -> FunctionGraph:
@@ -304,6 +309,7 @@ def rewritten_graph(
     fgraph._compile_mode = mode
     with config.change_flags(mode=mode):
         mode.optimizer.rewrite(fgraph)
+    del fgraph._compile_mode
     if copies:
         insert_deepcopy(fgraph, specs, [Out(variable, borrow=False) for variable in fgraph.outputs])
     return fgraph

@@ -27,6 +27,8 @@ class Origin(NamedTuple):
     outer_input: int | None = None
     #: The outer input whose value is the length of its first axis, if there is one.
     count_input: int | None = None
+    #: For each axis, an outer input and its axis that has the length, or None for its value.
+    given: Sequence[tuple[int, int | None] | None] = ()
 
 
 class InnerGraph:
@@ -51,6 +53,8 @@ class InnerGraph:
         self.sources: list[int | None] = list(range(len(inputs)))
         #: The inner inputs that always hold the value of their outer input.
         self.invariant = set(range(len(inputs)))
+        #: The inner inputs that hold only some of their outer input's rows, all the same ones.
+        self.some_rows: set[int] = set()
         self.origins = [Origin(inner_output=i) for i in range(len(node.outputs))]
         #: Pairs of an inner input and an inner output that must have the same shape.
         self.states: list[tuple[int, int]] = []

@@ -61,13 +61,6 @@ def new_scalar(scope: Scope, variable: Variable) -> Length:
     return scope.scalar(variable)
 
 
-def enter_later(scope: Scope, graph: InnerGraph) -> None:
-    """Analyse a graph inside a node that the analysis has passed over."""
-    scope.inner[graph.node] = _enter(
-        scope, graph, [list(scope.shape(v)) for v in graph.node.inputs]
-    )
-
-
 def _run(scope: Scope) -> None:
     nodes = list(toposort(scope.outputs, blockers=scope.inputs))
     scope.computed = computed_variables(scope.outputs, nodes)
@@ -193,7 +186,10 @@ def _enter(scope: Scope, graph: InnerGraph, shapes: list[list[Length]]) -> Scope
         if source is None:
             continue
         ndim = len(getattr(variable.type, "shape", ()))
-        inner.set_shape(variable, shapes[source][len(shapes[source]) - ndim :])
+        lengths = shapes[source][len(shapes[source]) - ndim :]
+        if i in graph.some_rows:
+            lengths[0] = scope.symbols.opaque((graph, "rows"))
+        inner.set_shape(variable, lengths)
         if isinstance(node.op, Blockwise):
             items = inference.core_items(scope, node.inputs[source], variable)
         elif i in graph.invariant:
@@ -219,9 +215,12 @@ def _outer_shapes(
         is_new = length.index >= inner.known_before
         return graph.node is node or not is_new or symbols.is_decided(length)
 
+    def read(position: int, axis: int | None) -> Length:
+        return scope.scalar(node.inputs[position]) if axis is None else shapes[position][axis]
+
     results = []
     for out, origin in zip(node.outputs, graph.origins, strict=True):
-        known: list[Length | None] = []
+        known: list[Length | None] = [source and read(*source) for source in origin.given]
         if origin.outer_input is not None:
             known += shapes[origin.outer_input]
         elif origin.inner_output is not None and isinstance(out.type, TensorType):

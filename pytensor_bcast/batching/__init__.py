@@ -7,10 +7,11 @@ the Ops imports it too, so a fresh process can compile and vectorize what it has
 from pytensor_bcast import link as _link
 from pytensor_bcast.batching import (  # noqa: F401
     control_rules,
+    control_scopes,
     draw_rules,
     index_rules,
     inner_rules,
 )
-from pytensor_bcast.batching.rewrites import examplewise, trip_count  # noqa: F401
+from pytensor_bcast.batching.rewrites import callers_mode, examplewise, select, trip_count  # noqa: F401
 
 _link.register(f"{__name__}.link")

@@ -88,15 +88,21 @@ def _examplewise(op: Examplewise, node: Apply, size: Variable, *inputs: Variable
 @batch_node.register(While)
 def _while(op: While, node: Apply, size: Variable, *inputs: Variable) -> Variables:
     feeds = [([index], [index]) for index in range(len(node.outputs))]
+    # The number of rows is left out of the types, since it falls as examples stop.
+    any_size = pt.lscalar()
     inner, outputs, flags = batch_loop(
-        op.graph.inputs, op.graph.outputs, batched_flags(inputs, node), feeds, size
+        op.graph.inputs, op.graph.outputs, batched_flags(inputs, node), feeds, any_size
     )
+    if flags[0] and op.mapped:
+        raise NotImplementedError  # A loop over the outer examples keeps each inner batch whole.
     arguments = [
         with_batch_axis(new, old, size) if flag else new
         for new, old, flag in zip(inputs, node.inputs, flags, strict=True)
     ]
-    batched = While(Subgraph(inner.inputs, outputs), op.mismatches, op.max_steps)
-    return batched.make_node(*arguments, *inner.extra).outputs
+    stop_apart = flags[0] and node.inputs[0].type.ndim == 0
+    graph = Subgraph(inner.inputs, outputs)
+    batched = While(graph, op.mismatches, op.max_steps, flags if stop_apart else ())
+    return batched.make_node(*arguments, *(size for _ in inner.extra)).outputs
 
 
 @_vectorize_node.register(Examplewise)

@@ -1,21 +1,16 @@
-"""Differentiate and compile the inner graph of a branch or a loop."""
+"""Differentiate and narrow the inner graph of a branch or a loop."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import pytensor
-from pytensor.compile.mode import Mode, get_mode
 from pytensor.gradient import DisconnectedType, grad
 from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.null_type import NullType
-from pytensor.link.vm import VMLinker
 from pytensor.tensor import as_tensor_variable
 from pytensor.tensor.type import DenseTensorType, discrete_dtypes
 
-from pytensor_bcast.compat import pushforward, rewritten_graph
+from pytensor_bcast.compat import pushforward
 from pytensor_bcast.ops.subgraph import Subgraph
-from pytensor_bcast.state import explicit_graph
 
 
 def is_dense(variable: Variable) -> bool:
@@ -107,23 +102,3 @@ def narrowed(
     except (ValueError, TypeError, IndexError):
         # The graph cannot run on such arguments, but it may never be asked to.
         return graph
-
-
-# An inner graph broadcasts like any other, even when the one around it has been made explicit.
-
-
-@explicit_graph(False)
-def rewritten(graph: Subgraph, mode: str, copies: bool) -> FunctionGraph:
-    """Return the graph as a mode rewrites it. With `copies`, no output aliases an input."""
-    return rewritten_graph(graph.inputs, graph.outputs, get_mode(mode), copies)
-
-
-@explicit_graph(False)
-def compiled(graph: Subgraph, impl: str | None) -> Callable[..., Sequence[Any]]:
-    """Compile the graph for the Python or the C back end."""
-    mode = Mode("cvm", "fast_run")
-    if impl == "py" or not pytensor.config.cxx:
-        mode = Mode(VMLinker(use_cloop=False, c_thunks=False), "fast_run").excluding("cxx_only")
-    return pytensor.function(
-        graph.inputs, graph.outputs, mode=mode, on_unused_input="ignore", trust_input=True
-    )

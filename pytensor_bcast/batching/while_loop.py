@@ -1,6 +1,7 @@
 """`while_loop`: a bounded loop in which each example stops on its own."""
 
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -39,9 +40,18 @@ from pytensor_bcast.ops.subgraph import Subgraph
 def _as_bound(max_steps: int | Variable) -> Variable:
     if not is_integer(max_steps):
         raise TypeError(f"while_loop: max_steps must be an integer scalar, not {max_steps!r}.")
+    if not isinstance(max_steps, Variable):
+        max_steps = min(int(max_steps), sys.maxsize)
     bound = as_variable(max_steps, "while_loop: max_steps")
     if isinstance(bound, Constant) and bound.data < 0:
         raise ValueError(f"while_loop: max_steps must not be negative, but is {bound.data}.")
+    return bound
+
+
+def _as_limit(bound: Variable) -> Variable:
+    """Return what to compare the count with. JAX would wrap a large integer when it has 32 bits."""
+    if isinstance(bound, Constant) and bound.data >= 2**31:
+        return pt.constant(float(bound.data), dtype="float64")
     return bound
 
 
@@ -188,33 +198,42 @@ def _loop(
 
     found = trees.flatten(init, "init")
     start = [as_variable(item, f"while_loop: {path}") for path, item in found]
-    start = [pt.constant(True, dtype="bool"), pt.constant(0, dtype="int64"), *start]
     own = [variable.type(variable.name) for variable in start]
-    mismatches = ["", "", *(_mismatch(path) for path, _ in found)]
+    mismatches = [_mismatch(path) for path, _ in found]
 
-    def step(active: TensorVariable, count: TensorVariable, *state: Variable) -> list[Variable]:
-        # A stopped example passes the test again, which it has already done without harm.
-        test = as_predicate(call(cond_fn, *state), "while_loop: the result of cond_fn")
-        active = disconnected_grad(active & test & (count < bound))
-        body = Trace(_next_state, partial(call, body_fn), init, state)
-        sides = [body.result, state]
-        new, _ = choose(active, sides, [body.is_inside, lambda variable: False], mismatches[2:])
-        new = [old.type.filter_variable(item) for old, item in zip(state, new, strict=True)]
-        return [active, count + active, *new]
-
-    trace = Trace(step, *own)
-    others = [v for v in inputs_of(trace.result, trace.is_inside) if v not in own]
-    rngs = [variable for variable in others if is_rng(variable)]
-    others = [variable for variable in others if not is_rng(variable)]
-    nodes = list(toposort(trace.result, blockers=[*rngs, *others]))
-    graph = Subgraph(
-        [*own, *rngs, *others], [*trace.result, *(states_of(r, nodes)[-1] for r in rngs)]
+    test = Trace(lambda: as_predicate(call(cond_fn, *own), "while_loop: the result of cond_fn"))
+    body = Trace(_next_state, partial(call, body_fn), init, own)
+    tested = inputs_of([test.result], test.is_inside)
+    read = dict.fromkeys([*tested, *inputs_of(body.result, body.is_inside)])
+    rngs = [v for v in read if is_rng(v) and v not in own]
+    others = [v for v in read if not is_rng(v) and v not in own]
+    nodes = list(toposort([test.result], blockers=tested))
+    passes = Subgraph(
+        [*own, *rngs, *others], [test.result, *(states_of(rng, nodes)[-1] for rng in rngs)]
     )
-    known_bound = int(bound.data) if isinstance(bound, Constant) else None
-    op = While(graph, [*mismatches, *[""] * len(rngs)], known_bound)
-    outputs = op.make_node(*start, *rngs, *others).outputs
+
+    def with_test(
+        count: TensorVariable, state: Sequence[Variable], generators: Sequence[Variable]
+    ) -> list[Variable]:
+        goes_on, *generators = passes(*state, *generators, *others)
+        return [disconnected_grad(goes_on & (count < limit)), count, *state, *generators]
+
+    # The test comes last in a step, so that the next one knows its examples before it starts.
+    active, count = pt.scalar(dtype="bool"), pt.lscalar()
+    limit = _as_limit(bound)
+    sides, is_inside = [body.result, own], [body.is_inside, lambda variable: False]
+    new, drawn = choose(active, sides, is_inside, mismatches, tested)
+    new = [old.type.filter_variable(item) for old, item in zip(own, new, strict=True)]
+    # A stopped example takes the test again, which it has already done without harm.
+    goes_on, *rest = with_test(count + 1, new, [drawn.get(rng, rng) for rng in rngs])
+    closed_over = [*others, *([] if isinstance(limit, Constant) or limit in read else [limit])]
+    graph = Subgraph([active, count, *own, *rngs, *closed_over], [active & goes_on, *rest])
+    known_bound = int(bound.data) if isinstance(bound, Constant) and limit is bound else None
+    op = While(graph, ["", "", *mismatches, *[""] * len(rngs)], known_bound)
+    first = with_test(pt.constant(0, dtype="int64"), start, rngs)
+    outputs = op.make_node(*first, *closed_over).outputs[2:]
 
     updates = dict(zip(rngs, outputs[len(own) :], strict=True))
-    for rng in trace.updated_rngs(trace.result):
+    for rng in test.updated_rngs([test.result]) | body.updated_rngs(body.result):
         move_default_update(rng, updates[rng])
-    return trees.unflatten(init, outputs[2 : len(own)])
+    return trees.unflatten(init, outputs[: len(own)])

@@ -16,8 +16,7 @@ from pytensor_bcast.analysis.messages import input_names
 from pytensor_bcast.analysis.registry import Alignment, alignments
 from pytensor_bcast.analysis.scope import Scope
 from pytensor_bcast.analysis.symbols import Length
-from pytensor_bcast.analysis.walk import enter_later, new_scalar
-from pytensor_bcast.inspection.control_flow import Bodies, subgraphs
+from pytensor_bcast.analysis.walk import new_scalar
 from pytensor_bcast.inspection.credit import Author, author_of, broadcast_clients, log_density_terms
 from pytensor_bcast.ops.broadcast import BroadcastTo
 
@@ -144,8 +143,6 @@ def _places(
     clients = set(stands_for.values())
     for node in order:
         aligned = stretchable(node)
-        if node not in scope.inner and subgraphs(node):
-            enter_later(scope, Bodies(node))
         if not aligned and node not in scope.inner:
             continue
         shown = stands_for.get(node, node)

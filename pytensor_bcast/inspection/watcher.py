@@ -82,8 +82,6 @@ class Watcher:
                 else:
                     continue
                 alarms.setdefault(place.node, []).append((place, operand, alarm))
-                for enclosing, _ in place.nodes():  # The analysis passes over `cond` and loops.
-                    enclosing.active = True
         return _Instrumenter(scope, alarms).run() if alarms else None
 
     @contextmanager

@@ -1,13 +1,16 @@
 """Functions of PyTensor that decide from the static types alone what stretches."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
+from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
+from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorLike, TensorVariable, as_tensor_variable, basic, extra_ops
 
-from pytensor_bcast.compat import axis_and_operands
+from pytensor_bcast.compat import IfElse, axis_and_operands
 from pytensor_bcast.ops.broadcast import BroadcastTo
 from pytensor_bcast.ops.lengths import as_length, axis_length, broadcast_lengths
 
@@ -107,3 +110,31 @@ def check_stretching(
     axes = zip(node.inputs[1].type.shape[::-1], y.shape[::-1], region[::-1], strict=False)
     if any(static != 1 and length != wanted for static, length, wanted in axes):
         stock(op, node, x, y, index)
+
+
+def _batches_an_ifelse(outputs: Sequence[Variable], replace: Mapping[Variable, Variable]) -> bool:
+    batched = {
+        old
+        for old, new in replace.items()
+        if isinstance(old, Variable) and getattr(new, "ndim", 0) > getattr(old, "ndim", 0)
+    }
+    for node in toposort(outputs, blockers=list(replace)):
+        if batched.intersection(node.inputs):
+            if isinstance(node.op, IfElse):
+                return True
+            batched.update(node.outputs)
+    return False
+
+
+def vectorize_lazily(stock: Callable, outputs: Any, replace: Mapping[Variable, Variable]) -> Any:
+    """Vectorise a graph, with a `cond` in place of each `ifelse`, which stock cannot batch.
+
+    A rule for the Op would come too late: by then its branches have been batched for all examples.
+    """
+    roots = list(outputs) if isinstance(outputs, Sequence) else [outputs]
+    if all(isinstance(root, Variable) for root in roots) and _batches_an_ifelse(roots, replace):
+        # Only such a graph loads the tool, as unpickling one of its Ops would.
+        as_conds = import_module("pytensor_bcast.batching.ifelse").as_conds
+        roots, _ = as_conds(roots, replace, lambda variable: True)
+        outputs = roots if isinstance(outputs, Sequence) else roots[0]
+    return stock(outputs, replace)

@@ -174,6 +174,11 @@ HELPERS: list[Patch] = [
         "It takes the maximum of lengths, which is wrong for 1 against 0.",
         when=while_implicit,
     ),
+    Function(
+        "pytensor.graph.replace.vectorize_graph",
+        helpers.vectorize_lazily,
+        "An `ifelse` is vectorised as a `cond`: each branch runs on its own examples.",
+    ),
     *(
         Dispatch(
             "pytensor.graph.replace._vectorize_node",

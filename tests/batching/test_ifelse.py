@@ -2,10 +2,19 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 import pytest
+from pytensor.graph.replace import vectorize_graph
 
 from pytensor_bcast import vmap
 from pytensor_bcast.compat import ifelse
-from tests.batching.helpers import assert_close, compile_for, evaluate, normal, on, stack
+from tests.batching.helpers import (
+    assert_all_close,
+    assert_close,
+    compile_for,
+    evaluate,
+    normal,
+    on,
+    stack,
+)
 
 TABLE, INDEX = np.array([5.0, 6.0]), np.array([1, 9, 0])
 
@@ -75,3 +84,16 @@ def test_two_ragged_choices_and_their_gradient(mode):
 def test_a_ragged_result_is_refused():
     with pytest.raises(ValueError, match="ragged: the shape that IfElse gives"):
         evaluate(vmap(lambda v: 2 * ifelse(v[0] > 0, v, v[:2])), normal(5, 4))
+
+
+def test_vectorize_graph():
+    v, k, indices = pt.vector("v"), pt.lscalar("k"), pt.lmatrix("indices")
+    y = vectorize_graph(ifelse(k < v.shape[0], v[k], -v[0]), {k: indices})
+    fn = compile_for([v, indices], [y, pt.grad(y.sum(), v)])
+    assert_all_close(fn(TABLE, [[1, 9], [0, 1]]), [[[6, -5], [5, 6]], [0, 2]])
+
+
+def test_vectorize_graph_with_a_shared_condition():
+    c, v, x = pt.scalar("c"), pt.vector("v"), pt.matrix("x")
+    fn = compile_for([c, x], vectorize_graph([ifelse(c > 0, v[5], v[0])], {v: x}))
+    assert_all_close(fn(-1, [[1, 2], [3, 4]]), [[1, 3]])

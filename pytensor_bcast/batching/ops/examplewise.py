@@ -46,6 +46,7 @@ class RowCond(Examplewise):
     """Run the first graph on the rows where the selector is true, and the second on the rest."""
 
     row_ndim = 1
+    copies_results = True
 
     def batch_length(self, selector: Variable) -> Variable:
         return shape_of(selector)[0]
@@ -59,6 +60,7 @@ class RowLoop(Examplewise):
     """Run one graph on each example in turn. The selector is the number of examples."""
 
     row_ndim = 0
+    copies_results = True
     length_inputs = (0,)
 
     def batch_length(self, selector: Variable) -> Variable:

@@ -9,9 +9,10 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.tensor.shape import Shape_i
 
+from pytensor_bcast.batching.bodies import compiled
 from pytensor_bcast.batching.ops.results import UNKNOWN, Expected, Result
-from pytensor_bcast.batching.ops.thunk import ThunkOp, shape_mismatch
-from pytensor_bcast.batching.subgraphs import compiled, narrowed
+from pytensor_bcast.batching.ops.thunk import Backend, ThunkOp, shape_mismatch
+from pytensor_bcast.batching.subgraphs import narrowed
 from pytensor_bcast.ops.subgraph import Subgraph
 
 T = TypeVar("T")
@@ -146,8 +147,14 @@ class RowsOp(ThunkOp):
             shapes.append(shape)
         return shapes
 
-    def linked_graphs(self, node: Apply) -> list[Subgraph]:
-        """Return the inner graphs as they are to be compiled for `node`."""
+    @property
+    def bodies(self) -> tuple[Subgraph, ...]:
+        return self.graphs
+
+    def with_bodies(self, graphs: Sequence[Subgraph]) -> "RowsOp":
+        return type(self)(graphs, self.mapped, self.results)
+
+    def linked_graphs(self, node: Apply, backend: Backend) -> list[Subgraph]:
         _, operands, _ = self.split(node.inputs)
         row_axes = [self.row_ndim if mapped else None for mapped in self.mapped]
         return [narrowed(graph, operands, row_axes) for graph in self.graphs]
@@ -160,7 +167,7 @@ class RowsOp(ThunkOp):
         return tuple(int(max(a, b, 0)) for a, b in zip(first, last, strict=True))
 
     def runner(self, node: Apply, impl: str | None) -> Callable[..., Sequence[Any]]:
-        functions = [compiled(graph, impl) for graph in self.linked_graphs(node)]
+        functions = compiled(node, impl)
         _, _, positions = self.split(range(len(node.inputs)))
         rngs = {i: r.operand for i, r in enumerate(self.results) if r.kind == "rng"}
 

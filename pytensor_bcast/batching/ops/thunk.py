@@ -1,7 +1,7 @@
 """What branches and loops share on the Python and C back ends."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
@@ -9,6 +9,10 @@ from pytensor.graph.op import ComputeMapType, OutputStorageType, StorageMapType
 from pytensor.tensor.random.op import RNGConsumerOp
 
 from pytensor_bcast.compat import PortableOp
+from pytensor_bcast.ops.subgraph import Subgraph
+
+#: "VM" stands for Python and C.
+Backend = Literal["VM", "NUMBA", "JAX"]
 
 
 def shape_mismatch(template: str, *shapes: Sequence[int]) -> ValueError:
@@ -18,6 +22,22 @@ def shape_mismatch(template: str, *shapes: Sequence[int]) -> ValueError:
 
 class ThunkOp(PortableOp, RNGConsumerOp):
     """An Op that runs on the Python and C back ends by calling its compiled inner graphs."""
+
+    #: Whether the Op copies what its graphs return, so that they may return a view of an input.
+    copies_results: ClassVar[bool] = False
+
+    @property
+    def bodies(self) -> tuple[Subgraph, ...]:
+        """The inner graphs."""
+        raise NotImplementedError
+
+    def with_bodies(self, graphs: Sequence[Subgraph]) -> "ThunkOp":
+        """Return an Op like this one with other inner graphs."""
+        raise NotImplementedError
+
+    def linked_graphs(self, node: Apply, backend: Backend) -> list[Subgraph]:
+        """Return the inner graphs as a back end is to run them for `node`, before any rewrite."""
+        raise NotImplementedError
 
     def runner(self, node: Apply, impl: str | None) -> Callable[..., Sequence[Any]]:
         """Return a function from the values of the node's inputs to those of its outputs."""

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
+from itertools import compress
 from typing import Any
 
+import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor.compile.ops import TypeCastingOp
@@ -13,9 +15,10 @@ from pytensor.graph.op import io_connection_pattern
 from pytensor.graph.replace import _vectorize_node
 from pytensor.tensor.random.type import RandomType
 
-from pytensor_bcast.batching.ops.thunk import ThunkOp, shape_mismatch
+from pytensor_bcast.batching.bodies import compiled
+from pytensor_bcast.batching.ops.examplewise import Cond, RowCond
+from pytensor_bcast.batching.ops.thunk import Backend, ThunkOp, shape_mismatch
 from pytensor_bcast.batching.subgraphs import (
-    compiled,
     is_differentiable,
     is_value,
     narrowed,
@@ -23,7 +26,7 @@ from pytensor_bcast.batching.subgraphs import (
     push_forward,
 )
 from pytensor_bcast.compat import PortableOp, is_disconnected
-from pytensor_bcast.graphs import substitute
+from pytensor_bcast.graphs import rebuild, substitute
 from pytensor_bcast.ops.subgraph import Subgraph
 
 
@@ -72,11 +75,23 @@ def _vectorize_trip_count(op: TripCount, node: Apply, counts: Variable) -> list[
     return [op.covering(counts)]
 
 
+def assuming(pred: Variable, outputs: Sequence[Variable]) -> list[Variable]:
+    """Return a graph in which each choice by `pred` has given way to its first branch."""
+
+    def visit(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+        if isinstance(node.op, Cond | RowCond) and inputs[0] is pred:
+            return node.op.graphs[0](*node.op.split(inputs)[1])
+        return None
+
+    return rebuild(outputs, visit=visit).of(outputs)
+
+
 class While(ThunkOp):
     """`op(*state, *others)` repeats `state = graph(*state, *others)` while any of `state[0]` holds.
 
-    `state[0]` says which examples are active, and `state[1]` how many steps each has taken. The
-    graph leaves the other examples as they are, so further steps change nothing.
+    `state[0]` says which examples are active, and the largest entry of `state[1]` how many steps
+    have been taken. The graph leaves the other examples as they are, so further steps change
+    nothing.
 
     Parameters
     ----------
@@ -85,14 +100,26 @@ class While(ThunkOp):
         For each item of the state, a template that receives its shapes after and before a step.
     max_steps : int or None
         A bound on the steps, if one is known. The graph enforces it.
+    mapped : sequence of bool
+        If `state[0]` is a vector, which inputs have a row for each of its examples. The graph must
+        then accept any number of rows, since those that have stopped are taken out.
     """
 
     __props__ = ("graph", "mismatches", "max_steps")
 
-    def __init__(self, graph: Subgraph, mismatches: Iterable[str], max_steps: int | None) -> None:
+    mapped: tuple[bool, ...] = ()
+
+    def __init__(
+        self,
+        graph: Subgraph,
+        mismatches: Iterable[str],
+        max_steps: int | None,
+        mapped: Iterable[bool] = (),
+    ) -> None:
         self.graph = graph
         self.mismatches = tuple(mismatches)
         self.max_steps = max_steps
+        self.mapped = tuple(mapped)
 
     def __str__(self) -> str:
         return "While"
@@ -111,29 +138,56 @@ class While(ThunkOp):
     ) -> Sequence[Sequence[Variable] | None]:
         return input_shapes[: len(node.outputs)]
 
-    def linked_graph(self, node: Apply) -> Subgraph:
-        """Return the inner graph as it is to be compiled for `node`."""
+    @property
+    def bodies(self) -> tuple[Subgraph, ...]:
+        return (self.graph,)
+
+    def with_bodies(self, graphs: Sequence[Subgraph]) -> "While":
+        return While(graphs[0], self.mismatches, self.max_steps, self.mapped)
+
+    def linked_graphs(self, node: Apply, backend: Backend) -> list[Subgraph]:
+        graph, active = self.graph, self.graph.inputs[0]
+        if active.type.ndim == 0 or (self.mapped and backend != "JAX"):
+            # Every example that gets a step is active.
+            graph = Subgraph(graph.inputs, assuming(active, graph.outputs))
         state = [variable.type() for variable in node.outputs]
         arguments = [*state, *node.inputs[len(state) :]]
-        return narrowed(self.graph, arguments, [None] * len(arguments))
+        row_axes = [1 if flag else None for flag in self.mapped] or [None] * len(arguments)
+        return [narrowed(graph, arguments, row_axes)]
 
     def runner(self, node: Apply, impl: str | None) -> Callable[..., Sequence[Any]]:
-        step = compiled(self.linked_graph(node), impl)
-        count = len(node.outputs)
+        [function] = compiled(node, impl)
+        count, mapped = len(node.outputs), self.mapped or [False] * len(node.inputs)
         arrays = [i for i, v in enumerate(node.outputs) if not isinstance(v.type, RandomType)]
 
-        def run(*inputs: Any) -> Sequence[Any]:
-            state, others = list(inputs[:count]), inputs[count:]
-            if not state[0].any():
-                return deepcopy(state)
-            while state[0].any():
-                state = list(step(*state, *others))
-                for i in arrays:
-                    if state[i].shape != inputs[i].shape:
-                        raise shape_mismatch(self.mismatches[i], state[i].shape, inputs[i].shape)
-            return state
+        def step(values: list[Any]) -> None:
+            new = function(*values)
+            for i in arrays:
+                if new[i].shape != values[i].shape:
+                    shapes = (x.shape[mapped[i] :] for x in (new[i], values[i]))
+                    raise shape_mismatch(self.mismatches[i], *shapes)
+            values[:count] = new
 
-        return run
+        def run(*inputs: Any) -> Sequence[Any]:
+            values = [*deepcopy(inputs[:count]), *inputs[count:]]
+            while values[0].any():
+                step(values)
+            return values[:count]
+
+        def run_on_active_rows(*inputs: Any) -> Sequence[Any]:
+            final = [deepcopy(x) for x in inputs[:count]]
+            values, rows = [*final, *inputs[count:]], np.arange(len(inputs[0]))
+            while len(rows):
+                if (active := values[0]).all():
+                    step(values)
+                    continue
+                for result, x in compress(zip(final, values, strict=False), mapped):
+                    result[rows[~active]] = x[~active]
+                values = [x[active] if flag else x for x, flag in zip(values, mapped, strict=True)]
+                rows = rows[active]
+            return [final[i] if mapped[i] else values[i] for i in range(count)]
+
+        return run_on_active_rows if self.mapped else run
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         count = len(node.outputs)

@@ -22,7 +22,8 @@ from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor, S
 from pytensor_bcast.compat import indices_of
 from pytensor_bcast.graphs import rebuild
 from pytensor_bcast.ops.broadcast import Resize
-from pytensor_bcast.ops.lengths import AxisLength, axis_read_by
+from pytensor_bcast.ops.checked import Checked, checked
+from pytensor_bcast.ops.lengths import AxisLength, LengthCheck, UnequalLengths, axis_read_by
 
 
 class _Selected(NamedTuple):
@@ -219,6 +220,23 @@ def _resize(op: Op, node: Apply, x: Any, *given: Any) -> Any:
     return target._replace(full=pt.as_tensor(op(x, *full)))
 
 
+@_apply.register(LengthCheck)
+def _check(op: LengthCheck, node: Apply, *lengths: Variable) -> Variable:
+    """Drop a comparison of counts that are equal, as they are of one mask."""
+    masks = list(map(_counted, lengths))
+    if isinstance(op, UnequalLengths) or not all(
+        mask is not None and equal_computations([masks[0]], [mask]) for mask in masks
+    ):
+        raise NotImplementedError
+    return lengths[0]
+
+
+@_apply.register(Checked)
+def _checked(op: Checked, node: Apply, x: _Value, *checks: Variable) -> _Value:
+    kept = [check for check in checks if _counted(check) is None]
+    return x._replace(full=checked(x.full, kept)) if isinstance(x, _Selected) else checked(x, kept)
+
+
 def _is_affected(node: Apply, inputs: Sequence[Any]) -> bool:
     if any(isinstance(value, _Selected) for value in inputs):
         return True
@@ -228,7 +246,9 @@ def _is_affected(node: Apply, inputs: Sequence[Any]) -> bool:
             getattr(index, "dtype", None) == "bool" and not isinstance(index, Constant)
             for index in inputs[first:]
         )
-    return isinstance(node.op, Alloc | Resize) and any(_counted(n) is not None for n in inputs[1:])
+    takes_lengths = isinstance(node.op, Alloc | Resize | LengthCheck | Checked)
+    lengths = inputs if isinstance(node.op, LengthCheck) else inputs[1:]
+    return takes_lengths and any(_counted(n) is not None for n in lengths)
 
 
 def without_masks(outputs: Sequence[Variable]) -> list[Variable]:

@@ -1,4 +1,4 @@
-"""Branches and loops. A batch is scanned row by row, so each row pays for its own branch only."""
+"""Branches and loops. JAX can differentiate them too, as NumPyro needs, and meets no NaN then."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -7,23 +7,28 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.fg import FunctionGraph
 from pytensor.link.jax.dispatch import jax_funcify
 from pytensor.tensor.random.type import RandomType
 
+from pytensor_bcast.batching.bodies import fgraphs_of
+from pytensor_bcast.batching.link.jax.partition import Rows, examine, on_all_rows, on_own_rows
 from pytensor_bcast.batching.ops.examplewise import Cond, Examplewise, RowCond, RowLoop
 from pytensor_bcast.batching.ops.thunk import shape_mismatch
 from pytensor_bcast.batching.ops.while_loop import While
-from pytensor_bcast.batching.rewrites.masks import without_masks
-from pytensor_bcast.batching.subgraphs import rewritten
-from pytensor_bcast.ops.subgraph import Subgraph
 from pytensor_bcast.rewrites.static_inputs import Body, bodies
+
+Function = Callable[..., list[jax.Array]]
+
+#: `jax.vmap` gives each example its own copy of what a `cond` reads, so that must be small.
+_MOST_SHARED_NUMBERS = 16
 
 
 def _to_array(value: Any, variable: Variable) -> jax.Array:
     """Return what JAX can carry through control flow: a generator's key, or a typed array."""
     if isinstance(variable.type, RandomType):
         return jnp.asarray(value["jax_state"])
-    return jnp.asarray(value, dtype=variable.type.dtype)
+    return jnp.asarray(value, dtype=jax.dtypes.canonicalize_dtype(variable.type.dtype))
 
 
 def _from_array(array: jax.Array, like: object) -> jax.Array | dict[str, object]:
@@ -31,10 +36,9 @@ def _from_array(array: jax.Array, like: object) -> jax.Array | dict[str, object]
     return {**like, "jax_state": array} if isinstance(like, dict) else array
 
 
-def _link(graph: Subgraph) -> Callable[..., list[jax.Array]]:
-    graph = Subgraph(graph.inputs, without_masks(graph.outputs))
-    function = jax_funcify(rewritten(graph, "JAX", copies=False))
-    return lambda *values: list(map(_to_array, function(*values), graph.outputs))
+def _link(fgraph: FunctionGraph) -> Function:
+    function = jax_funcify(fgraph)
+    return lambda *values: list(map(_to_array, function(*values), fgraph.outputs))
 
 
 @bodies.register(Examplewise)
@@ -54,9 +58,22 @@ def _unpack(outputs: Sequence[object]) -> object:
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
-def _example_function(op: Examplewise, node: Apply) -> Callable[..., list[jax.Array]]:
+def _with_derivative_of(plain: Function, quick: Function) -> Function:
+    """Return `quick`, which JAX differentiates as it would the equivalent `plain`."""
+    function = jax.custom_jvp(quick)
+    function.defjvp(partial(jax.jvp, plain))
+    return function
+
+
+def _require_equal(op: Examplewise, first: Sequence[Any], second: Sequence[Any], skip: int) -> None:
+    for result, *pair in zip(op.results, first, second, strict=True):
+        shapes = [x.shape[skip if result.kind == "rows" else 0 :] for x in pair]
+        if shapes[0] != shapes[1]:
+            raise shape_mismatch(result.mismatch, *shapes)
+
+
+def _example_function(op: Examplewise, functions: Sequence[Function]) -> Function:
     """Return a function from one example's selector and operands to its results."""
-    functions = [_link(graph) for graph in op.linked_graphs(node)]
 
     def run(graph: int, operands: Sequence[Any]) -> list[jax.Array]:
         operands = [
@@ -71,15 +88,12 @@ def _example_function(op: Examplewise, node: Apply) -> Callable[..., list[jax.Ar
     def choose(selector: jax.Array, operands: Sequence[Any]) -> list[jax.Array]:
         if len(functions) == 1:
             return run(0, operands)
-        shapes: dict[int, list[tuple[int, ...]]] = {}
+        traced: dict[int, list[jax.Array]] = {}
 
         def branch(graph: int) -> list[jax.Array]:
-            parts = run(graph, operands)
-            shapes[graph] = [part.shape for part in parts]
-            if len(shapes) == 2:
-                for result, first, second in zip(op.results, shapes[0], shapes[1], strict=True):
-                    if first != second:
-                        raise shape_mismatch(result.mismatch, first, second)
+            parts = traced[graph] = run(graph, operands)
+            if len(traced) == 2:
+                _require_equal(op, traced[0], traced[1], skip=0)
             return parts
 
         # The operands are closed over, so that lengths among them stay Python ints.
@@ -99,7 +113,7 @@ def _finish(op: Examplewise, outputs: Sequence[jax.Array], operands: Sequence[ob
 
 @jax_funcify.register(Cond)
 def jax_funcify_cond(op: Cond, node: Apply, **kwargs: object) -> Callable[..., Any]:
-    choose = _example_function(op, node)
+    choose = _example_function(op, list(map(_link, fgraphs_of(node, "JAX"))))
 
     def cond(*inputs: Any) -> Any:
         selector, operands, _ = op.split(inputs)
@@ -108,56 +122,107 @@ def jax_funcify_cond(op: Cond, node: Apply, **kwargs: object) -> Callable[..., A
     return cond
 
 
-@jax_funcify.register(RowCond)
-@jax_funcify.register(RowLoop)
-def jax_funcify_rows(op: Examplewise, node: Apply, **kwargs: object) -> Callable[..., Any]:
-    choose = _example_function(op, node)
+def _row_by_row(
+    op: Examplewise, node: Apply, choose: Function, selector: Any, operands: Sequence[Any]
+) -> list[jax.Array]:
+    """Scan over the examples, each of which runs its own graph."""
     kinds = [result.kind for result in op.results]
+    rows = {i: jnp.asarray(x) for i, x in enumerate(operands) if op.mapped[i]}
+    size = len(selector) if isinstance(op, RowCond) else int(selector)
+    scanned = (selector if isinstance(op, RowCond) else None, rows)
+    rngs = {i: result.operand for i, result in enumerate(op.results) if result.kind == "rng"}
 
-    def over_rows(*inputs: Any) -> Any:
+    def example(carried: Rows, row: Any) -> list[jax.Array]:
+        given = dict(enumerate(operands)) | row[1]
+        given |= {k: _from_array(carried[i], operands[k]) for i, k in rngs.items()}
+        return choose(row[0], list(given.values()))
+
+    def step(carried: Rows, row: Any) -> tuple[Rows, Rows]:
+        parts = example(carried, row)
+        carried = {i: parts[i] if i in rngs else old + parts[i] for i, old in carried.items()}
+        return carried, {i: part for i, part in enumerate(parts) if kinds[i] == "rows"}
+
+    start = {i: _to_array(operands[k], node.outputs[i]) for i, k in rngs.items()}
+    if "sum" in kinds:
+        row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), scanned)
+        parts = jax.eval_shape(example, start, row)
+        start |= {i: jnp.zeros(p.shape, p.dtype) for i, p in enumerate(parts) if kinds[i] == "sum"}
+    carried, stacked = jax.lax.scan(step, start, scanned, length=size)
+    return [(carried | stacked)[i] for i in range(len(kinds))]
+
+
+@jax_funcify.register(RowLoop)
+def jax_funcify_row_loop(op: RowLoop, node: Apply, **kwargs: object) -> Callable[..., Any]:
+    choose = _example_function(op, list(map(_link, fgraphs_of(node, "JAX"))))
+
+    def row_loop(*inputs: Any) -> Any:
         selector, operands, _ = op.split(inputs)
+        return _finish(op, _row_by_row(op, node, choose, selector, operands), operands)
+
+    return row_loop
+
+
+@jax_funcify.register(RowCond)
+def jax_funcify_row_cond(op: RowCond, node: Apply, **kwargs: object) -> Callable[..., Any]:
+    functions = list(map(_link, fgraphs_of(node, "JAX")))
+    choose = _example_function(op, functions)
+    sums = [result.kind == "sum" for result in op.results]
+    draws = any(result.kind == "rng" for result in op.results)
+
+    def row_cond(*inputs: Any) -> Any:
+        selector, operands, _ = op.split(inputs)
+        if draws or not len(selector):
+            return _finish(op, _row_by_row(op, node, choose, selector, operands), operands)
         rows = {i: jnp.asarray(x) for i, x in enumerate(operands) if op.mapped[i]}
-        size = len(selector) if isinstance(op, RowCond) else int(selector)
-        scanned = (selector if isinstance(op, RowCond) else None, rows)
-        rngs = {i: result.operand for i, result in enumerate(op.results) if result.kind == "rng"}
+        shared = {i: x for i, x in enumerate(operands) if isinstance(x, jax.core.Tracer)}
+        shared = {i: x for i, x in shared.items() if i not in rows}
 
-        def example(carried: dict[int, jax.Array], row: Any) -> list[jax.Array]:
-            given = dict(enumerate(operands)) | row[1]
-            given |= {k: _from_array(carried[i], operands[k]) for i, k in rngs.items()}
-            return choose(row[0], list(given.values()))
+        def given(shared: Rows, rows: Rows) -> list[Any]:
+            return list({**dict(enumerate(operands)), **shared, **rows}.values())
 
-        def step(
-            carried: dict[int, jax.Array], row: Any
-        ) -> tuple[dict[int, jax.Array], dict[int, jax.Array]]:
-            parts = example(carried, row)
-            carried = {i: parts[i] if i in rngs else old + parts[i] for i, old in carried.items()}
-            return carried, {i: part for i, part in enumerate(parts) if kinds[i] == "rows"}
+        def branch(index: int, shared: Rows, rows: Rows) -> list[jax.Array]:
+            return functions[index](*given(shared, rows))
 
-        start = {i: _to_array(operands[k], node.outputs[i]) for i, k in rngs.items()}
-        if "sum" in kinds:
-            row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), scanned)
-            parts = jax.eval_shape(example, start, row)
-            start |= {
-                i: jnp.zeros(p.shape, p.dtype) for i, p in enumerate(parts) if kinds[i] == "sum"
-            }
-        carried, stacked = jax.lax.scan(step, start, scanned, length=size)
-        return _finish(op, [(carried | stacked)[i] for i in range(len(kinds))], operands)
+        found = [examine(partial(branch, i, shared), rows, len(selector)) for i in (0, 1)]
+        types, is_cheap = zip(*found, strict=True)
+        _require_equal(op, types[0], types[1], skip=1)
+        sizes = [jnp.size(x) for i, x in enumerate(operands) if i not in rows]
+        if all(is_cheap) and max(sizes, default=0) <= _MOST_SHARED_NUMBERS:
+            parts = jax.vmap(lambda pred, row: choose(pred, given({}, row)))(selector, rows)
+            return _unpack([x.sum(0) if s else x for x, s in zip(parts, sums, strict=True)])
 
-    return over_rows
+        def plain(selector: jax.Array, shared: Rows, rows: Rows) -> list[jax.Array]:
+            return _row_by_row(op, node, choose, selector, given(shared, rows))
+
+        def quick(selector: jax.Array, shared: Rows, rows: Rows) -> list[jax.Array]:
+            results = [jnp.zeros(each.shape, each.dtype) for each in types[0]]
+            for turn, index in enumerate((0, 1) if is_cheap[0] else (1, 0)):
+                run, mask = partial(branch, index, shared), selector ^ bool(index)
+                if not is_cheap[index] or any(sums):
+                    results = on_own_rows(run, rows, mask, results, sums)
+                else:
+                    results = on_all_rows(run, rows, mask, results) if turn else run(rows)
+            return results
+
+        run = plain if len(selector) == 1 else _with_derivative_of(plain, quick)
+        return _unpack(run(jnp.asarray(selector), shared, rows))
+
+    return row_cond
 
 
 @jax_funcify.register(While)
 def jax_funcify_while(op: While, node: Apply, **kwargs: object) -> Callable[..., Any]:
-    function = _link(op.linked_graph(node))
+    [function] = map(_link, fgraphs_of(node, "JAX"))
     count = len(node.outputs)
 
     def while_loop(*inputs: Any) -> Any:
         def step(state: list[jax.Array], traced: dict[int, jax.Array]) -> list[jax.Array]:
             others = [traced.get(i, x) for i, x in enumerate(inputs) if i >= count]
             new = function(*map(_from_array, state, inputs), *others)
-            for mismatch, before, after in zip(op.mismatches, state, new, strict=True):
+            for i, (before, after) in enumerate(zip(state, new, strict=True)):
                 if before.shape != after.shape:
-                    raise shape_mismatch(mismatch, after.shape, before.shape)
+                    shapes = (x.shape[bool(op.mapped) and op.mapped[i] :] for x in (after, before))
+                    raise shape_mismatch(op.mismatches[i], *shapes)
             return new
 
         def until_done(state: list[jax.Array], traced: dict[int, jax.Array]) -> list[jax.Array]:
@@ -169,11 +234,8 @@ def jax_funcify_while(op: While, node: Apply, **kwargs: object) -> Callable[...,
 
             return jax.lax.fori_loop(0, op.max_steps, guarded, state)
 
-        run: Any = until_done
-        if op.max_steps is not None:
-            # NumPyro takes JAX's own gradient, which needs a loop of fixed length.
-            run = jax.custom_jvp(until_done)
-            run.defjvp(partial(jax.jvp, for_max_steps))
+        # Reverse mode needs a loop of fixed length.
+        run = until_done if op.max_steps is None else _with_derivative_of(for_max_steps, until_done)
         traced = {
             i: x for i, x in enumerate(inputs) if i >= count and isinstance(x, jax.core.Tracer)
         }

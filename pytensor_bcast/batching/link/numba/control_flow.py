@@ -3,35 +3,23 @@
 from collections.abc import Sequence
 from string import Formatter
 
-import numpy as np
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.link.numba.dispatch.basic import (
     numba_funcify_and_cache_key,
-    numba_njit,
     register_funcify_and_cache_key,
 )
 from pytensor.link.numba.dispatch.compile_ops import numba_deepcopy
 from pytensor.tensor.type import TensorType
 
+from pytensor_bcast.batching.bodies import fgraphs_of
+from pytensor_bcast.batching.link.numba.rows import copy_rows, find_rows
 from pytensor_bcast.batching.ops.examplewise import Cond, Examplewise, RowCond, RowLoop
 from pytensor_bcast.batching.ops.results import UNKNOWN
 from pytensor_bcast.batching.ops.while_loop import While
-from pytensor_bcast.batching.subgraphs import rewritten
 from pytensor_bcast.link.numba.errors import raiser
 from pytensor_bcast.link.numba.source import Compiled, indent, jit
 from pytensor_bcast.ops.lengths import literal
-
-
-@numba_njit
-def _copy_rows(
-    target: np.ndarray, to_rows: np.ndarray, source: np.ndarray, from_rows: np.ndarray
-) -> None:
-    """`target[to_rows] = source[from_rows]` for matrices, without Numba's slow indexing."""
-    for i in range(len(to_rows)):
-        new, old = target[to_rows[i]], source[from_rows[i]]
-        for j in range(len(new)):
-            new[j] = old[j]
 
 
 def _tuple(items: Sequence[str]) -> str:
@@ -48,12 +36,12 @@ def _as_declared(name: str, variable: Variable) -> str:
     return f"np.asarray({name})" if is_scalar else name
 
 
-def _copy(target: str, to_rows: str, source: str, from_rows: str, shape: Sequence[str]) -> str:
-    width = " * ".join(shape) or "1"
-    matrices = [
-        f"{x}.reshape(len({x}), {width})" for x in (target, f"np.ascontiguousarray({source})")
-    ]
-    return f"copy_rows({matrices[0]}, {to_rows}, {matrices[1]}, {from_rows})"
+def _contiguous(name: str) -> str:
+    return f"np.ascontiguousarray({name})"
+
+
+def _empty_rows(count: str, like: str, ndim: int) -> str:
+    return f"np.empty({_tuple([count, *_shape(like, 1, ndim - 1)])}, {like}.dtype)"
 
 
 def _require_equal(index: int, first: Sequence[str], second: Sequence[str]) -> list[str]:
@@ -74,7 +62,8 @@ def _compile(
     node: Apply, body: Sequence[str], fgraphs: Sequence[FunctionGraph], templates: Sequence[str]
 ) -> Compiled:
     """Compile `body`, which reads `x0`... and sets `out0`..., with `graph0` and `fail0`..."""
-    scope: dict[str, object] = {"copy_rows": _copy_rows, "deepcopy": numba_deepcopy}
+    scope: dict[str, object] = {"copy_rows": copy_rows, "find_rows": find_rows}
+    scope["deepcopy"] = numba_deepcopy
     scope |= {f"fail{index}": raiser(template) for index, template in enumerate(templates)}
     keys = []
     for index, fgraph in enumerate(fgraphs):
@@ -110,7 +99,7 @@ def numba_funcify_cond(op: Cond, node: Apply, **kwargs: object) -> Compiled:
         ]
         return indent([f"parts{graph} = graph{graph}({operands})", *results])
 
-    fgraphs = [rewritten(graph, "NUMBA", copies=True) for graph in op.linked_graphs(node)]
+    fgraphs = fgraphs_of(node, "NUMBA")
     return _compile_examplewise(op, node, ["if x0.item():", *run(0), "else:", *run(1)], fgraphs)
 
 
@@ -148,41 +137,41 @@ def _merge(op: Examplewise, index: int, part: str, from_rows: str = "") -> list[
         have, got = _shape(out, 1, ndim), _shape(part, op.row_ndim, ndim)
         create = f"np.empty({_tuple(['size', *got])}, {out}.dtype)"
         store = f"{out}[row] = {part if ndim else f'{part}.item()'}"
-        store = _copy(out, "rows", part, from_rows, got) if from_rows else store
+        if from_rows:
+            store = f"copy_rows(count, {out}, rows, {_contiguous(part)}, {from_rows})"
     return ["if first:", f"    {out} = {create}", *_require_equal(index, have, got), store]
 
 
 def _run_on_rows(op: RowCond, graph: int, fgraph: FunctionGraph) -> list[str]:
     """Gather the rows that a branch computes with. Those that it only returns are copied once."""
-    lines, rows, in_place = ["order = np.arange(len(rows))"], {}, {}
+    lines, rows, in_place = [], {}, {}
     for i, variable in enumerate(fgraph.inputs):
-        x, shape = f"x{1 + i}", _shape(f"x{1 + i}", 1, getattr(variable.type, "ndim", 0) - 1)
         if op.mapped[i] and any(variable in node.inputs for node in fgraph.apply_nodes):
-            rows[i] = f"rows{i}"
-            lines.append(f"rows{i} = np.empty({_tuple(['len(rows)', *shape])}, {x}.dtype)")
-            lines.append(_copy(rows[i], "order", x, "rows", shape))
+            rows[i], x = f"rows{i}", f"x{1 + i}"
+            lines.append(f"rows{i} = {_empty_rows('count', x, variable.type.ndim)}")
+            lines.append(f"copy_rows(count, rows{i}, None, {_contiguous(x)}, rows)")
         elif op.mapped[i]:
             in_place[variable] = "rows"
     lines.append(_call(op, graph, rows))
     for index, output in enumerate(fgraph.outputs):
         lines.append(f"part{graph}_{index} = {_as_declared(f'parts{graph}[{index}]', output)}")
-        lines += _merge(op, index, f"part{graph}_{index}", in_place.get(output, "order"))
+        lines += _merge(op, index, f"part{graph}_{index}", in_place.get(output, "None"))
     return [*lines, "first = False"]
 
 
 @register_funcify_and_cache_key(RowCond)
 def numba_funcify_row_cond(op: RowCond, node: Apply, **kwargs: object) -> Compiled:
-    fgraphs = [rewritten(graph, "NUMBA", copies=False) for graph in op.linked_graphs(node)]
-    body = ["size = len(x0)", *_start(op, node)]
-    for graph, chosen in enumerate(["x0", "~x0"]):
-        body += [f"rows = np.nonzero({chosen})[0]", "if len(rows):"]
+    fgraphs = fgraphs_of(node, "NUMBA")
+    body = ["size = len(x0)", "rows = np.empty(size + 1, np.int64)", *_start(op, node)]
+    for graph, value in enumerate([True, False]):
+        body += [f"count = find_rows(x0, np.int64(0), np.bool_({value}), rows)", "if count:"]
         body += indent(_run_on_rows(op, graph, fgraphs[graph]))
     return _compile_examplewise(op, node, body, fgraphs)
 
 
 @register_funcify_and_cache_key(RowLoop)
 def numba_funcify_row_loop(op: RowLoop, node: Apply, **kwargs: object) -> Compiled:
-    [fgraph] = [rewritten(graph, "NUMBA", copies=False) for graph in op.linked_graphs(node)]
+    [fgraph] = fgraphs_of(node, "NUMBA")
     rows = {
         i: _as_declared(f"x{1 + i}[row]", v) for i, v in enumerate(fgraph.inputs) if op.mapped[i]
     }
@@ -194,15 +183,69 @@ def numba_funcify_row_loop(op: RowLoop, node: Apply, **kwargs: object) -> Compil
     return _compile_examplewise(op, node, [*body, *indent([*step, "first = False"])], [fgraph])
 
 
+def _step(node: Apply, values: Sequence[str], mapped: Sequence[bool]) -> list[str]:
+    """Advance the state, which comes first in `values`, and check that it keeps its shapes."""
+    lines = [f"parts = graph0({', '.join(values)})"]
+    for i, output in enumerate(node.outputs):
+        new, ndim = f"parts[{i}]", getattr(output.type, "ndim", 0) - mapped[i]
+        new = _contiguous(new) if mapped[i] else _as_declared(new, output)
+        lines.append(f"{values[i]} = {new}")
+        lines += _require_equal(i, *(_shape(x, mapped[i], ndim) for x in (values[i], f"x{i}")))
+    return lines
+
+
+def _on_active_rows(op: While, node: Apply) -> list[str]:
+    """Keep the active rows at the front of working arrays, and run each step on those alone.
+
+    The place of a row that stops is filled from the end, which moves one row for each stop. A
+    loop that makes draws closes the gaps instead, so that a seed gives what it does in Python.
+    """
+    states, mapped = range(len(node.outputs)), [i for i, flag in enumerate(op.mapped) if flag]
+    values = [
+        f"work{i}" if flag else f"out{i}" if i in states else f"x{i}"
+        for i, flag in enumerate(op.mapped)
+    ]
+    start = [
+        "size = len(x0)",
+        *(f"{name} = np.empty(size + 1, np.int64)" for name in ("stopped", "moved", "places")),
+        "rows = np.empty(size, np.int64)",
+        "for i in range(size):",
+        "    rows[i] = i",
+        *(f"work{i} = x{i}.copy()" for i in mapped),
+    ]
+    for i in states:
+        empty = _empty_rows("size", f"x{i}", getattr(node.outputs[i].type, "ndim", 0))
+        start.append(f"out{i} = {empty if op.mapped[i] else f'deepcopy(x{i})'}")
+    compact = [
+        "copy_rows(count, places, None, rows, stopped)",
+        *(f"copy_rows(count, out{i}, places, work{i}, stopped)" for i in mapped if i in states),
+        "size -= count",
+    ]
+    keeps_order = not all(isinstance(output.type, TensorType) for output in node.outputs)
+    first, places = ("np.int64(0)", "None") if keeps_order else ("size", "stopped")
+    compact.append(f"count = find_rows(work0, {first}, np.bool_(True), moved)")
+    for name in ["rows", *(f"work{i}" for i in mapped)]:
+        compact += [f"copy_rows(count, {name}, {places}, {name}, moved)", f"{name} = {name}[:size]"]
+    loop = [
+        "count = find_rows(work0, np.int64(0), np.bool_(False), stopped)",
+        "if count:",
+        *indent(compact),
+        "if size:",
+        *indent(_step(node, values, op.mapped)),
+    ]
+    return [*start, "while size:", *indent(loop)]
+
+
 @register_funcify_and_cache_key(While)
 def numba_funcify_while(op: While, node: Apply, **kwargs: object) -> Compiled:
-    ndims = [getattr(output.type, "ndim", 0) for output in node.outputs]
-    arguments = [f"out{i}" if i < len(ndims) else f"x{i}" for i in range(len(node.inputs))]
-    step = [f"parts = graph0({', '.join(arguments)})"]
-    for i, (output, ndim) in enumerate(zip(node.outputs, ndims, strict=True)):
-        step.append(f"out{i} = {_as_declared(f'parts[{i}]', output)}")
-        step += _require_equal(i, _shape(f"out{i}", 0, ndim), _shape(f"x{i}", 0, ndim))
-    body = [f"out{i} = deepcopy(x{i})" for i in range(len(ndims))]
-    body += ["while out0.any():", *indent(step)]
-    fgraph = rewritten(op.linked_graph(node), "NUMBA", copies=True)
-    return _compile(node, body, [fgraph], list(map(_for_lengths, op.mismatches, ndims)))
+    count, mapped = len(node.outputs), op.mapped or [False] * len(node.inputs)
+    if op.mapped:
+        body = _on_active_rows(op, node)
+    else:
+        values = [f"out{i}" if i < count else f"x{i}" for i in range(len(node.inputs))]
+        body = [f"out{i} = deepcopy(x{i})" for i in range(count)]
+        body += ["while out0.any():" if node.inputs[0].type.ndim else "while out0.item():"]
+        body += indent(_step(node, values, mapped))
+    ndims = [getattr(v.type, "ndim", 0) - mapped[i] for i, v in enumerate(node.outputs)]
+    templates = list(map(_for_lengths, op.mismatches, ndims))
+    return _compile(node, body, fgraphs_of(node, "NUMBA"), templates)
