@@ -13,3 +13,12 @@ def _vector_loops(fgraph: FunctionGraph) -> None:
         from pytensor_bcast.accelerate.rewrite import accelerate
 
         accelerate(fgraph)
+
+
+# After stock's elementwise Ops have chosen theirs.
+@entry("reuse_inputs", "fast_run", "inplace", position=50.6)
+def _reuse_inputs(fgraph: FunctionGraph) -> None:
+    if state.is_accelerated():
+        from pytensor_bcast.accelerate.inplace import reuse_inputs
+
+        reuse_inputs(fgraph)

@@ -21,6 +21,7 @@ from pytensor_bcast.specialize.recipe import (
     Recipe,
     Variant,
     accelerating,
+    asks_for_loops,
     awaits_lengths,
     is_jax,
 )
@@ -70,8 +71,8 @@ def _maker(
     options: Mapping[str, Any],
 ) -> FunctionMaker:
     is_static = not may_broadcast(applys_between(source.variables, source.results))
-    given, mode = mode, accelerating(mode)
-    if is_static and mode is given and not is_jax(get_mode(mode).linker):
+    mode = accelerating(mode)
+    if is_static and not (asks_for_loops(mode) or is_jax(get_mode(mode).linker)):
         with state.explicit_graph():
             return FunctionMaker(inputs, outputs, mode, **options)
     is_tuned = state.switches.specialize and awaits_lengths(source, mode)

@@ -46,16 +46,16 @@ def accelerating(mode: Mode | str | None) -> Mode | str | None:
 def _acceleration(mode: Mode | str | None) -> AbstractContextManager[None]:
     """Pass a mode's request on to inner graphs, which some Ops rewrite in a mode of their own."""
     is_inherited = state.is_explicit() and state.is_accelerated()
-    return state.accelerated(is_inherited or _asks(mode))
+    return state.accelerated(is_inherited or asks_for_loops(mode))
 
 
-def _asks(mode: Mode | str | None) -> bool:
+def asks_for_loops(mode: Mode | str | None) -> bool:
     return _ACCELERATE in getattr(getattr(get_mode(mode), "_optimizer", None), "include", ())
 
 
 def awaits_lengths(source: Source, mode: Mode | str | None) -> bool:
     """Whether a function is accelerated, and its first call may tell it some short lengths."""
-    return _asks(mode) and bool(candidates(source.variables))
+    return asks_for_loops(mode) and bool(candidates(source.variables))
 
 
 class ExplicitMaker(FunctionMaker):

@@ -11,17 +11,31 @@ from numba.core.typing import Signature
 from numba.extending import intrinsic
 
 
-def raiser(template: str) -> Callable[[tuple[int, ...]], None]:
-    """Return a jitable `fail(lengths)` that raises `ValueError(template.format(*lengths))`.
+def emit_raise(
+    context: BaseContext, builder: ir.IRBuilder, template: str, lengths: Sequence[ir.Value]
+) -> None:
+    """End a block with `raise ValueError(template.format(*lengths))`, for 64-bit lengths.
 
     Numba's own `raise` with run-time arguments needs the raising function's environment, which
     is missing once PyTensor's cache has linked that function into another.
     """
-    pieces, position = [], 0
+    spec, arguments, position = "", [], 0
     for text, name, _, _ in Formatter().parse(template):
-        index = None if name is None else int(name or position)
-        position += name is not None
-        pieces.append((text, index))
+        spec += "%s"
+        arguments.append(context.insert_const_string(builder.module, text))
+        if name is not None:
+            spec += "%lld"
+            arguments.append(lengths[int(name or position)])
+            position += 1
+    api = context.get_python_api(builder)
+    state = api.gil_ensure()
+    api.err_format("PyExc_ValueError", spec, *arguments)
+    api.gil_release(state)
+    context.call_conv.return_exc(builder)
+
+
+def raiser(template: str) -> Callable[[tuple[int, ...]], None]:
+    """Return a jitable `fail(lengths)` that raises `ValueError(template.format(*lengths))`."""
 
     @intrinsic
     def fail(typing_context: object, lengths: types.BaseTuple) -> tuple[Signature, Callable]:
@@ -31,22 +45,10 @@ def raiser(template: str) -> Callable[[tuple[int, ...]], None]:
             signature: Signature,
             args: Sequence[ir.Value],
         ) -> ir.Value:
-            values = cgutils.unpack_tuple(builder, args[0])
-            spec, arguments = "", []
-            for text, index in pieces:
-                spec += "%s"
-                arguments.append(context.insert_const_string(builder.module, text))
-                if index is not None:
-                    spec += "%lld"
-                    arguments.append(
-                        context.cast(builder, values[index], lengths[index], types.int64)
-                    )
+            given = zip(cgutils.unpack_tuple(builder, args[0]), lengths, strict=True)
+            values = [context.cast(builder, value, kind, types.int64) for value, kind in given]
             with builder.if_then(cgutils.true_bit):
-                api = context.get_python_api(builder)
-                state = api.gil_ensure()
-                api.err_format("PyExc_ValueError", spec, *arguments)
-                api.gil_release(state)
-                context.call_conv.return_exc(builder)
+                emit_raise(context, builder, template, values)
             return context.get_dummy_value()
 
         return types.none(lengths), codegen

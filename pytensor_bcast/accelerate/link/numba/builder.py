@@ -45,6 +45,10 @@ def smaller(builder: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
     return builder.select(builder.icmp_signed("<", x, y), x, y)
 
 
+def larger(builder: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
+    return builder.select(builder.icmp_signed(">", x, y), x, y)
+
+
 def moved(builder: ir.IRBuilder, pointer: ir.Value, offset: ir.Value, kind: ir.Type) -> ir.Value:
     """Return a pointer to a `kind` that lies `offset` bytes further on."""
     pointer = builder.gep(builder.bitcast(pointer, BYTES), [offset])

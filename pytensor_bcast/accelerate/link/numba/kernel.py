@@ -26,18 +26,21 @@ from pytensor_bcast.accelerate.link.numba.builder import (
     I64,
     ZERO,
     counting,
+    larger,
     moved,
     variable,
 )
 from pytensor_bcast.accelerate.link.numba.loops import Loops
 from pytensor_bcast.accelerate.link.numba.memory import Array, Memory
-from pytensor_bcast.accelerate.link.numba.plan import Plan
 from pytensor_bcast.accelerate.link.numba.scalars import Scalars
 from pytensor_bcast.accelerate.op import VectorLoop
+from pytensor_bcast.accelerate.plan import Plan
+from pytensor_bcast.link.numba.errors import emit_raise
 from pytensor_bcast.link.numba.source import Compiled, cache_key
 
 MISMATCH = (
-    "The lengths of some operands do not match. Compile without accelerate=True to see which."
+    "Two axes that must be equally long have the lengths {} and {}. "
+    "Compile without accelerate=True to see which operation needs that."
 )
 OUT_OF_RANGE = "An index is out of bounds for the axis that it indexes."
 #: The bytes of scratch memory that may lie on the stack.
@@ -179,16 +182,19 @@ class Kernel:
             for axis in step.target.stretched:
                 own = program.values[step.target.value].shape[axis]
                 loose.append((step.lengths[step.target.indices[axis].axis], self.lengths[own]))  # type: ignore[index]
-        is_wrong = cgutils.false_bit
-        for pairs, other in [(exact, None), (loose, I64(1))]:
+        is_wrong, culprits = cgutils.false_bit, [ZERO, ZERO]
+        for pairs, may_be_one in [(exact, False), (loose, True)]:
             for length, found in pairs:
-                differs = builder.icmp_signed("!=", found, self.lengths[length])
-                if other is not None:
-                    differs = builder.and_(differs, builder.icmp_signed("!=", found, other))
-                is_negative = builder.icmp_signed("<", found, ZERO)
-                is_wrong = builder.or_(is_wrong, builder.or_(differs, is_negative))
+                wanted = larger(builder, self.lengths[length], ZERO)
+                differs = builder.icmp_signed("!=", found, wanted)
+                if may_be_one:
+                    differs = builder.and_(differs, builder.icmp_signed("!=", found, I64(1)))
+                is_wrong = builder.or_(is_wrong, differs)
+                culprits = [
+                    builder.select(differs, *n) for n in zip((wanted, found), culprits, strict=True)
+                ]
         with builder.if_then(is_wrong, likely=False):
-            self.context.call_conv.return_user_exc(builder, ValueError, (MISMATCH,))
+            emit_raise(self.context, builder, MISMATCH, culprits)
 
     def _output(
         self, position: int, kind: types.Array, spare: tuple[types.Type, ir.Value] | None

@@ -8,8 +8,8 @@ from llvmlite import ir
 
 from pytensor_bcast.accelerate.link.numba.builder import I64, ZERO, counting, smaller, variable
 from pytensor_bcast.accelerate.link.numba.memory import Array, Memory
-from pytensor_bcast.accelerate.link.numba.plan import Plan
 from pytensor_bcast.accelerate.link.numba.scalars import Lanes, Scalars
+from pytensor_bcast.accelerate.plan import Plan
 from pytensor_bcast.accelerate.program import Element, Step
 
 #: The passes after which partial sums go to the total, so that rounding errors grow slowly.

@@ -1,0 +1,32 @@
+"""Compile with vector loops, and find them in the result."""
+
+import pytensor
+from pytensor.compile.mode import Mode
+from pytensor.graph.rewriting.db import RewriteDatabaseQuery
+
+import pytensor_bcast
+from pytensor_bcast.accelerate.op import VectorLoop
+
+#: Python runs stock's nodes, and Numba compiles only our loops, which is ten times quicker.
+LOOPS_ONLY = Mode(
+    "py",
+    RewriteDatabaseQuery(
+        include=["fast_run", "bcast_vector_loops", "bcast_accelerate"],
+        exclude=["cxx_only", "BlasOpt", "fusion"],
+    ),
+)
+
+
+def accelerated(inputs, outputs, mode=LOOPS_ONLY, specialize=True, **options):
+    with pytensor_bcast.enabled(specialize=specialize, accelerate=True):
+        return pytensor.function(inputs, outputs, mode=mode, on_unused_input="ignore", **options)
+
+
+def nodes(function):
+    """The nodes of the graph that was built last."""
+    variants = getattr(function.vm, "variants", [function])
+    return variants[-1].maker.fgraph.toposort()
+
+
+def loops(function):
+    return [node for node in nodes(function) if isinstance(node.op, VectorLoop)]
