@@ -33,7 +33,6 @@ FEWEST, FEWEST_COSTLY = 32, 8
 def accelerate(fgraph: FunctionGraph) -> None:
     """``sum(exp(a[group] + x @ b))`` and its gradient become one loop over the rows."""
     expand(fgraph)
-    in2out(tiny_matrices).rewrite(fgraph)
     order = fgraph.toposort()
     try:
         nests = _nests(order)
@@ -52,6 +51,7 @@ def accelerate(fgraph: FunctionGraph) -> None:
             for old, result in zip(outputs, results, strict=True):
                 new[old] = result.astype(old.type.dtype)
             fgraph.replace_all([(old, new[old]) for old in outputs], reason="bcast_accelerate")
+    in2out(tiny_matrices).rewrite(fgraph)
 
 
 def _writer(node: Apply) -> Callable[[Nest], None] | None:

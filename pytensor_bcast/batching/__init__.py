@@ -11,7 +11,14 @@ from pytensor_bcast.batching import (  # noqa: F401
     draw_rules,
     index_rules,
     inner_rules,
+    product_rules,
 )
-from pytensor_bcast.batching.rewrites import callers_mode, examplewise, select, trip_count  # noqa: F401
+from pytensor_bcast.batching.rewrites import (  # noqa: F401
+    callers_mode,
+    examplewise,
+    select,
+    shared_dot,
+    trip_count,
+)
 
 _link.register(f"{__name__}.link")

@@ -3,6 +3,7 @@
 Each function is compiled once, and called on lengths to both sides of the switch to LAPACK.
 """
 
+import itertools
 import pickle
 from functools import cache
 
@@ -16,6 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.tensor.blockwise import Blockwise, BlockwiseWithCoreShape
 
+import pytensor_bcast
 from pytensor_bcast.accelerate.matrices import tiny_matrices
 from pytensor_bcast.accelerate.matrices.op import MatrixLoop
 from tests.modes import NUMBA, PY
@@ -204,6 +206,52 @@ def test_stretched_batch_axes_and_mixed_dtypes():
         result = function(factors, rows)
         assert result.dtype == "float32"
         assert_allclose(result, np.linalg.solve(factors, rows[..., None])[..., 0], atol=1e-4)
+
+
+@cache
+def products():
+    """Stock's `specialize` would make a single product of those with a shared operand."""
+    mode = TINY.excluding("specialize")
+    return compiled([A, B], [A @ B, A[0] @ B, A @ B[0], A[0] @ B[0]], mode)
+
+
+LAYOUTS = {
+    "rows": lambda x: x,
+    "columns": lambda x: x.swapaxes(1, 2).copy().swapaxes(1, 2),
+    "batch last": np.asfortranarray,
+    "reversed": lambda x: x[::-1, ::-1].copy()[::-1, ::-1],
+    "padded": lambda x: np.pad(x, 1)[1:-1, 1:-1, 1:-1],
+    "repeated rows": lambda x: np.broadcast_to(x[:, :1], x.shape),
+    "repeated examples": lambda x: np.broadcast_to(x[:1], x.shape),
+}
+
+
+@pytest.mark.parametrize("first", LAYOUTS)
+@pytest.mark.parametrize("second", LAYOUTS)
+def test_products_of_any_layout(first, second):
+    for size, m, k, n in itertools.product([1, 37], [0, 1, 4, 20], [0, 1, 4, 140], [0, 1, 4, 20]):
+        a, b = LAYOUTS[first](normal(size, m, k)), LAYOUTS[second](normal(size, k, n))
+        expected = [a @ b, a[0] @ b, a @ b[0], a[0] @ b[0]]
+        for result, wanted in zip(products()(a, b), expected, strict=True):
+            assert result.shape == wanted.shape
+            assert np.allclose(result, wanted, rtol=1e-12, atol=1e-12), (size, m, k, n)
+
+
+def test_a_product_whose_lengths_differ():
+    with pytest.raises(ValueError, match="as many columns"):
+        products()(np.ones((2, 3, 4)), np.ones((2, 5, 3)))
+
+
+def test_accelerate_takes_a_mapped_filter_step():
+    def step(covariance, h):
+        projected = h @ covariance
+        return la.solve(projected @ h.T, projected)
+
+    with pytensor_bcast.enabled(accelerate=True):
+        function = compiled([A, V], pytensor_bcast.vmap(step, (0, None))(A, V), NUMBA)
+    a, h = positive(50, 4), normal(2, 4)
+    close(function(a, h), np.linalg.solve(h @ a @ h.T, h @ a))
+    assert function(a[:0], h).shape == (0, 2, 4)
 
 
 def test_the_op_runs_on_python_after_pickling():

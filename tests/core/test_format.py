@@ -56,6 +56,7 @@ OPS = {
 LATER_OPS = {
     "accelerate.op.VectorLoop": "program shapes reused",
     "accelerate.matrices.op.MatrixLoop": "blockwise",
+    "batching.ops.shared_dot.SharedDot": "",
     "ops.trace_time.SlicePositions": "step",
     "ops.trace_time.WithConstants": "op positions",
 }

@@ -7,6 +7,7 @@ import numpy as np
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op, OutputStorageType
 from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.math import Dot
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from pytensor_bcast import compat
@@ -24,6 +25,8 @@ class Kernel(NamedTuple):
     flags: tuple[bool, ...] = ()
     #: Whether it takes matrices and pivots to work in, after the outputs.
     has_workspace: bool = False
+    #: Whether it gets only as many examples at a time as the cache holds.
+    is_blocked: bool = True
 
 
 _SYSTEM = ("nn", "nk"), ("nk",)
@@ -31,6 +34,8 @@ _SYSTEM = ("nn", "nk"), ("nk",)
 
 def kernel_for(op: Op) -> Kernel | None:
     """Return the kernel that does what a core Op does, if there is one."""
+    if type(op) is Dot:
+        return Kernel("product", ("mn", "nk"), ("mk",), is_blocked=False)
     if type(op) is AdvancedSubtensor:
         return Kernel("take_rows", ("mk", "n"), ("nk",))
     match compat.linalg_name(op), vars(op):

@@ -1,10 +1,12 @@
-"""Replace the `Blockwise` nodes that call LAPACK once for each matrix."""
+"""Replace the nodes that call LAPACK or BLAS once for each matrix."""
 
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import copy_stack_trace, node_rewriter
+from pytensor.tensor.blas import BatchedDot
 from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.math import Dot
 from pytensor.tensor.sort import ArgSortOp
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
@@ -15,17 +17,22 @@ from pytensor_bcast.graphs import op_of
 _FLOATS = ("float32", "float64")
 
 
-@node_rewriter([Blockwise])
+@node_rewriter([Blockwise, BatchedDot, Dot])
 def tiny_matrices(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
     """``Blockwise{Solve}(a, b)`` becomes ``MatrixLoop{Solve}(a, b)``, and so on.
 
     It must run before the rewrites that work in place.
     """
     op, inputs = node.op, node.inputs
-    if op.destroy_map or not op.batch_ndim(node):
+    if not isinstance(op, Blockwise):
+        # Even a single product gains, since stock's code for it takes seconds to compile.
+        if type(op) not in (BatchedDot, Dot) or any(x.type.ndim < 2 for x in inputs):
+            return None
+        op = Blockwise(Dot(), "(m,k),(k,n)->(m,n)")
+    elif op.destroy_map or not op.batch_ndim(node):
         return None
     # Stock shares one LU factorisation between solves, and permutes each right-hand side by it.
-    if (inverse := _inverse_permutation(node)) is not None:
+    if (inverse := _inverse_permutation(op, inputs)) is not None:
         op, inputs = inverse
     elif kernel_for(op.core_op) is None:
         return None
@@ -49,13 +56,15 @@ def _core_op(variable: Variable) -> Op | None:
     return getattr(op.blockwise if isinstance(op, MatrixLoop) else op, "core_op", None)
 
 
-def _inverse_permutation(node: Apply) -> tuple[Blockwise, list[Variable]] | None:
+def _inverse_permutation(
+    op: Blockwise, inputs: list[Variable]
+) -> tuple[Blockwise, list[Variable]] | None:
     """Return the Op and the inputs that give ``argsort(permutation(pivots))`` with no sort."""
-    source = _core_op(node.inputs[0])
-    if isinstance(node.op.core_op, ArgSortOp) and len(node.op.inputs_sig[0]) == 1:
+    source = _core_op(inputs[0])
+    if isinstance(op.core_op, ArgSortOp) and len(op.inputs_sig[0]) == 1:
         if source is not None and compat.linalg_name(source) == "PivotToPermutations":
             inverse = type(source)(inverse=not source.inverse)  # type: ignore[attr-defined, call-arg]
-            return Blockwise(inverse), node.inputs[0].owner.inputs
+            return Blockwise(inverse), inputs[0].owner.inputs
     return None
 
 

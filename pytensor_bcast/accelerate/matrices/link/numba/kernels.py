@@ -7,6 +7,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from pytensor_bcast.accelerate.matrices.link.numba.lapack import getri
+from pytensor_bcast.accelerate.matrices.link.numba.products import product as product
 from pytensor_bcast.accelerate.matrices.link.numba.steps import (
     LARGEST_FACTORED,
     compiled,
@@ -148,16 +149,16 @@ def take_rows(b, order, x):
 @compiled
 def _determinant(lu, pivots):
     """Return `m` and `x` for ``m * exp(x)``. `x` takes the factors that `m` has no range for."""
-    product, logarithm = 1.0, 0.0
+    factor, logarithm = 1.0, 0.0
     for k in range(len(lu)):
         pivot = np.float64(lu[k, k]) * (1 - 2 * (pivots[k] != k))
         if pivot == 0:
             return 0.0, 0.0
-        if 1e-300 < abs(product * pivot) < 1e300:
-            product *= pivot
+        if 1e-300 < abs(factor * pivot) < 1e300:
+            factor *= pivot
         else:
-            product, logarithm = -product if pivot < 0 else product, logarithm + np.log(abs(pivot))
-    return product, logarithm
+            factor, logarithm = -factor if pivot < 0 else factor, logarithm + np.log(abs(pivot))
+    return factor, logarithm
 
 
 @compiled
@@ -165,10 +166,10 @@ def det(a, result, lu, pivots):
     _check_finite(a)
     factor_lu(a, lu, pivots)
     for e in range(len(a)):
-        product, logarithm = _determinant(lu[e], pivots[e])
+        factor, logarithm = _determinant(lu[e], pivots[e])
         if logarithm != 0:
-            product = np.copysign(np.exp(logarithm + np.log(abs(product))), product)
-        result[e] = product
+            factor = np.copysign(np.exp(logarithm + np.log(abs(factor))), factor)
+        result[e] = factor
 
 
 @compiled
@@ -176,6 +177,6 @@ def slogdet(a, sign, result, lu, pivots):
     _check_finite(a)
     factor_lu(a, lu, pivots)
     for e in range(len(a)):
-        product, logarithm = _determinant(lu[e], pivots[e])
-        sign[e] = np.sign(product)
-        result[e] = logarithm + np.log(abs(product))
+        factor, logarithm = _determinant(lu[e], pivots[e])
+        sign[e] = np.sign(factor)
+        result[e] = logarithm + np.log(abs(factor))

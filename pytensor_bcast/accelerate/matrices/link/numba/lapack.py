@@ -7,10 +7,14 @@ A symbol is looked up when cached code is loaded, so the cache holds no address.
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
+
+#: The letters that routines take as options.
+L, N, R, T, U = np.frombuffer(b"LNRTU", "uint8")
 
 _POINTER = ir.IntType(8).as_pointer()
 
@@ -58,5 +62,7 @@ def _routine(library: str, name: str) -> Callable[..., int]:
 getrf = _routine("lapack", "getrf")
 getri = _routine("lapack", "getri")
 potrf = _routine("lapack", "potrf")
+gemm = _routine("blas", "gemm")
+gemv = _routine("blas", "gemv")
 trsm = _routine("blas", "trsm")
 trsv = _routine("blas", "trsv")

@@ -13,6 +13,7 @@ from pytensor_bcast.link.numba.source import Compiled, indent, jit
 #: About so many elements of the operands go to a kernel at once, and stay in the nearest cache.
 _BLOCK = 1500
 _UNEQUAL_BATCH = "The batch lengths of the operands differ."
+_UNALIGNED = "matmul: the first operand must have as many columns as the second has rows."
 _UNFIT = "Each matrix must be square, and have as many rows as its right-hand side."
 
 
@@ -29,12 +30,14 @@ def numba_funcify_matrix_loop(op: MatrixLoop, node: Apply, **kwargs: object) -> 
     outputs = [f"y{i}" for i in range(len(node.outputs))]
     lengths: dict[int | str, str] = {}  # For each batch axis, and each letter of the kernel.
     body, arguments = [], []
+    unfit = f"ValueError({_UNALIGNED!r})" if kernel.name == "product" else f"Unfit({_UNFIT!r})"
 
     def block(name: str, variable: Variable, letters: str) -> str:
         """Return some examples of an array. A vector becomes a column."""
         index = ["0" if variable.type.broadcastable[axis] else f"i{axis}" for axis in batch[:-1]]
         index += [":"] * (variable.type.ndim - len(index))
         index += ["None"] * (len(batch) + len(letters) - len(index))
+        index = index if batch else ["None", *index]
         return f"block({name}[{', '.join(index)}], start, count)"
 
     for name, variable, letters in zip(inputs, node.inputs, kernel.inputs, strict=True):
@@ -44,7 +47,7 @@ def numba_funcify_matrix_loop(op: MatrixLoop, node: Apply, **kwargs: object) -> 
                 continue
             length = f"{name}.shape[{axis}]"
             if lengths.setdefault(key, length) != length:
-                error = f"ValueError({_UNEQUAL_BATCH!r})" if axis in batch else f"Unfit({_UNFIT!r})"
+                error = f"ValueError({_UNEQUAL_BATCH!r})" if axis in batch else unfit
                 body.append(f"if {length} != {lengths[key]}: raise {error}")
         arguments.append(block(name, variable, letters))
 
@@ -54,8 +57,9 @@ def numba_funcify_matrix_loop(op: MatrixLoop, node: Apply, **kwargs: object) -> 
         body.append(f"{name} = np.empty({shape}, np.{variable.type.dtype})")
         arguments.append(block(name, variable, letters))
 
-    n, size = lengths["n"], lengths.get(batch[-1], "1")
-    body.append(f"step = {_BLOCK} // ({n} * ({n} + {lengths.get('k', '0')}) + 1) + 1")
+    n, size = lengths["n"], lengths.get(len(batch) - 1, "1")
+    fitting = f"{_BLOCK} // ({n} * ({n} + {lengths.get('k', '0')}) + 1)"
+    body.append(f"step = {fitting if kernel.is_blocked else size} + 1")
     if kernel.has_workspace:
         body.append(f"work = np.empty((step, {n}, {n}), np.{node.inputs[0].type.dtype})")
         body.append(f"pivots = np.empty((step, {n}), np.int32)")

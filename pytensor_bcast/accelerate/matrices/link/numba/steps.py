@@ -12,14 +12,24 @@ from numba import types
 from numba.extending import intrinsic
 from pytensor.link.numba.dispatch.basic import numba_njit
 
-from pytensor_bcast.accelerate.matrices.link.numba.lapack import getrf, potrf, trsm, trsv
+from pytensor_bcast.accelerate.matrices.link.numba.lapack import (
+    L,
+    N,
+    R,
+    T,
+    U,
+    getrf,
+    potrf,
+    trsm,
+    trsv,
+)
+from pytensor_bcast.accelerate.matrices.link.numba.views import block, transposed
 
 #: The largest matrices that loops factor, and the largest `n * n * columns` that they solve for.
 LARGEST_FACTORED, LARGEST_SYSTEM = 10, 256
 
-_L, _N, _R, _T, _U = np.frombuffer(b"LNRTU", "uint8")
-
-#: No kernel allocates. Without reference counts, a view costs nothing.
+allocating = numba_njit(fastmath=False, error_model="numpy", _nrt=True)
+#: For the functions that allocate nothing. Without reference counts, a view costs nothing.
 compiled = numba_njit(fastmath=False, error_model="numpy", _nrt=False)
 
 
@@ -49,6 +59,32 @@ def copy(source, target):
             for i in range(rows):
                 for j in range(columns):
                     target[e, i, j] = source[e, i, j]
+
+
+@allocating
+def packed(a):
+    """Return a row-major copy. A stretched matrix is copied once."""
+    keep_small()
+    size = len(a) if a.strides[0] else 1
+    target = block(np.empty((size, a.shape[1], a.shape[2]), a.dtype), 0, size)
+    copy(a, target)
+    return block(target, 0, len(a))
+
+
+@compiled
+def row_step(a):
+    """Return the elements from one row to the next, or 0 if BLAS cannot read `a` as row-major."""
+    keep_small()
+    _, rows, columns = a.shape
+    step = a.strides[1] // a.itemsize if rows > 1 else columns
+    is_dense = columns == 1 or a.strides[2] == a.itemsize
+    return step if is_dense and columns <= step < 2**31 else 0
+
+
+@allocating
+def for_blas(a):
+    """Return `a`, or a copy if it is neither row-major nor column-major."""
+    return a if row_step(a) or row_step(transposed(a)) else packed(a)
 
 
 @compiled
@@ -111,7 +147,7 @@ def factor_cholesky(a, factor):
     size, n, _ = a.shape
     copy(a, factor)
     if n > LARGEST_FACTORED:
-        triangle = _L if factor.strides[1] == factor.itemsize else _U
+        triangle = L if factor.strides[1] == factor.itemsize else U
         for e in range(size):
             if potrf((triangle, n, factor[e], n)):
                 factor[e, 0, 0] = 0
@@ -129,23 +165,23 @@ def factor_cholesky(a, factor):
                     factor[e, j, j] = 0 if rest <= 0 else np.sqrt(rest)
 
 
-@compiled
+@allocating
 def substitute(a, x, lower, unit_diagonal):
     """Overwrite `x`, which is row-major, with the solutions of triangular systems."""
     keep_small()
     size, n, columns = x.shape
-    by_rows = a.strides[2] == a.itemsize
-    step = a.strides[1 if by_rows else 2] // a.itemsize
-    suits_blas = (by_rows or a.strides[1] == a.itemsize) and n <= step < 2**31
-    if n * n * columns > LARGEST_SYSTEM and suits_blas:
+    if n * n * columns > LARGEST_SYSTEM:
+        a = for_blas(a)
+        by_rows = row_step(a) > 0
+        step = row_step(a if by_rows else transposed(a))
         # BLAS reads a row-major matrix as its transpose.
-        triangle, diagonal = _U if lower == by_rows else _L, _U if unit_diagonal else _N
+        triangle, diagonal = U if lower == by_rows else L, U if unit_diagonal else N
         for e in range(size):
             if columns == 1:
-                trsv((triangle, _T if by_rows else _N, diagonal, n, a[e], step, x[e], 1))
+                trsv((triangle, T if by_rows else N, diagonal, n, a[e], step, x[e], 1))
             else:
-                turn = _N if by_rows else _T
-                trsm((_R, triangle, turn, diagonal, columns, n, 1.0, a[e], step, x[e], columns))
+                turn = N if by_rows else T
+                trsm((R, triangle, turn, diagonal, columns, n, 1.0, a[e], step, x[e], columns))
         return
     for count in range(n):
         i = count if lower else n - 1 - count

@@ -43,3 +43,21 @@ def transposed(typing_context: Any, matrices: Any) -> tuple[Any, Callable]:
         return _returned(context, builder, matrices, view)
 
     return matrices.copy(layout="A")(matrices), generate
+
+
+@intrinsic
+def stacked(typing_context: Any, matrices: Any) -> tuple[Any, Callable]:
+    """Return the rows of all the matrices as a batch of one. They must be evenly spaced."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        view = context.make_array(matrices)(context, builder, values[0])
+        size, rows, columns = cgutils.unpack_tuple(builder, view.shape)
+        batch_stride, row_stride, column_stride = cgutils.unpack_tuple(builder, view.strides)
+        stride = builder.select(
+            builder.icmp_signed("==", rows, rows.type(1)), batch_stride, row_stride
+        )
+        view.shape = cgutils.pack_array(builder, [size.type(1), builder.mul(size, rows), columns])
+        view.strides = cgutils.pack_array(builder, [size.type(0), stride, column_stride])
+        return _returned(context, builder, matrices, view)
+
+    return matrices.copy(layout="A")(matrices), generate
