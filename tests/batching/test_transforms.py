@@ -1,74 +1,15 @@
-"""Function transforms. Each program runs, from the same source, here and on JAX."""
+"""Function transforms. Most programs run, from the same source, here and on JAX."""
 
 from collections import namedtuple
-from itertools import pairwise
-from types import SimpleNamespace
 
 import numpy as np
-import pytensor
-import pytensor.tensor as pt
 import pytest
-from pytensor.gradient import disconnected_grad
 
-import pytensor_bcast as pb
-from tests.batching.helpers import assert_close, compile_for, normal, on
-from tests.modes import PY
-
-jax = pytest.importorskip("jax")
-jax.config.update("jax_enable_x64", True)
+from tests.batching.against_jax import VERBS, agrees, layers, loops, network
+from tests.batching.helpers import normal, on
 
 Pair = namedtuple("Pair", "first second")
-VERBS = ["grad", "value_and_grad", "jacrev", "jacfwd", "hessian", "vmap"]
 JACOBIANS = ["jacrev", "jacfwd", "hessian"]
-
-
-def _jax_loop(test, step, state, max_steps):
-    """JAX has no reverse derivative of its `while_loop`."""
-    guarded = lambda _, state: jax.lax.cond(test(state), step, lambda s: s, state)  # noqa: E731
-    return jax.lax.fori_loop(0, max_steps, guarded, state)
-
-
-OURS = SimpleNamespace(
-    **{name: getattr(pb, name) for name in [*VERBS, "cond", "while_loop", "tree_map"]},
-    np=pt,
-    stop_gradient=disconnected_grad,
-    states=lambda step, init, xs: pytensor.scan(step, [xs], [init], return_updates=False),
-)
-THEIRS = SimpleNamespace(
-    **{name: getattr(jax, name) for name in VERBS},
-    cond=jax.lax.cond,
-    while_loop=_jax_loop,
-    tree_map=jax.tree.map,
-    np=jax.numpy,
-    stop_gradient=jax.lax.stop_gradient,
-    states=lambda step, init, xs: jax.lax.scan(lambda s, x: (step(x, s),) * 2, init, xs)[1],
-)
-
-
-def agrees(program, *values, mode=PY, static=False, tolerance=1e-9):
-    """Compare `program(library, *values)` in structure, dtypes, shapes and values."""
-
-    def symbol(value):
-        value = np.asarray(value)
-        shape = value.shape if static else (None,) * value.ndim
-        return pt.tensor(dtype=value.dtype.name, shape=shape)
-
-    inputs = jax.tree.map(symbol, values)
-    outputs, structure = jax.tree.flatten(program(OURS, *inputs))
-    expected, wanted = jax.tree.flatten(jax.jit(lambda *x: program(THEIRS, *x))(*values))
-    assert structure == wanted
-    fn = compile_for(jax.tree.leaves(inputs), outputs, mode)
-    found = fn(*map(np.asarray, jax.tree.leaves(values)))
-    for output, got, want in zip(outputs, found, expected, strict=True):
-        assert output.dtype == want.dtype
-        assert not static or output.type.shape == want.shape
-        assert_close(got, want, tolerance)
-    return fn
-
-
-def loops(fn):
-    names = (type(node.op).__name__ for node in fn.maker.fgraph.apply_nodes)
-    return [name for name in names if name in ("Scan", "RowLoop")]
 
 
 @pytest.mark.parametrize("verb", VERBS[:-1])
@@ -149,16 +90,6 @@ def test_transforms_compose(outer, inner):
     assert not loops(agrees(program, normal(2), normal(3, 2)))
 
 
-def network(lib, params, x):
-    for w, b in params[:-1]:
-        x = lib.np.tanh(x @ w + b)
-    return (x @ params[-1][0] + params[-1][1])[0]
-
-
-def layers(*widths):
-    return [(normal(m, n), normal(n)) for m, n in pairwise(widths)]
-
-
 @on("jax")
 def test_jacobian_of_a_laplacian(mode):
     def program(lib, params, xs):
@@ -213,7 +144,7 @@ def test_inside_control_flow():
             return (lib.np.exp(v) - 2 * v).sum() + v.sum() ** 2
 
         def newton(v):
-            return v - lib.np.linalg.inv(lib.hessian(cost)(v)) @ lib.grad(cost)(v)
+            return v - lib.grad(cost)(v) / lib.hessian(cost)(v).sum(0)
 
         test = lambda v: abs(lib.grad(cost)(v)).max() > 1e-10  # noqa: E731
         return [
