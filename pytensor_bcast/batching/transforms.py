@@ -130,11 +130,7 @@ def _nested(blocks: Any, *likes: object) -> Any:
 
 
 def _transform(
-    name: str,
-    differentiate: Callable[[_Call], Any],
-    fn: Function,
-    argnums: Argnums = 0,
-    has_aux: bool = False,
+    name: str, differentiate: Callable[[_Call], Any], fn: Function, argnums: Argnums, has_aux: bool
 ) -> Function:
     """Check the options of a transform, and return the transformed function."""
     if not callable(fn):
@@ -162,9 +158,13 @@ def _transform(
 
 def _either_form(of_cost: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Differentiate a cost, or transform a function, as the first argument says."""
-    if callable(args[0]) if args else "fn" in kwargs:
-        return _transform(of_cost.__name__, _gradient, *args, **kwargs)
-    return of_cost(*args, **kwargs)
+
+    def of_function(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+        return _transform(of_cost.__name__, _gradient, fn, argnums, has_aux)
+
+    of_function.__qualname__ = of_cost.__name__  # For Python's errors about the arguments.
+    is_function = callable(args[0]) if args else "fn" in kwargs
+    return of_function(*args, **kwargs) if is_function else of_cost(*args, **kwargs)
 
 
 @overload
