@@ -1,4 +1,4 @@
-"""`vmap`, `cond`, `while_loop` and gradients over named dims, with their Ops.
+"""`vmap`, `cond`, `while_loop`, function transforms and gradients over named dims, with their Ops.
 
 Importing the package registers the Ops' batching rules, rewrites and back ends. Unpickling one of
 the Ops imports it too, so a fresh process can compile and vectorize what it has loaded.
@@ -16,6 +16,7 @@ from pytensor_bcast.batching import (  # noqa: F401
 from pytensor_bcast.batching.rewrites import (  # noqa: F401
     callers_mode,
     examplewise,
+    identity,
     select,
     shared_dot,
     trip_count,

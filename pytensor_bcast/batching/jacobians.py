@@ -85,6 +85,8 @@ def _on_basis(
     _refuse_draws(live, seeds)
     shapes = [_lengths(variable) for variable in like]
     *starts, total = accumulate(reduce(mul, shape) if shape else 1 for shape in shapes)
+    if isinstance(total, int) and total == 0:
+        return [[None] * len(terms) for _ in seeds]
     spans = [slice(*ends) for ends in zip([None, *starts], [*starts, None], strict=True)]
 
     def piece(x: Any, index: int, rest: Sequence[Any]) -> Variable:

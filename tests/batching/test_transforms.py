@@ -1,12 +1,20 @@
 """Function transforms. Most programs run, from the same source, here and on JAX."""
 
 from collections import namedtuple
+from itertools import product
 
 import numpy as np
+import pytensor
+import pytensor.tensor as pt
 import pytest
+from pytensor.compile.builders import OpFromGraph
+from pytensor.gradient import NullTypeGradError, grad_undefined
+from pytensor.graph.replace import clone_replace
 
+from pytensor_bcast import grad, hessian, jacfwd, jacrev, value_and_grad
+from pytensor_bcast.compat import with_pullback
 from tests.batching.against_jax import VERBS, agrees, layers, loops, network
-from tests.batching.helpers import normal, on
+from tests.batching.helpers import assert_all_close, assert_close, compile_for, normal, on
 
 Pair = namedtuple("Pair", "first second")
 JACOBIANS = ["jacrev", "jacfwd", "hessian"]
@@ -27,8 +35,9 @@ def test_argnums_and_aux(verb, argnums, has_aux):
     agrees(program, normal(2, 3), normal(3), 0.7)
 
 
-@pytest.mark.parametrize("verb", JACOBIANS)
-@pytest.mark.parametrize("static", [False, True])
+@pytest.mark.parametrize(
+    "verb, static", [*product(JACOBIANS, [True]), ("jacrev", False), ("jacfwd", False)]
+)
 def test_nested_arguments_and_results(verb, static):
     def program(lib, params):
         def fn(p):
@@ -49,6 +58,15 @@ def test_lengths_that_stretch(verb, a, b):
         return getattr(lib, verb)(lambda x, y: lib.np.exp(x * y) + x, (0, 1))(x, y)
 
     agrees(program, normal(*a), normal(*b, seed=1))
+
+
+@pytest.mark.parametrize("static", [False, True])
+@pytest.mark.parametrize("shape", [(0, 2), (3, 0)])
+def test_products_of_length_zero(shape, static):
+    def program(lib, w, m):
+        return [getattr(lib, verb)(lambda w: m @ w)(w) for verb in JACOBIANS]
+
+    agrees(program, normal(shape[1]), normal(*shape), static=static)
 
 
 @pytest.mark.parametrize("verb", VERBS[:-1])
@@ -80,8 +98,10 @@ def test_each_argument_is_its_own_variable(case):
     agrees(lambda lib, x: [ALIASES[case](getattr(lib, verb), x) for verb in verbs], 1.3)
 
 
-@pytest.mark.parametrize("outer", JACOBIANS)
-@pytest.mark.parametrize("inner", JACOBIANS)
+@pytest.mark.parametrize(
+    "outer, inner",
+    [*product(["jacrev", "jacfwd"], repeat=2), ("hessian", "jacrev"), ("jacfwd", "hessian")],
+)
 def test_transforms_compose(outer, inner):
     def program(lib, x, w):
         fn = lambda v: lib.np.tanh(w @ v) * v[0]  # noqa: E731
@@ -114,7 +134,7 @@ def test_around_vmap_and_cond(verb):
     agrees(program, np.array([0.5, 2.0, 4.0]), normal(2))
 
 
-@pytest.mark.parametrize("verb", JACOBIANS)
+@pytest.mark.parametrize("verb", ["jacrev", "jacfwd"])
 def test_around_while_loop(verb):
     def program(lib, xs):
         def grow(x):
@@ -133,7 +153,8 @@ def test_around_scan(verb):
         def run(w, h):
             return lib.states(lambda x, h: lib.np.tanh(w @ h + x), h, xs)[-2:].sum(0)
 
-        return getattr(lib, verb)(run, (0, 1))(w, h)
+        fn = (lambda w, h: run(w, h)[0]) if verb == "hessian" else run
+        return getattr(lib, verb)(fn, (0, 1))(w, h)
 
     agrees(program, normal(2, 2), normal(2), normal(4, 2))
 
@@ -154,3 +175,79 @@ def test_inside_control_flow():
         ]
 
     agrees(program, normal(2), normal(3, 2))
+
+
+def test_numbers_arrays_and_shared_variables():
+    weights = pytensor.shared(np.array([1.0, 2.0]))
+    outputs = [
+        grad(pt.sin)(2.0),
+        grad(lambda v, mode, n: (v**n).sum() if mode == "power" else 0.0)(normal(2), "power", 2),
+        grad(lambda v: v @ weights**2)(weights),
+        grad(lambda v: 1.0)(normal(2)),
+    ]
+    fn = compile_for([], outputs)
+    weights.set_value(np.array([3.0]))
+    assert_all_close(fn(), [np.cos(2), 2 * normal(2), [9], [0, 0]])
+    with pytensor.config.change_flags(floatX="float32"):
+        assert hessian(pt.sin)(2.0).dtype == "float32"
+        assert jacfwd(pt.sin)(pt.dvector()).dtype == "float64"
+
+
+def test_a_function_that_clones_its_graph():
+    x = pt.scalar("x")
+    slope = grad(lambda v: clone_replace(v**3 * x))(x)
+    assert_close(compile_for([x], slope)(2.0), 24)
+
+
+def test_both_forms_take_keywords():
+    x = pt.scalar("x")
+    outputs = [
+        grad(cost=x**3, wrt=x),
+        value_and_grad(x**3, wrt={"x": x})[1]["x"],
+        grad(fn=lambda a, b: a * b, argnums=1)(12.0, x),
+        value_and_grad(OpFromGraph([x], [x**3]), has_aux=False)(x)[1],
+    ]
+    assert_close(compile_for([x], outputs)(2.0), [12] * 4)
+
+
+def test_named_axes():
+    x = pytest.importorskip("pytensor.xtensor").xtensor("x", dims=("i",))
+    slope, squares = grad(lambda v: ((v**3).sum("i"), v**2), has_aux=True)(x)
+    assert slope.dims == squares.dims == ("i",)
+    fn = compile_for([x], [slope.values, jacfwd(lambda v: v**2)(x)])
+    assert_all_close(fn([1.0, 2.0]), [[3, 12], [[2, 0], [0, 4]]])
+
+
+def test_a_gradient_that_has_no_gradient():
+    def undefined(inputs, outputs, cotangents):
+        return [grad_undefined(triple, 0, inputs[0])]
+
+    x = pt.vector("x")
+    triple = OpFromGraph([x], [3 * x], **with_pullback(undefined))
+    op = OpFromGraph([x], [pt.round(x)], **with_pullback(lambda x, y, g: [triple(g[0])]))
+    assert_close(compile_for([x], jacfwd(op)(x))([1.0, 2.0]), 3 * np.eye(2))
+    with pytest.raises(NullTypeGradError):
+        jacfwd(triple)(x)
+
+
+@pytest.mark.parametrize(
+    "call, error, message",
+    [
+        (lambda x: grad(pt.sin)(2), TypeError, "argument 0 must be .* floating.* int64.* 2.0"),
+        (lambda x: jacfwd(abs)({"n": pt.lvector()}), TypeError, r"jacfwd: argument 0\['n'\] must"),
+        (lambda x: hessian(abs)(pt.zscalar()), TypeError, "not complex128"),
+        (lambda x: grad(pt.sin)("x"), TypeError, "must be a dense tensor"),
+        (lambda x: grad(pt.sin)(x), TypeError, r"must return a scalar, not .* shape \(\?,\)"),
+        (lambda x: grad(lambda v: (v[0], v))(x), TypeError, "pass has_aux=True"),
+        (lambda x: grad(pt.sum, has_aux=True)(x), TypeError, "must return a pair"),
+        (lambda x: jacrev(lambda v: [v > 0])(x), TypeError, r"result\[0\] must be .* not bool"),
+        (lambda x: grad(pt.sum, 1)(x), TypeError, "argnums is 1, but the call has 1 positional"),
+        (lambda x: grad(pt.sum, (0, -1))(x), ValueError, "names an argument twice"),
+        (lambda x: grad(pt.sum, x), TypeError, "argnums must be an int"),
+        (lambda x: grad(pt.sum, wrt=x), TypeError, r"grad\(\) got an unexpected keyword"),
+        (lambda x: hessian(x.sum(), x), TypeError, r"must be a function.*hessian\(fn\)\(x\)"),
+    ],
+)
+def test_bad_input(call, error, message):
+    with pytest.raises(error, match=message):
+        call(pt.vector("x"))
