@@ -21,6 +21,7 @@ from pytensor_bcast.batching.subgraphs import is_value, pull_back
 from pytensor_bcast.batching.tracing import is_rng
 from pytensor_bcast.batching.vmap import vmap
 from pytensor_bcast.graphs import substitute
+from pytensor_bcast.state import in_transform
 
 Variables = Sequence[Variable]
 Blocks = list[list[TensorVariable]]
@@ -45,7 +46,11 @@ def _typed(block: Variable, *variables: Variable) -> TensorVariable:
 
 def _pull(outputs: Variables, inputs: Variables, seeds: Variables) -> list[Variable | None]:
     """Return the gradient for each input, or None if no output depends on it."""
-    terms = pull_back(outputs, inputs, seeds)
+    token = in_transform.set(True)
+    try:
+        terms = pull_back(outputs, inputs, seeds)
+    finally:
+        in_transform.reset(token)
     for term in terms:
         if isinstance(term.type, NullType):
             raise NullTypeGradError(term.type.why_null)
@@ -89,7 +94,7 @@ def _on_basis(
         return [[None] * len(terms) for _ in seeds]
     spans = [slice(*ends) for ends in zip([None, *starts], [*starts, None], strict=True)]
 
-    def piece(x: Any, index: int, rest: Sequence[Any]) -> Variable:
+    def piece(x: Any, index: int, rest: Sequence[Any]) -> TensorVariable:
         """Return a seed's part of the first axis, in the seed's shape."""
         if not shapes[index]:
             return x[starts[index - 1] if index else 0]

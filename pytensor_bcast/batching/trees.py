@@ -26,11 +26,15 @@ def _adopt(node: Any) -> bool:
     It serves as optree's `is_leaf`, which sees each node first, and so returns False.
     """
     cls: Any = type(node)
-    if isinstance(node, dict | list | tuple) and optree.tree_is_leaf(node, namespace=NAMESPACE):
+
+    def build(keys: Any, items: Iterable[object]) -> Any:
+        return cls(items) if keys is None else dict(zip(keys, items, strict=True))
+
+    if issubclass(cls, dict | list | tuple) and optree.tree_is_leaf(node, namespace=NAMESPACE):
         optree.register_pytree_node(
             cls,
             lambda x: (x.values(), tuple(x), tuple(x)) if isinstance(x, dict) else (x, None),
-            lambda keys, items: cls(items) if keys is None else dict(zip(keys, items, strict=True)),
+            build,
             namespace=NAMESPACE,
         )
     return False

@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import count
 from typing import Any
 
 from pytensor import config
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.op import Op
 from pytensor.graph.traversal import ancestors
+from pytensor.scan.op import Scan
 from pytensor.tensor import TensorVariable, as_tensor_variable
 from pytensor.tensor.type import DenseTensorType
 
@@ -54,6 +56,29 @@ def sparse_sum_pullback(stock: Pullback, op: Op, inputs: Variables, *args: Varia
     return [sparse, unbroadcast(dense, inputs[1], unknown_axes(inputs[1]))]
 
 
+def scan_pullback(stock: Pullback, op: Scan, *args: Variables) -> Variables:
+    """Differentiate a backward Scan, whose steps overwrite entries that they read.
+
+    Stock 2.38 also passes the gradient of such an entry straight to its old value. It is given a
+    step that subtracts the old value, which cancels that. It reads only the step's derivative.
+    """
+    if not op.info.n_mit_mot:
+        return stock(op, *args)
+    inputs, outputs = compat.inner_variables(op)
+    reads, writes = iter(op.inner_mitmot(inputs)), count()
+    for in_taps, out_taps in zip(
+        op.info.mit_mot_in_slices, op.info.mit_mot_out_slices, strict=True
+    ):
+        old = dict(zip(in_taps, reads, strict=False))
+        for tap, index in zip(out_taps, writes, strict=False):
+            if tap in old:
+                outputs[index] = outputs[index] - old[tap]
+    options = {
+        name: getattr(op, name) for name in ("mode", "truncate_gradient", "name", "allow_gc")
+    }
+    return stock(Scan(inputs, outputs, op.info, **options), *args)
+
+
 def pushforward_through_pullback(
     stock: Callable,
     outputs: Sequence[TensorVariable],
@@ -76,7 +101,7 @@ def pushforward_through_pullback(
 def _independent(variables: Variables) -> Variables:
     """Copy each tensor that is listed twice, or from which another is computed."""
     used = set(ancestors(x for v in variables if v.owner is not None for x in v.owner.inputs))
-    used.update(v for v, count in Counter(variables).items() if count > 1)
+    used.update(v for v, times in Counter(variables).items() if times > 1)
     return [
         as_tensor_variable(v).copy() if v in used and isinstance(v.type, DenseTensorType) else v
         for v in variables

@@ -1,6 +1,6 @@
 """Every change that we make to PyTensor. `docs/patches.md` is generated from these rows."""
 
-from pytensor_bcast import gradient
+from pytensor_bcast import gradient, state
 from pytensor_bcast.compat import DEBUG_PACKAGE, PULLBACK, PUSHFORWARD
 from pytensor_bcast.patches import (
     compilation,
@@ -121,6 +121,14 @@ GRADIENTS: list[Patch] = [
         f"pytensor.tensor.einsum.Einsum.{PUSHFORWARD}",
         gradient.stretched_pushforward,
         "The contraction's tangent needs operands of equal lengths.",
+    ),
+    Method(
+        "pytensor.scan.op.Scan.L_op",
+        derivatives.scan_pullback,
+        "The gradient of a Scan's gradient is wrong. It is mended for our function transforms.",
+        when=state.in_transform.get,
+        before="3.0",
+        upstream_bug=True,
     ),
     Function(
         "pytensor.gradient.pushforward_through_pullback",

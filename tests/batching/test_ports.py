@@ -63,7 +63,7 @@ def gauss_newton(lib, params, xs, ys):
 
     theta = xs[0]
     jacobian = lib.jacfwd(residuals)(theta)
-    return theta - lib.np.linalg.solve(jacobian.T @ jacobian, jacobian.T @ residuals(theta))
+    return lib.np.linalg.solve(jacobian.T @ jacobian, jacobian.T @ residuals(theta))
 
 
 def implicit_layer(lib, params, xs, ys):

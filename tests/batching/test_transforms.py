@@ -154,7 +154,7 @@ def test_around_scan(verb):
             return lib.states(lambda x, h: lib.np.tanh(w @ h + x), h, xs)[-2:].sum(0)
 
         fn = (lambda w, h: run(w, h)[0]) if verb == "hessian" else run
-        return getattr(lib, verb)(fn, (0, 1))(w, h)
+        return getattr(lib, verb)(fn, 1 if verb == "jacfwd" else 0)(w, h)
 
     agrees(program, normal(2, 2), normal(2), normal(4, 2))
 
