@@ -9,6 +9,7 @@ from pytensor.graph.op import Op
 from pytensor.graph.replace import _vectorize_node
 
 from pytensor_bcast.batching.inner_rules import InnerInputs, batch_loop, swap_leading
+from pytensor_bcast.batching.lengths import shape_of
 from pytensor_bcast.batching.ops.examplewise import Cond, Examplewise, RowCond, RowLoop
 from pytensor_bcast.batching.ops.while_loop import While
 from pytensor_bcast.batching.rules import (
@@ -16,7 +17,6 @@ from pytensor_bcast.batching.rules import (
     batch_node,
     batched_flags,
     is_batched,
-    with_batch_axis,
 )
 from pytensor_bcast.batching.tracing import is_rng
 from pytensor_bcast.batching.vmap import vmap
@@ -85,6 +85,11 @@ def _examplewise(op: Examplewise, node: Apply, size: Variable, *inputs: Variable
     ]
 
 
+def _repeated(x: Variable, size: Variable) -> Variable:
+    # Without the new axis, Numba takes seconds to compile an error message for `Alloc`.
+    return pt.alloc(pt.expand_dims(x, 0), size, *shape_of(x))
+
+
 @batch_node.register(While)
 def _while(op: While, node: Apply, size: Variable, *inputs: Variable) -> Variables:
     feeds = [([index], [index]) for index in range(len(node.outputs))]
@@ -96,7 +101,7 @@ def _while(op: While, node: Apply, size: Variable, *inputs: Variable) -> Variabl
     if flags[0] and op.mapped:
         raise NotImplementedError  # A loop over the outer examples keeps each inner batch whole.
     arguments = [
-        with_batch_axis(new, old, size) if flag else new
+        _repeated(new, size) if flag and not is_batched(new, old) else new
         for new, old, flag in zip(inputs, node.inputs, flags, strict=True)
     ]
     stop_apart = flags[0] and node.inputs[0].type.ndim == 0

@@ -13,6 +13,7 @@ from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 
+from pytensor_bcast import state
 from pytensor_bcast.batching.ops.examplewise import Cond, RowCond
 from pytensor_bcast.compat import inner_variables
 from pytensor_bcast.graphs import scalar_op_of, substitute
@@ -22,7 +23,7 @@ from pytensor_bcast.ops.lengths import AxisLength, LengthCheck
 #: What is taken for a length that the types do not give.
 _GUESS = 16
 # The unit of cost is one addition in a vector loop.
-_COST_OF_A_DIVISION, _COST_OF_A_FUNCTION = 4, 40
+_COST_OF_A_DIVISION, _COST_OF_A_FUNCTION, _COST_OF_A_VECTOR_FUNCTION = 4, 40, 12
 _COST_OF_FINDING_A_ROW, _COST_OF_MOVING_A_NUMBER = 16, 12
 
 _ARITHMETIC = (
@@ -79,7 +80,9 @@ def _cost_per_number(node: Apply) -> float:
         return _COST_OF_A_DIVISION
     if isinstance(op, ps.Pow) and constant_value(node.inputs[1]) in (0.5, *range(-2, 9)):
         return _COST_OF_A_DIVISION
-    return _COST_OF_A_FUNCTION if isinstance(op, _FUNCTIONS) else inf
+    if isinstance(op, _FUNCTIONS):
+        return _COST_OF_A_VECTOR_FUNCTION if state.is_accelerated() else _COST_OF_A_FUNCTION
+    return inf
 
 
 def _numbers(variable: Variable, has_rows: bool) -> float:

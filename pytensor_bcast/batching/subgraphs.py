@@ -77,7 +77,7 @@ def push_forward(
 def narrowed(
     graph: Subgraph, arguments: Sequence[Variable], row_axes: Sequence[int | None]
 ) -> Subgraph:
-    """Return the graph with what its arguments' types say of lengths that are 1.
+    """Return the graph with the lengths that its arguments' types give.
 
     `row_axes` has, for each argument that is split into rows, how many leading axes its input
     keeps in their place: 0 or 1. Constant integers, which may be lengths, are written in,
@@ -90,7 +90,7 @@ def narrowed(
         if is_dense(own):
             given = argument.type.shape
             given = given if kept is None else (None,) * kept + given[1:]
-            shape = [1 if n == 1 else m for n, m in zip(given, own.type.shape, strict=True)]
+            shape = [m if n is None else n for n, m in zip(given, own.type.shape, strict=True)]
             value = own = own.type.clone(shape=tuple(shape))(own.name)
             is_integer = argument.type.ndim == 0 and argument.type.dtype in discrete_dtypes
             if is_integer and isinstance(argument, Constant):

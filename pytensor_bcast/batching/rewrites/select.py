@@ -23,7 +23,7 @@ from pytensor_bcast.batching.costs import constant_value, flat_nodes, relative_c
 from pytensor_bcast.batching.ops.examplewise import Cond, RowCond
 from pytensor_bcast.batching.subgraphs import is_dense
 from pytensor_bcast.compat import indices_of
-from pytensor_bcast.graphs import call, op_of, rebuild, scalar_op_of
+from pytensor_bcast.graphs import call, cloned, op_of, rebuild, scalar_op_of
 from pytensor_bcast.ops.checked import Checked, checked
 from pytensor_bcast.ops.lengths import AxisLength, EqualLengths, LengthCheck, axis_length
 from pytensor_bcast.ops.subgraph import Subgraph
@@ -55,13 +55,18 @@ def _may_raise(node: Apply) -> bool:
         return not all(map(_is_in_range, indices_of(op, node.inputs[1:]), x.type.shape))
     if isinstance(op, Max | Min) and x is not None:
         return not all(x.type.shape[axis] for axis in op.axis or range(x.type.ndim))
+    if isinstance(op, SpecifyShape) and x is not None:
+        pairs = zip(x.type.shape, node.inputs[1:], strict=True)
+        return any(
+            hasattr(n.type, "dtype") and (m is None or m != constant_value(n)) for m, n in pairs
+        )
     if isinstance(op, Alloc):
         return not all(map(_is_read_from_a_shape, node.inputs[1:]))
     if isinstance(scalar_op, ps.IntDiv | ps.Mod):
         return not (constant_value(node.inputs[1]) or 0) > 0
     if isinstance(scalar_op, ps.Pow) and not node.outputs[0].type.dtype.startswith("float"):
         return not (constant_value(node.inputs[1]) or 0) > 0
-    unsafe = LengthCheck | Checked | SpecifyShape | IncSubtensor | Join | Cond | RowCond
+    unsafe = LengthCheck | Checked | IncSubtensor | Join | Cond | RowCond
     return isinstance(op, unsafe)
 
 
@@ -111,11 +116,10 @@ def _of_one_shape(pair: Sequence[Variable], skip: int, mismatch: str) -> Variabl
     return checked(first, checks)
 
 
-def _selected(
-    op: Cond | RowCond, inputs: Sequence[Variable], wanted: Sequence[int]
-) -> list[Variable] | None:
+def _selected(node: Apply, wanted: Sequence[int]) -> list[Variable] | None:
     """Return some results of a choice as selections, or None if that is unsafe or slower."""
-    pred, operands, _ = op.split(inputs)
+    op = node.op.with_bodies(node.op.linked_graphs(node, "NUMBA"))
+    pred, operands, _ = op.split(node.inputs)
     if any(result.kind == "rng" for result in op.results):
         return None
     if sum(relative_cost(op, i, wanted) for i in (0, 1)) > 1:
@@ -155,7 +159,7 @@ def _selected(
 def _select_nested(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
     if not isinstance(node.op, Cond | RowCond):
         return None
-    return _selected(node.op, inputs, range(len(node.outputs)))
+    return _selected(cloned(node, inputs), range(len(node.outputs)))
 
 
 @node_rewriter([Cond, RowCond])
@@ -163,7 +167,7 @@ def select_cheap_branches(fgraph: FunctionGraph, node: Apply) -> dict[Variable, 
     """Replace a choice whose branches are cheap and cannot fail by `switch`."""
     # Only in an explicit graph do the operands of an elementwise Op fit for certain.
     wanted = [index for index, output in enumerate(node.outputs) if fgraph.clients[output]]
-    if not state.is_explicit() or (new := _selected(node.op, node.inputs, wanted)) is None:
+    if not state.is_explicit() or (new := _selected(node, wanted)) is None:
         return None
     old = [node.outputs[index] for index in wanted]
     copy_stack_trace(old, new)

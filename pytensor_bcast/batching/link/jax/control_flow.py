@@ -210,6 +210,13 @@ def jax_funcify_row_cond(op: RowCond, node: Apply, **kwargs: object) -> Callable
     return row_cond
 
 
+def _any(active: jax.Array) -> jax.Array:
+    """Whether any example is active. XLA reads all of them, though the first few mostly tell."""
+    if active.size < 1024:
+        return active.any()
+    return jax.lax.cond(active.ravel()[:32].any(), lambda: True, active.any)
+
+
 @jax_funcify.register(While)
 def jax_funcify_while(op: While, node: Apply, **kwargs: object) -> Callable[..., Any]:
     [function] = map(_link, fgraphs_of(node, "JAX"))
@@ -226,7 +233,7 @@ def jax_funcify_while(op: While, node: Apply, **kwargs: object) -> Callable[...,
             return new
 
         def until_done(state: list[jax.Array], traced: dict[int, jax.Array]) -> list[jax.Array]:
-            return jax.lax.while_loop(lambda s: s[0].any(), lambda s: step(s, traced), state)
+            return jax.lax.while_loop(lambda s: _any(s[0]), lambda s: step(s, traced), state)
 
         def for_max_steps(state: list[jax.Array], traced: dict[int, jax.Array]) -> list[jax.Array]:
             def guarded(_: int, state: list[jax.Array]) -> list[jax.Array]:

@@ -162,9 +162,10 @@ def _run_on_rows(op: RowCond, graph: int, fgraph: FunctionGraph) -> list[str]:
 @register_funcify_and_cache_key(RowCond)
 def numba_funcify_row_cond(op: RowCond, node: Apply, **kwargs: object) -> Compiled:
     fgraphs = fgraphs_of(node, "NUMBA")
-    body = ["size = len(x0)", "rows = np.empty(size + 1, np.int64)", *_start(op, node)]
+    body = ["size = len(x0)", f"flags = {_contiguous('x0')}", "rows = np.empty(size, np.int64)"]
+    body += _start(op, node)
     for graph, value in enumerate([True, False]):
-        body += [f"count = find_rows(x0, np.int64(0), np.bool_({value}), rows)", "if count:"]
+        body += [f"count = find_rows(flags, 0, {value}, rows)", "if count:"]
         body += indent(_run_on_rows(op, graph, fgraphs[graph]))
     return _compile_examplewise(op, node, body, fgraphs)
 
@@ -207,27 +208,28 @@ def _on_active_rows(op: While, node: Apply) -> list[str]:
     ]
     start = [
         "size = len(x0)",
-        *(f"{name} = np.empty(size + 1, np.int64)" for name in ("stopped", "moved", "places")),
+        *(f"{name} = np.empty(size, np.int64)" for name in ("stopped", "moved", "places")),
         "rows = np.empty(size, np.int64)",
         "for i in range(size):",
         "    rows[i] = i",
         *(f"work{i} = x{i}.copy()" for i in mapped),
+        "out0 = np.zeros(size, np.bool_)",
     ]
-    for i in states:
+    for i in states[1:]:
         empty = _empty_rows("size", f"x{i}", getattr(node.outputs[i].type, "ndim", 0))
         start.append(f"out{i} = {empty if op.mapped[i] else f'deepcopy(x{i})'}")
     compact = [
         "copy_rows(count, places, None, rows, stopped)",
-        *(f"copy_rows(count, out{i}, places, work{i}, stopped)" for i in mapped if i in states),
+        *(f"copy_rows(count, out{i}, places, work{i}, stopped)" for i in mapped[1:] if i in states),
         "size -= count",
     ]
     keeps_order = not all(isinstance(output.type, TensorType) for output in node.outputs)
-    first, places = ("np.int64(0)", "None") if keeps_order else ("size", "stopped")
-    compact.append(f"count = find_rows(work0, {first}, np.bool_(True), moved)")
+    first, places = ("0", "None") if keeps_order else ("size", "stopped")
+    compact.append(f"count = find_rows(work0, {first}, True, moved)")
     for name in ["rows", *(f"work{i}" for i in mapped)]:
         compact += [f"copy_rows(count, {name}, {places}, {name}, moved)", f"{name} = {name}[:size]"]
     loop = [
-        "count = find_rows(work0, np.int64(0), np.bool_(False), stopped)",
+        "count = find_rows(work0, 0, False, stopped)",
         "if count:",
         *indent(compact),
         "if size:",

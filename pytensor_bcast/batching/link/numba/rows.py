@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.base import BaseContext
 from numba.core.typing import Signature
 from numba.extending import intrinsic
-from pytensor.link.numba.dispatch.basic import numba_njit
 
 
 @intrinsic
@@ -53,23 +51,59 @@ def copy_rows(
     return types.none(types.intp, target, to_rows, source, from_rows), codegen
 
 
-@numba_njit
-def find_rows(flags: np.ndarray, start: int, value: bool, rows: np.ndarray) -> int:
+@intrinsic
+def find_rows(
+    typing_context: object,
+    flags: types.Array,
+    start: types.Integer,
+    value: types.Boolean,
+    rows: types.Array,
+) -> tuple[Signature, Callable] | None:
     """Write to `rows` the positions from `start` on where `flags` has `value`, and count them.
 
-    `rows` needs one entry more than there may be such positions.
+    Both arrays are contiguous. The flags are read 64 at a time, as the bits of one integer.
     """
-    count, size = np.uint64(0), np.uint64(len(flags))
-    first = np.uint64(start)
-    while first < size:
-        last = min(first + np.uint64(256), size)
-        # This test runs as a vector loop, and saves the next one where few rows are wanted.
-        found = False
-        for i in range(first, last):
-            found |= flags[i] == value
-        if found:
-            for i in range(first, last):
-                rows[count] = i
-                count += np.uint64(flags[i] == value)
-        first = last
-    return np.int64(count)
+    if flags.layout != "C" or rows.layout != "C":
+        return None
+
+    def codegen(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+    ) -> ir.Value:
+        source, target = (
+            context.make_array(signature.args[i])(context, builder, args[i]) for i in (0, 3)
+        )
+        word, block = ir.IntType(64), ir.VectorType(ir.IntType(8), 64)
+        count, bits = (
+            cgutils.alloca_once_value(builder, word(0)),
+            cgutils.alloca_once(builder, word),
+        )
+        first, size = args[1], source.nitems
+        middle = builder.sub(size, builder.and_(builder.sub(size, first), word(63)))
+
+        def note(position: ir.Value) -> None:
+            n = builder.load(count)
+            builder.store(position, builder.gep(target.data, [n]))
+            builder.store(builder.add(n, word(1)), count)
+
+        with cgutils.for_range_slice(builder, first, middle, word(64)) as (i, _):
+            pointer = builder.bitcast(builder.gep(source.data, [i]), block.as_pointer())
+            is_set = builder.icmp_unsigned("!=", builder.load(pointer, align=1), block(None))
+            found = builder.bitcast(is_set, word)
+            builder.store(builder.select(args[2], found, builder.not_(found)), bits)
+            test, step, done = (builder.append_basic_block() for _ in range(3))
+            builder.branch(test)
+            with builder.goto_block(test):
+                left = builder.load(bits)
+                builder.cbranch(builder.icmp_unsigned("!=", left, word(0)), step, done)
+            with builder.goto_block(step):
+                note(builder.add(i, builder.cttz(left, cgutils.true_bit)))
+                builder.store(builder.and_(left, builder.sub(left, word(1))), bits)
+                builder.branch(test)
+            builder.position_at_end(done)
+        with cgutils.for_range_slice(builder, middle, size, word(1)) as (i, _):
+            flag = cgutils.as_bool_bit(builder, builder.load(builder.gep(source.data, [i])))
+            with builder.if_then(builder.icmp_unsigned("==", flag, args[2])):
+                note(i)
+        return builder.load(count)
+
+    return types.int64(flags, types.int64, types.boolean, rows), codegen
