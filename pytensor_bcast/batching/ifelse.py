@@ -42,8 +42,11 @@ def _evaluated(outputs: Iterable[Variable], given: Container[Variable]) -> set[V
     return set(walk(outputs, expand))
 
 
-def _of_uncertain_shape(node: Apply, given: Container[Variable]) -> list[Variable]:
-    """Return the outputs of an `ifelse` to which its branches give unrelated lengths."""
+def _of_uncertain_shape(node: Apply, given: Container[Variable], strict: bool) -> list[Variable]:
+    """Return the outputs of an `ifelse` to which its branches may give different lengths.
+
+    Unless `strict`, lengths that differ only if one of them stretches are taken to be equal.
+    """
     values = node.inputs[1:]
     if not any(getattr(value.type, "ndim", 0) for value in values):
         return []
@@ -53,7 +56,7 @@ def _of_uncertain_shape(node: Apply, given: Container[Variable]) -> list[Variabl
         output
         for output, *pair in zip(node.outputs, *_sides(values), strict=True)
         if any(
-            a is not b and not a.atoms & b.atoms
+            a is not b and (strict or not a.atoms & b.atoms)
             for a, b in zip(*map(scope.shape, pair), strict=True)
         )
     ]
@@ -102,10 +105,13 @@ class _Converter:
         self, node: Apply, outputs: Sequence[Variable], given: Collection[Variable]
     ) -> Sequence[Variable]:
         """Rewrite `ifelse(c, a, b).sum()` as `ifelse(c, a.sum(), b.sum())`, if shapes require."""
-        if not (uncertain := _of_uncertain_shape(node, given)):
-            return outputs
         nodes, evaluated = _nodes(outputs, given), _evaluated(outputs, given)
-        readers = _readers(node, nodes, uncertain)
+        for strict in (True, False):
+            if not (uncertain := _of_uncertain_shape(node, given, strict)):
+                return outputs
+            readers = _readers(node, nodes, uncertain)
+            if not any(isinstance(other.op, IfElse) for other in readers):
+                break
         moved = {node, *readers}
         read = {*outputs, *(v for other in nodes if other not in moved for v in other.inputs)}
         results = [v for other in (node, *readers) for v in other.outputs if v in read]

@@ -45,6 +45,9 @@ def test_nested_selects_over_vectors():
         inner = lambda: cond(v[1] > 0, lambda: v * w, lambda: v - w)  # noqa: E731
         return cond(v[0] > 0, inner, lambda: v + w * v.sum())
 
+    def nested(v, w):
+        return cond(v[0] > 0, lambda: cond(v.sum() > 0, lambda: v * w, lambda: v), lambda: -v)
+
     def reference(x, w):
         return np.array([example(np, lambda p, a, b: a() if p else b(), v, w) for v in x])
 
@@ -52,6 +55,9 @@ def test_nested_selects_over_vectors():
     inputs = symbols(*values)
     y = vmap(lambda v: example(pt, cond, v, inputs[1]))(inputs[0])
     fn = compile_for(inputs, [y, *pt.grad((y**2).sum(), inputs)], SELECTING)
+    assert not partitions(
+        compile_for(inputs, vmap(lambda v: nested(v, inputs[1]))(inputs[0]), SELECTING)
+    )
     slopes = [differences(lambda *x: (reference(*x) ** 2).sum(), values, i) for i in (0, 1)]
     assert_all_close(fn(*values), [reference(*values), *slopes], 1e-5)
 

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
@@ -64,6 +66,22 @@ def test_branches_of_different_lengths(reduce):
     x = normal(5, 4)
     found = evaluate(vmap(lambda v: reduce(ifelse(v[0] > 0, v, v[:2]), v)), x)
     assert_close(found, stack(lambda v: reduce(v if v[0] > 0 else v[:2], v), [x], [0]))
+
+
+def test_branches_that_differ_only_when_one_stretches():
+    example = vmap(lambda v, w: ifelse(v[0] > 0, v * w, v).sum(), (0, None))
+    assert_close(evaluate(example, np.array([[2.0], [-1.0]]), np.ones(3)), [6, -1])
+
+
+def test_a_long_chain_is_not_copied_into_every_branch():
+    def example(choose, v, w):
+        for i in range(12):
+            v = choose(v[i % 3] > 0, w @ v, v)
+        return v.sum()
+
+    x, w = normal(4, 3), normal(3, 3)
+    expected = [example(lambda c, a, b: a if c else b, v, w) for v in x]
+    assert_close(evaluate(vmap(partial(example, ifelse), (0, None)), x, w), expected)
 
 
 @on("jax")

@@ -18,14 +18,16 @@ from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 
 from pytensor_bcast import state
+from pytensor_bcast.analysis.scope import Scope
 from pytensor_bcast.analysis.walk import analyse
 from pytensor_bcast.batching.costs import constant_value, flat_nodes, relative_cost
+from pytensor_bcast.batching.lengths import shape_of
 from pytensor_bcast.batching.ops.examplewise import Cond, RowCond
 from pytensor_bcast.batching.subgraphs import is_dense
 from pytensor_bcast.compat import indices_of
 from pytensor_bcast.graphs import call, cloned, op_of, rebuild, scalar_op_of
 from pytensor_bcast.ops.checked import Checked, checked
-from pytensor_bcast.ops.lengths import AxisLength, EqualLengths, LengthCheck, axis_length
+from pytensor_bcast.ops.lengths import AxisLength, EqualLengths, LengthCheck
 from pytensor_bcast.ops.subgraph import Subgraph
 
 
@@ -104,15 +106,17 @@ def _on_all_rows(
     return new.of(graph.outputs)
 
 
-def _of_one_shape(pair: Sequence[Variable], skip: int, mismatch: str) -> Variable:
+def _of_one_shape(scope: Scope, pair: Sequence[Variable], skip: int, mismatch: str) -> Variable:
     """Return the first of two results, tied to checks that the second has its shape."""
     first, ndim, checks = pair[0], pair[0].type.ndim, []
     for axis in range(skip, ndim):
-        if first.type.shape[axis] is None or len({x.type.shape[axis] for x in pair}) > 1:
+        a, b = (scope.shape(x)[axis] for x in pair)
+        # Nothing stretches in an explicit graph, so lengths that have an atom in common are equal.
+        if a is not b and not a.atoms & b.atoms:
             shape = ", ".join("{}" if i == axis else "..." for i in range(skip, ndim))
             shape = f"({shape}{',' * (ndim - skip == 1)})"
             message = shape.join(mismatch.rsplit("{}", 2))
-            checks.append(call(EqualLengths(message), *(axis_length(x, axis) for x in pair)))
+            checks.append(call(EqualLengths(message), *(shape_of(x)[axis] for x in pair)))
     return checked(first, checks)
 
 
@@ -125,7 +129,7 @@ def _selected(node: Apply, wanted: Sequence[int]) -> list[Variable] | None:
     if sum(relative_cost(op, i, wanted) for i in (0, 1)) > 1:
         return None
     has_sums = op.row_ndim and any(op.results[i].kind == "sum" for i in wanted)
-    sides, masks = [], [pred, ~pt.as_tensor(pred)]
+    sides, masks = [], [pred, pt.eq(pred, 0)]
     for graph, mask in zip(op.graphs, masks, strict=True):
         outputs = [graph.outputs[i] for i in wanted]
         graph = Subgraph(graph.inputs, rebuild(outputs, visit=_select_nested).of(outputs))
@@ -139,13 +143,14 @@ def _selected(node: Apply, wanted: Sequence[int]) -> list[Variable] | None:
             return None
         sides.append(side)
 
+    scope = analyse(list(dict.fromkeys(operands)), [*sides[0], *sides[1]])
     selections = []
     for index, *pair in zip(wanted, *sides, strict=True):
         kind, mismatch = op.results[index][:2]
         lengths = zip(*(x.type.shape for x in pair), strict=True)
         if any(None not in each and each[0] != each[1] for each in lengths):
             return None
-        pair[0] = _of_one_shape(pair, kind == "rows", mismatch)
+        pair[0] = _of_one_shape(scope, pair, kind == "rows", mismatch)
         if kind == "rows" or not op.row_ndim:
             selections.append(pt.switch(pt.shape_padright(pred, pair[0].ndim - pred.ndim), *pair))
         else:
