@@ -86,6 +86,8 @@ JAX_BLOCKWISE = _present(blockwise, "JAXBlockwise")
 DEBUG_PACKAGE = "pytensor.compile.debug" if HAS_PULLBACK else "pytensor.compile"
 #: Up to 3.0, JAX cannot run what this rewrite makes of a batched solve with a stretched operand.
 BROKEN_ON_JAX = ("reuse_decomposition_multiple_solves_jax",)
+#: Up to 3.0, stock's rewrite of ``log(abs(det(x)))`` raises if `x` is a batch.
+SLOGDET_FAILS_ON_BATCHES = INFER_SHAPE_TAKES_FGRAPH
 #: The attribute of a maker that holds the class of the functions that it makes.
 FUNCTION_CLASS = "function_class" if HAS_PULLBACK else "function_builder"
 
@@ -361,3 +363,9 @@ def linalg_name(op: Op | None) -> str | None:
     """Return the name of one of stock's linear algebra Ops, which 3.0 moved to other modules."""
     homes = ("pytensor.tensor.linalg.", "pytensor.tensor.nlinalg", "pytensor.tensor.slinalg")
     return type(op).__name__ if type(op).__module__.startswith(homes) else None
+
+
+def batched_slogdet() -> Op:
+    """Return the Op that gives the sign and the logarithm of each determinant of a batch."""
+    home = "pytensor.tensor.linalg.summary" if HAS_PULLBACK else "pytensor.tensor.nlinalg"
+    return blockwise.Blockwise(import_module(home).SLogDet(), "(m,m)->(),()")

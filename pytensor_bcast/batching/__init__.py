@@ -19,6 +19,7 @@ from pytensor_bcast.batching.rewrites import (  # noqa: F401
     identity,
     select,
     shared_dot,
+    slogdet,
     trip_count,
 )
 

@@ -20,6 +20,7 @@ from pytensor.tensor.blockwise import Blockwise, BlockwiseWithCoreShape
 import pytensor_bcast
 from pytensor_bcast.accelerate.matrices import tiny_matrices
 from pytensor_bcast.accelerate.matrices.op import MatrixLoop
+from pytensor_bcast.compat import batched_slogdet
 from tests.modes import NUMBA, PY
 
 la = pt.linalg
@@ -62,10 +63,7 @@ def general():
 
 @cache
 def refusing():
-    # Only a rewrite makes `SLogDet`, and older releases cannot apply that to a batch.
-    single = pytensor.function([A], la.slogdet(A[0])[1], mode=PY)
-    slogdet = Blockwise(single.maker.fgraph.outputs[0].owner.op, "(m,m)->(),()")
-    return compiled([A], [la.det(A), *slogdet(A)]), compiled([A], la.inv(A))
+    return compiled([A], [la.det(A), *batched_slogdet()(A)]), compiled([A], la.inv(A))
 
 
 @cache

@@ -128,3 +128,13 @@ def test_they_can_be_batched_again(axes):
     expected = sandwich(np, values[0][..., None, :, :], values[1], values[2][..., None, :, :])
     for result in function(*values):
         assert_allclose(result, expected)
+
+
+@on("jax")
+def test_logarithms_of_mapped_determinants(mode):
+    matrices = rng.normal(size=(6, 3, 3))
+    [x] = symbols(matrices)
+    outputs = pb.vmap(lambda m: [*pt.linalg.slogdet(m), pt.log(pt.linalg.det(m))])(x)
+    sign, logarithm = np.linalg.slogdet(matrices)
+    expected = [sign, logarithm, np.where(sign > 0, logarithm, np.nan)]
+    assert_allclose(pytensor.function([x], outputs, mode=mode)(matrices), expected)

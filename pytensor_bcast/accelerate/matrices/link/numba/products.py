@@ -18,11 +18,10 @@ from pytensor_bcast.accelerate.matrices.link.numba.steps import (
 from pytensor_bcast.accelerate.matrices.link.numba.views import block, stacked, transposed
 
 #: Up to so many multiplications, loops are quicker than a call of BLAS for each matrix.
-LARGEST_PRODUCT = 128
-#: Up to so many, it pays to copy the matrices into one, for a single call.
-LARGEST_PACKED = 4096
-#: With fewer columns than this, a call spends its time reading the other operand.
-FEWEST_COLUMNS = 16
+LARGEST_PRODUCT = 64
+#: A shared matrix of so many elements is read only once, if the others have fewer than so many
+#: rows or columns. That is worth copying those into one matrix.
+LARGE_SHARED, NARROW = 400, 16
 
 
 @compiled
@@ -63,15 +62,15 @@ def product(a, b, out):
     keep_small()
     (size, m, k), n = a.shape, b.shape[2]
     work, result = m * k * n, out
-    is_turned = size > 1 and a.strides[0] == 0 and n < FEWEST_COLUMNS and work > LARGEST_PRODUCT
+    is_turned = size > 1 and a.strides[0] == 0 and n < NARROW and m * k >= LARGE_SHARED
     if is_turned:
         a, b = transposed(b), transposed(a)
         result = block(np.empty((size, n, m), out.dtype), 0, size)
     target = result
     if size > 1 and b.strides[0] == 0:
         is_stack = a.shape[1] == 1 or a.strides[0] == a.shape[1] * a.strides[1]
-        is_narrow = a.shape[1] < FEWEST_COLUMNS
-        if is_stack or (a.strides[0] and work >= 64 and (is_narrow or work <= LARGEST_PACKED)):
+        is_worth_a_copy = a.shape[1] < NARROW and k * b.shape[2] >= LARGE_SHARED
+        if is_stack or (a.strides[0] and is_worth_a_copy):
             a = stacked(a if is_stack else packed(a))
             b, target, work = block(b, 0, 1), stacked(result), work * size
     if work <= LARGEST_PRODUCT:
