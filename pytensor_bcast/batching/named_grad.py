@@ -1,5 +1,6 @@
 """Gradients of a cost whose named dims are examples."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,10 +13,13 @@ from pytensor.tensor.type import TensorType
 from pytensor_bcast.batching import subgraphs, trees
 from pytensor_bcast.batching.lengths import shape_of
 from pytensor_bcast.batching.lowering import dims_of, is_named, lower, named
-from pytensor_bcast.batching.one_example import entry, one_example
+from pytensor_bcast.batching.scores.obstacles import obstacles
+from pytensor_bcast.batching.scores.one_example import OneExample, entry
 from pytensor_bcast.batching.trees import Tree
 from pytensor_bcast.batching.vmap import vmap
 from pytensor_bcast.graphs import substitute
+
+logger = logging.getLogger("pytensor_bcast")
 
 
 class _Target(NamedTuple):
@@ -38,7 +42,16 @@ def _per_example(
     index = pt.lscalar("example")
     axes = [target.dims.index(dims[0]) if dims[0] in target.dims else None for target in targets]
     keys = [(target.variable, axis) for target, axis in zip(targets, axes, strict=True)]
-    example, rows = one_example(cost, [target.variable for target in targets], keys, index)
+    one = OneExample(cost, [target.variable for target in targets], keys, index)
+    example, rows = one.value, one.rows
+    names = (type(getattr(op, "core_op", op)).__name__ for op in obstacles(one))
+    if found := ", ".join(dict.fromkeys(names)):
+        logger.warning(
+            "grad: time and memory are quadratic in the length of dim %r. Its examples cannot be "
+            "told apart in %s, so each takes its own backward pass over all of them.",
+            dims[0],
+            found,
+        )
     entries = {
         i: _Target(rows[key], tuple(dim for dim in target.dims if dim != dims[0]))
         for i, (key, target) in enumerate(zip(keys, targets, strict=True))

@@ -1,0 +1,77 @@
+"""Find the Ops through which each example's gradient passes together with all the examples.
+
+Not every Op without a plan is one. A transform of the group effects is needed whole too, but it is
+no larger than the gradient for them.
+"""
+
+from collections.abc import Iterator
+
+from pytensor.graph.basic import Variable
+from pytensor.graph.op import Op
+from pytensor.graph.traversal import walk
+
+from pytensor_bcast.batching.scores.one_example import OneExample
+from pytensor_bcast.batching.scores.plans import Part
+
+
+def _gradient_paths(example: OneExample) -> dict[Variable, list[Variable]]:
+    """Return the inputs to which each variable passes a gradient from the cost to a source."""
+    behind: dict[Variable, list[Variable]] = {source: [] for source in example.sources}
+    for node in example.nodes:
+        has_pattern = hasattr(node.op, "connection_pattern")
+        pattern = node.op.connection_pattern(node) if has_pattern else [[True]] * len(node.inputs)
+        inputs = [
+            variable
+            for variable, connected in zip(node.inputs, pattern, strict=False)
+            if variable in behind and any(connected)
+        ]
+        for output in node.outputs if inputs else ():
+            if getattr(output.type, "dtype", "").startswith(("float", "complex")):
+                behind.setdefault(output, inputs)
+    return {v: behind[v] for v in walk([example.cost], behind.get) if v in behind}
+
+
+def obstacles(example: OneExample) -> Iterator[Op]:
+    """Yield the Ops that make a gradient through `example` quadratic, perhaps more than once."""
+    behind, lengths = _gradient_paths(example), example.lengths
+    if example.cost not in behind:
+        return
+    planned = {Part(v, s.axis, s.positions) for s in example.steps for v in s.node.outputs}
+    uses = [(Part(example.cost, 0, example.own), example.cost.owner)] + [
+        (part, step.node)
+        for step in example.steps
+        for part in step.plan.parts
+        if any(part.variable in behind.get(output, ()) for output in step.node.outputs)
+    ]
+
+    # The lengths by which to recognise the examples' axis elsewhere, as a set of atoms.
+    atoms = 0
+    for (variable, axis, positions), _ in (use for use in uses if not use[0].is_whole):
+        is_sliced = positions not in example.in_tables and variable not in example.sources
+        if positions is example.own or is_sliced:
+            atoms |= lengths(variable)[axis].atoms
+
+    def has_examples(variable: Variable) -> bool:
+        return any(length.atoms & atoms for length in lengths(variable))
+
+    def is_long(part: Part) -> bool:
+        """Whether a table has as many entries as there are examples, or as some data has rows."""
+        length, count = lengths(part.variable)[part.axis], example.cost.type.shape[0]
+        if length.kind == "constant":
+            return count is not None and length.source >= count
+        return length.kind == "axis" and all(length not in lengths(v) for v in example.sources)
+
+    for part, user in uses:
+        x = part.variable
+        if part in planned:
+            continue
+        if x in example.sources and not part.is_whole:
+            # Each example gets a gradient for all of `x`, from which its own entry is then taken.
+            if part[:2] in example.split and part.positions is not example.own:
+                yield from (s.node.op for s in example.steps if s.derives(part.positions))
+        elif has_examples(x) or (not part.is_whole and is_long(part)):
+            yield (user if part.is_whole else x.owner).op
+        else:
+            for variable in walk([x], lambda v: [] if has_examples(v) else behind[v]):
+                if not has_examples(variable) and any(map(has_examples, behind[variable])):
+                    yield variable.owner.op
