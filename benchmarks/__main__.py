@@ -7,7 +7,7 @@ import warnings
 from importlib import import_module
 from pathlib import Path
 
-SUITES = ("broadcasting", "scaling", "samplers", "ported", "static_size")
+SUITES = ("broadcasting", "scaling", "samplers", "ported", "scores", "static_size")
 
 
 def main() -> None:

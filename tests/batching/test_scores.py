@@ -64,7 +64,7 @@ LINEAR = {
     "columns_first": lambda xp, h, w: h.T[:, :, None][[0, 1, 1], :, [0, 0, 0]].prod(0),
     "shuffled": lambda xp, h, w: h[ORDER, 0] * h[::-1, 1],
     "masked": lambda xp, h, w: h[GROUP != 0].prod(1),
-    "lagged": lambda xp, h, w: xp.diff(h[:, 0], 2) ** 2,
+    "lagged": lambda xp, h, w: xp.diff(h[:, 0]) ** 2,
     "repeated": lambda xp, h, w: xp.repeat(h[:, 0], COLUMN + 1),
     "written": lambda xp, h, w: put(h, np.s_[:, [1, 1]], h**2, add=True).prod(1),
     "joined": lambda xp, h, w: xp.sort(xp.concatenate([h, h**2], 1), 1).cumsum(1)[:, 2],
