@@ -7,7 +7,7 @@ import warnings
 from importlib import import_module
 from pathlib import Path
 
-SUITES = ("broadcasting", "scaling", "samplers", "ported", "scores", "static_size")
+SUITES = ("broadcasting", "accelerate", "scaling", "samplers", "ported", "scores", "static_size")
 
 
 def main() -> None:
@@ -35,6 +35,8 @@ def main() -> None:
         suite = import_module(f"benchmarks.{options.suite}")
         if options.suite == "broadcasting":
             suite.main(options.backends, options.only, not options.no_general, options.json)
+        elif options.suite == "accelerate":
+            suite.main(options.only, options.json)
         elif options.suite == "ported":
             suite.main(options.backends, options.only, options.json)
         else:

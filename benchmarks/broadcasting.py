@@ -10,11 +10,10 @@ from statistics import geometric_mean
 import numpy as np
 
 import pytensor_bcast
-from benchmarks.sides import Side, warm_up
+from benchmarks.sides import Side, best_seconds, warm_up
 from benchmarks.workloads import LARGE, WORKLOADS, Workload
 
 ROUNDS = 150
-ROUND_SECONDS = 0.002
 #: Below this, a peak is Python's own bookkeeping and not arrays.
 SMALLEST_PEAK = 64 * 1024
 COLUMNS = ("run", "compile", "memory", "general", "jit", "torch")
@@ -27,11 +26,7 @@ def compare(workload: Workload, backend: str, others: Sequence[str]) -> dict[str
     for side in sides.values():
         for result, expected in zip(side.results or (), twin.results, strict=False):
             np.testing.assert_allclose(result, expected, rtol=1e-7, atol=1e-9)
-    repeats = {name: max(1, int(ROUND_SECONDS / side.seconds(3))) for name, side in sides.items()}
-    best = dict.fromkeys(sides, np.inf)
-    for _ in range(ROUNDS if workload is not LARGE else 3):
-        for name, side in sides.items():
-            best[name] = min(best[name], side.seconds(repeats[name]))
+    best = best_seconds(sides, ROUNDS if workload is not LARGE else 3)
     row = {name: best[name] / best["twin"] for name in others}
     row |= {
         "twin": best["twin"],

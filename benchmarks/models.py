@@ -116,7 +116,10 @@ def saturation_curves(rng: Rng, rows: int) -> pm.Model:
     y = rng.normal(1 + (spend**1.5 / (1 + spend**1.5)).sum(-1), 0.3)
     with _model(row=rows, channel=6) as model:
         spend = pm.Data("spend", spend, dims=("row", "channel"))
-        slope, half = pm.Gamma("slope", 3, 2, dims="channel"), pm.Gamma("half", 2, 2, dims="channel")
+        slope, half = (
+            pm.Gamma("slope", 3, 2, dims="channel"),
+            pm.Gamma("half", 2, 2, dims="channel"),
+        )
         hill = spend**slope / (half**slope + spend**slope)
         mean = pm.Normal("base") + (pm.HalfNormal("top", dims="channel") * hill).sum(-1)
         seen = pm.Data("seen", y, dims="row")

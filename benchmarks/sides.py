@@ -7,7 +7,8 @@ import shutil
 import time
 import tracemalloc
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -103,7 +104,7 @@ def _serve(pipe: Any, workload: Workload, backend: str, side: str) -> None:
     if side == "twin":
         pytensor_bcast.disable()
     else:
-        pytensor_bcast.enable(specialize=side != "general")
+        pytensor_bcast.enable(specialize=side != "general", accelerate=side == "accelerated")
     if side in ("jit", "torch"):
         timed, args = _library(workload, side)
         timed(*args)
@@ -123,20 +124,29 @@ def _serve(pipe: Any, workload: Workload, backend: str, side: str) -> None:
             pipe.send(_peak_bytes(function, args, backend))
 
 
-class Side:
-    """`side` is "twin" (stock), "ours", "general", "jit" (plain JAX) or "torch"."""
+@contextmanager
+def cache_restored() -> Iterator[None]:
+    """Remove what is compiled inside, so that the next side starts as cold as this one."""
+    cache = Path(pytensor.config.base_compiledir)
+    before = set(cache.rglob("*"))
+    yield
+    for path in set(cache.rglob("*")) - before:
+        shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(True)
 
-    def __init__(self, workload: Workload, backend: str, side: str) -> None:
-        cache = Path(pytensor.config.base_compiledir)
-        before = set(cache.rglob("*"))
+
+class Side:
+    """`side` is "twin" (stock), "ours", "general", "accelerated", "jit" (plain JAX) or "torch"."""
+
+    def __init__(
+        self, workload: Workload, backend: str, side: str, keep_cache: bool = False
+    ) -> None:
         self._pipe, theirs = multiprocessing.Pipe()
         context = multiprocessing.get_context("fork")
         self._process = context.Process(target=_serve, args=(theirs, workload, backend, side))
-        self._process.start()
-        theirs.close()
-        self.compile_seconds, self.results = self._pipe.recv()
-        for path in set(cache.rglob("*")) - before:  # The next side starts as cold as this one.
-            shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(True)
+        with nullcontext() if keep_cache else cache_restored():
+            self._process.start()
+            theirs.close()
+            self.compile_seconds, self.results = self._pipe.recv()
 
     def seconds(self, repeats: int) -> float:
         self._pipe.send(repeats)
@@ -148,3 +158,12 @@ class Side:
     def close(self) -> None:
         self._process.kill()
         self._process.join()
+
+
+def best_seconds(sides: Mapping[str, Side], rounds: int) -> dict[str, float]:
+    """Return each side's time for a call. They take turns of 2 ms, and the best one counts."""
+    repeats = {name: max(1, int(0.002 / side.seconds(3))) for name, side in sides.items()}
+    times = [
+        {name: side.seconds(repeats[name]) for name, side in sides.items()} for _ in range(rounds)
+    ]
+    return {name: min(turn[name] for turn in times) for name in sides}

@@ -49,6 +49,7 @@ class Workload:
         if self.model is not None:
             model = self.model(*values[: self.first_parameter], declare)
             function = model.logp_dlogp_function(ravel_inputs=True, mode=mode)._pytensor_function
+            function.trust_input = True  # As the samplers call it.
             size = sum(value.size for value in model.initial_point().values())
             return function, [np.full(size, 0.1)]
         inputs = [pt.tensor(shape=declare(shape)) for shape in self.shapes]

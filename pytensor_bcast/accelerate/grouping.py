@@ -43,6 +43,8 @@ class _Group:
     finished: int = 0
     #: The groups that the members read from, by any one of their nodes.
     sources: set[Apply] = field(default_factory=set)
+    #: The nodes whose loops the members have put off joining.
+    postponed: list[Apply] = field(default_factory=list)
 
 
 def groups(order: Sequence[Apply], nests: Mapping[Apply, Nest]) -> list[list[Nest]]:
@@ -64,13 +66,17 @@ def groups(order: Sequence[Apply], nests: Mapping[Apply, Nest]) -> list[list[Nes
     bit = {node: 1 << position for position, node in enumerate(order)}
     group_of: dict[Apply, _Group] = {}
     live: set[_Group] = set()
+    late = _better_late(order, nests, near, far)
     for node in order:
         group = group_of[node] = _Group([node], bit[node], sources={*near[node], *far[node]})
         for source in group.sources:
             group.ancestors |= group_of[source].members | group_of[source].ancestors
         group.finished = sum(bit[source] for source in set(far[node]))
         live.add(group)
-        candidates = list(dict.fromkeys(group_of[source] for source in near[node]))
+        if node in late:
+            group.postponed = [source for source in near[node] if source not in late]
+        sources = (source for source in near[node] if source not in group.postponed)
+        candidates = list(dict.fromkeys(map(group_of.__getitem__, sources)))
         while candidates and not _can_merge([group, *candidates], group_of):
             # One that another depends on would have to end first.
             earlier = [g for g in candidates if any(g.members & h.ancestors for h in candidates)]
@@ -78,8 +84,30 @@ def groups(order: Sequence[Apply], nests: Mapping[Apply, Nest]) -> list[list[Nes
             candidates.remove([*waited, *earlier, *candidates][0])
         if candidates:
             _merge([*candidates, group], group_of, live)
+        while node not in late and (group := group_of[node]).postponed:
+            other = group_of[group.postponed.pop()]
+            if other is not group and _can_merge([other, group], group_of):
+                _merge([other, group], group_of, live)
     found = [sorted(group.nodes, key=bit.__getitem__) for group in live if group.nodes[0] in nests]
     return [[nests[node] for node in nodes] for nodes in sorted(found, key=lambda g: bit[g[0]])]
+
+
+def _better_late(
+    order: Sequence[Apply],
+    nests: Mapping[Apply, Nest],
+    near: Mapping[Apply, list[Apply]],
+    far: Mapping[Apply, list[Apply]],
+) -> set[Apply]:
+    """Return the cheap nodes whose operands are stored anyway, like ``1 - tanh(x)**2`` beside a
+    matrix product. In their clients' loop they need no array of their own."""
+    stored = {source for sources in far.values() for source in sources}
+    fused = {source for sources in near.values() for source in sources}
+    late: set[Apply] = set()
+    for node in order:
+        if node in fused and node not in stored and nests[node].is_cheap():
+            if all(source in stored or source in late for source in near[node]):
+                late.add(node)
+    return late
 
 
 def _sources(node: Apply, nests: Mapping[Apply, Nest]) -> tuple[list[Apply], list[Apply]]:
@@ -113,6 +141,7 @@ def _merge(parts: list[_Group], group_of: dict[Apply, _Group], live: set[_Group]
         whole.ancestors |= part.ancestors
         whole.finished |= part.finished
         whole.sources |= part.sources
+        whole.postponed += part.postponed
         group_of.update(dict.fromkeys(part.nodes, whole))
         live.remove(part)
     whole.ancestors &= ~whole.members

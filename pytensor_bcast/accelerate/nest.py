@@ -8,6 +8,7 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor import TensorType
 
 from pytensor_bcast.accelerate import views
+from pytensor_bcast.accelerate.functions import COSTLY
 from pytensor_bcast.accelerate.lengths import Length, Lengths
 from pytensor_bcast.accelerate.program import FIRST, Element, Index, Step
 
@@ -100,7 +101,9 @@ class Nest:
         unknown = [axis for axis, size in enumerate(sizes) if size is None]
         if not sizes:
             return
-        lane = max(range(len(sizes)), key=lambda axis: sizes[axis] or 0)
+        # Of equal axes, the last needs no transposing. In a product it is the one that is summed.
+        axes = range(len(sizes))[:: -1 if self.is_plain else 1]
+        lane = max(axes, key=lambda axis: sizes[axis] or 0)
         is_long = (sizes[lane] or 0) > MAX_ROW
         if unknown and not is_long:
             lane = unknown[0]
@@ -110,6 +113,13 @@ class Nest:
         row = prod(guess if n is None else n for axis, n in enumerate(sizes) if axis != lane)
         if row <= MAX_ROW and lane not in self.barred:
             self.lane = lane
+
+    def is_cheap(self) -> bool:
+        """Whether this is elementwise work with no costly function."""
+        return self.is_plain and not (self.steps[-1].reduce or self.is_costly())
+
+    def is_costly(self) -> bool:
+        return any(step.function in COSTLY.values() for step in self.steps)
 
     def is_product(self) -> bool:
         return any(step.function == "mul" and step.reduce for step in self.steps)

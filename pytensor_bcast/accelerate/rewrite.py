@@ -44,7 +44,7 @@ def accelerate(fgraph: FunctionGraph) -> None:
         outputs = [
             out for nest in group for out in nest.node.outputs if _escapes(fgraph, out, members)
         ]
-        if outputs and _pays(group, outputs):
+        if outputs and _pays(group):
             assembly = Assembly(group, outputs)
             loop = VectorLoop(assembly.program, tuple(out.type.shape for out in outputs))
             results = loop.make_node(*new.of(assembly.inputs)).outputs
@@ -115,11 +115,10 @@ def _escapes(fgraph: FunctionGraph, variable: Variable, members: set[Apply]) -> 
     return False
 
 
-def _pays(group: Sequence[Nest], outputs: Sequence[Variable]) -> bool:
+def _pays(group: Sequence[Nest]) -> bool:
     """Whether one vector loop is quicker than stock's code for some nodes."""
-    steps = [step for nest in group for step in nest.steps]
     size = max(prod(n.static or FEWEST for n in nest.lengths) for nest in group)
-    if any(step.function in functions.COSTLY.values() for step in steps):
+    if any(nest.is_costly() for nest in group):
         return size >= FEWEST_COSTLY
     if size < FEWEST:
         return False

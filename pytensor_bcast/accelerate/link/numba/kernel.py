@@ -74,9 +74,8 @@ def _vector_loop(op: VectorLoop, node: Apply, **kwargs: object) -> Compiled:
     return vector_loop, cache_key(op.program, op.reused, is_fast)
 
 
-def _width(op: VectorLoop, context: BaseContext) -> int:
-    """Return the number of lanes. Numba's cache tells processors apart by the same features."""
-    features = context.codegen().magic_tuple()[-1].split(",")
+def _width(op: VectorLoop, features: Sequence[str]) -> int:
+    """Return the number of lanes."""
     size = 64 if "+avx512f" in features else 32 if "+avx" in features else 16
     floats = [np.dtype(v.dtype).itemsize for v in op.program.values if v.dtype.startswith("float")]
     return min(REGISTERS * size // max(floats, default=8), 16)
@@ -89,8 +88,9 @@ class Kernel:
         self, op: VectorLoop, context: BaseContext, builder: ir.IRBuilder, is_fast: bool
     ) -> None:
         self.op, self.program, self.context, self.builder = op, op.program, context, builder
-        self.scalars = Scalars(builder, _width(op, context), is_fast)
-        self.memory = Memory(self.scalars)
+        features = context.codegen().magic_tuple()[-1].split(",")  # Numba's cache is keyed by them.
+        self.scalars = Scalars(builder, _width(op, features), is_fast)
+        self.memory = Memory(self.scalars, features)
         self.lengths = [None if n is None else I64(n) for n in op.program.lengths]
         self.arrays: dict[int, Array] = {}
 
@@ -122,7 +122,7 @@ class Kernel:
                         branch.enter_context(then)
                     plan = Plan(program, choice)
                     scratch = self._scratch(plan, heap)
-                    Loops(plan, self.scalars, self.arrays, self.lengths, scratch, fail).emit()
+                    Loops(plan, self.memory, self.arrays, self.lengths, scratch, fail).emit()
                 if choice in program.choices[:-1]:
                     others.enter_context(otherwise)
         self._free(heap)

@@ -8,7 +8,7 @@ from llvmlite import ir
 
 from pytensor_bcast.accelerate.link.numba.builder import I64, ZERO, counting, smaller, variable
 from pytensor_bcast.accelerate.link.numba.memory import Array, Memory
-from pytensor_bcast.accelerate.link.numba.scalars import Lanes, Scalars
+from pytensor_bcast.accelerate.link.numba.scalars import Lanes
 from pytensor_bcast.accelerate.plan import Plan
 from pytensor_bcast.accelerate.program import Element, Step
 
@@ -25,7 +25,7 @@ class Loops:
     def __init__(
         self,
         plan: Plan,
-        scalars: Scalars,
+        memory: Memory,
         arrays: Mapping[int, Array],
         lengths: Sequence[ir.Value],
         scratch: Mapping[int, ir.Value],
@@ -37,7 +37,7 @@ class Loops:
             arrays,
             lengths,
         )
-        self.scalars, self.builder, self.memory = scalars, scalars.builder, Memory(scalars)
+        self.scalars, self.builder, self.memory = memory.scalars, memory.builder, memory
         self.scratch, self.fail = scratch, fail
         self.registers: dict[int, Lanes] = {}
         #: The outer loops' counters, the first row of this pass, and its number of rows.
@@ -49,25 +49,45 @@ class Loops:
         first = plan.steps[0]
         rows = self.lengths[first.lengths[first.lane]]  # type: ignore[index]
         totals = list(filter(plan.is_total, plan.steps))
+        # A total over the outer loops too goes on from one of their turns to the next.
+        lasting = [s for s in totals if plan.outer and not set(plan.outer) & {*s.target.counters()}]
+        others = [step for step in totals if step not in lasting]
         inputs = [value for value in plan.program.inputs if value in plan.uses]
-        with self._over(first, plan.outer, {}) as self.outer, ExitStack() as chunks:
+        builder.store(ZERO, pending := variable(builder, I64))
+        self._clear(lasting)
+        with self._over(first, plan.outer, {}) as self.outer, ExitStack() as blocks:
             for value in inputs:
                 if plan.lane_axis(value) is None and not plan.row_axes(value):
                     self.registers[value] = self._read(plan.uses[value][1], self.outer)
             begin, end = ZERO, rows
             if totals:
-                begin = chunks.enter_context(counting(builder, rows, step=PASSES * width))
+                begin = blocks.enter_context(counting(builder, rows, step=PASSES * width))
                 end = smaller(builder, builder.add(begin, I64(PASSES * width)), rows)
-            for step in totals:
-                with self._over_row(step, step.target) as at:
-                    self._write(step.target, at, self._identity(step))
+            self._clear(others)
             with counting(builder, end, begin, width) as self.start:
                 self.count = smaller(builder, builder.sub(rows, self.start), I64(width))
                 self._pass([value for value in inputs if plan.lane_axis(value) is not None])
-            for step in totals:
-                with self._over_row(step, step.target) as at:
-                    partial = self._kept(step.target, at)
-                    self.memory.combine(step.reduce, self._address(step.target, at), partial)  # type: ignore[arg-type]
+            self._flush(others)
+            builder.store(
+                done := builder.add(builder.load(pending), builder.sub(end, begin)), pending
+            )
+            with builder.if_then(builder.icmp_signed(">=", done, I64(PASSES * width // 2))):
+                builder.store(ZERO, pending)
+                self._flush(lasting)
+                self._clear(lasting)
+        self._flush(lasting)
+
+    def _clear(self, totals: Iterable[Step]) -> None:
+        for step in totals:
+            with self._over_row(step, step.target) as at:
+                self._write(step.target, at, self._identity(step))
+
+    def _flush(self, totals: Iterable[Step]) -> None:
+        """Combine the lanes' partial results with those in the output."""
+        for step in totals:
+            with self._over_row(step, step.target) as at:
+                partial = self._kept(step.target, at)
+                self.memory.combine(step.reduce or "add", self._address(step.target, at), partial)
 
     def _pass(self, inputs: Iterable[int]) -> None:
         """Emit one vector of rows. Stores come last, so that an output may overwrite an input."""
@@ -159,18 +179,14 @@ class Loops:
     def _identity(self, step: Step) -> Lanes:
         return self.scalars.identity(step.reduce or "add", step.dtype)
 
-    def _is_real(self) -> Lanes:
-        """Return which lanes hold a row of their own."""
-        lanes = ir.Constant(self.scalars.type("int32"), list(range(self.scalars.width)))
-        count = self.scalars.splat(self.builder.trunc(self.count, lanes.type.element))
-        return Lanes(self.builder.icmp_signed("<", lanes, count), "bool")
-
     def _run(self, step: Step) -> None:
         scalars, target = self.scalars, step.target
         if step.function == "scatter":
             with self._over(step, self.plan.core(step), {step.lane: self.start}) as at:  # type: ignore[dict-item]
                 x = scalars.select(
-                    self._is_real(), self._read(step.operands[1], at), self._identity(step)
+                    self.memory.first(self.count),
+                    self._read(step.operands[1], at),
+                    self._identity(step),
                 )
                 self.memory.scatter(*self._located(step, target, step.operands[2:], at), x)
             return
@@ -180,18 +196,22 @@ class Loops:
             elif self.plan.is_total(step):
                 old = self._kept(target, at)
                 new = self._reduced(step, at, old)
-                self._write(target, at, scalars.select(self._is_real(), new, old))
+                self._write(target, at, scalars.select(self.memory.first(self.count), new, old))
             elif self.plan.grows(step):
-                self._grow(step, at, self._reduced(step, at, self._identity(step)))
+                self._grow(step, at, self._reduced(step, at))
             else:
-                self._write(target, at, self._reduced(step, at, self._identity(step)))
+                self._write(target, at, self._reduced(step, at))
 
-    def _reduced(self, step: Step, at: Counters, start: Lanes) -> Lanes:
+    def _reduced(self, step: Step, at: Counters, start: Lanes | None = None) -> Lanes:
         """Reduce over the core axes that the target lacks."""
         builder, name = self.builder, step.reduce or "add"
+        axes = [axis for axis in self.plan.core(step) if axis not in at]
+        if start is None and not axes:
+            return self._compute(step, at)
+        start = start or self._identity(step)
         total = variable(builder, start.vector.type)
         builder.store(start.vector, total)
-        with self._over(step, [axis for axis in self.plan.core(step) if axis not in at], at) as at:
+        with self._over(step, axes, at) as at:
             operands = [Lanes(builder.load(total), step.dtype), self._compute(step, at)]
             builder.store(self.scalars.apply(name, operands, step.dtype).vector, total)
         return Lanes(builder.load(total), step.dtype)
@@ -209,7 +229,9 @@ class Loops:
                 summed, kept = branches.enter_context(self.builder.if_else(is_one))
                 with summed:
                     memory.combine(
-                        name, pointer, self.scalars.select(self._is_real(), x, self._identity(step))
+                        name,
+                        pointer,
+                        self.scalars.select(self.memory.first(self.count), x, self._identity(step)),
                     )
                 branches.enter_context(kept)
             old = memory.load(pointer, stride, self.count, x.dtype)

@@ -1,8 +1,8 @@
 """Move elements between arrays, which may have any strides, and vectors.
 
 The last pass of a loop may have fewer rows than lanes. Its spare lanes then repeat the last row, so
-they raise no error of their own, and storing them writes that row's result again. No mask is
-needed, which most processors would have to emulate.
+they raise no error of their own, and storing them writes that row's result again. So no
+mask is needed, which some processors would have to emulate.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from llvmlite import ir
+from numba.core import cgutils
 
 from pytensor_bcast.accelerate.link.numba.builder import BYTES, I32, I64, counting, moved, variable
 from pytensor_bcast.accelerate.link.numba.scalars import Lanes, Scalars, stored_type
@@ -28,7 +29,9 @@ class Array(NamedTuple):
 class Memory:
     """Emits loads and stores of vectors of one width."""
 
-    def __init__(self, scalars: Scalars) -> None:
+    def __init__(self, scalars: Scalars, features: Sequence[str]) -> None:
+        #: The smallest elements that the processor can load and store under a mask.
+        self.masked_size = 1 if "+avx512bw" in features else 4 if "+avx" in features else 16
         self.scalars, self.builder, self.width = scalars, scalars.builder, scalars.width
 
     def vector_type(self, dtype: str) -> ir.VectorType:
@@ -77,30 +80,63 @@ class Memory:
             with together:  # Rows are often sorted by group, and each add would wait for the last.
                 self.combine("add", moved(self.builder, pointer, first, kind), x)
 
-    def _is_dense(self, stride: ir.Value, count: ir.Value, dtype: str) -> ir.Value:
-        """Whether a whole vector lies in one piece. As one test, LLVM does not copy the loop."""
-        builder = self.builder
-        is_next = builder.icmp_signed("==", stride, I64(np.dtype(dtype).itemsize))
-        return builder.icmp_signed("==", count, builder.select(is_next, I64(self.width), I64(-1)))
-
     def load(self, pointer: ir.Value, stride: ir.Value, count: ir.Value, dtype: str) -> Lanes:
         """Load `count` elements."""
         builder, kind = self.builder, self.vector_type(dtype)
-        direct, spare = builder.bitcast(pointer, kind.as_pointer()), variable(builder, kind)
-        is_dense = self._is_dense(stride, count, dtype)
-        with builder.if_then(builder.not_(is_dense), likely=False):
-            self._strided(Array(pointer, [stride], dtype), count, I64(1), spare, inward=True)
-        vector = builder.load(builder.select(is_dense, direct, spare), align=1)
-        return self.scalars.loaded(vector, dtype)
+        direct, result = builder.bitcast(pointer, kind.as_pointer()), variable(builder, kind)
+        for way in self._ways(stride, count, dtype):
+            if way == "whole":
+                vector = builder.load(direct, align=1)
+            elif way == "masked":
+                last = builder.load(builder.gep(pointer, [builder.sub(count, I64(1))]), align=1)
+                rest = self.scalars.splat(last)
+                vector = self._masked("load", kind, direct, I32(1), self.first(count).vector, rest)
+            else:
+                spare = variable(builder, kind)
+                self._strided(Array(pointer, [stride], dtype), count, I64(1), spare, inward=True)
+                vector = builder.load(spare)
+            builder.store(vector, result)
+        return self.scalars.loaded(builder.load(result), dtype)
 
     def store(self, pointer: ir.Value, stride: ir.Value, count: ir.Value, x: Lanes) -> None:
         """Store `count` elements."""
-        builder, kind = self.builder, self.vector_type(x.dtype)
-        direct, spare = builder.bitcast(pointer, kind.as_pointer()), variable(builder, kind)
-        is_dense = self._is_dense(stride, count, x.dtype)
-        builder.store(self.scalars.stored(x), builder.select(is_dense, direct, spare), align=1)
-        with builder.if_then(builder.not_(is_dense), likely=False):
-            self._strided(Array(pointer, [stride], x.dtype), count, I64(1), spare, inward=False)
+        builder, vector = self.builder, self.scalars.stored(x)
+        direct = builder.bitcast(pointer, vector.type.as_pointer())
+        for way in self._ways(stride, count, x.dtype):
+            if way == "whole":
+                builder.store(vector, direct, align=1)
+            elif way == "masked":
+                self._masked("store", vector.type, vector, direct, I32(1), self.first(count).vector)
+            else:
+                builder.store(vector, spare := variable(builder, vector.type))
+                self._strided(Array(pointer, [stride], x.dtype), count, I64(1), spare, inward=False)
+
+    def first(self, count: ir.Value) -> Lanes:
+        """Return which lanes are among the first `count`."""
+        lanes = ir.Constant(self.scalars.type("int32"), list(range(self.width)))
+        bound = self.scalars.splat(self.builder.trunc(count, I32))
+        return Lanes(self.builder.icmp_signed("<", lanes, bound), "bool")
+
+    def _ways(self, stride: ir.Value, count: ir.Value, dtype: str) -> Iterator[str]:
+        """Enter the branch for each way to move a vector, and yield its name."""
+        builder, size = self.builder, np.dtype(dtype).itemsize
+        is_next = builder.icmp_signed("==", stride, I64(size))
+        is_whole = builder.and_(is_next, builder.icmp_signed("==", count, I64(self.width)))
+        tests = {"whole": is_whole, **({"masked": is_next} if size >= self.masked_size else {})}
+        with ExitStack() as branches:
+            for way, test in tests.items():
+                then, otherwise = branches.enter_context(builder.if_else(test, likely=True))
+                with then:
+                    yield way
+                branches.enter_context(otherwise)
+            yield "strided"
+
+    def _masked(self, verb: str, kind: ir.VectorType, *arguments: ir.Value) -> ir.Value:
+        result = kind if verb == "load" else ir.VoidType()
+        signature = ir.FunctionType(result, [argument.type for argument in arguments])
+        name = f"llvm.masked.{verb}.v{self.width}{kind.element.intrinsic_name}.p0"
+        function = cgutils.get_or_insert_function(self.builder.module, signature, name)
+        return self.builder.call(function, arguments)
 
     def transpose(
         self,

@@ -1,0 +1,153 @@
+"""`accelerate=True` on Numba, over stock and over jitted JAX: models, workloads and nutpie."""
+
+import json
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import geometric_mean
+
+import numpy as np
+
+import pytensor_bcast
+from benchmarks.sides import Side, best_seconds, cache_restored, warm_up
+from benchmarks.workloads import WORKLOADS, Workload
+
+ROUNDS = 150
+#: Below this, a peak is Python's own bookkeeping and the parameters.
+SMALLEST_PEAK = 16 * 1024
+COLUMNS = ("stock us", "run", "jax", "compile", "memory", "memory x10")
+
+
+@dataclass(frozen=True)
+class Density:
+    """A model's log-density with its gradient, as a sampler calls it."""
+
+    name: str
+    is_frozen: bool
+    scale: int = 1
+    #: Whether it is PyMC's graph on JAX, differentiated by JAX, as NumPyro would run it.
+    is_jax: bool = False
+
+    def model(self) -> object:
+        from pymc.model.transform.optimization import freeze_dims_and_data
+
+        from benchmarks.models import MODELS
+
+        build, rows = MODELS[self.name]
+        model = build(np.random.default_rng(0), rows * self.scale)
+        return freeze_dims_and_data(model) if self.is_frozen else model
+
+    def compile(self, mode: str, twin: bool) -> tuple[Callable, list]:
+        model = self.model()
+        shapes = [model.initial_point()[v.name].shape for v in model.value_vars]
+        ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes])
+        point = np.random.default_rng(1).normal(0, 0.3, ends[-1])
+        if not self.is_jax:
+            function = model.logp_dlogp_function(ravel_inputs=True, mode=mode)._pytensor_function
+            function.trust_input = True
+            return function, [point]
+        import jax
+        from pymc.sampling.jax import get_jaxified_logp
+
+        logp = get_jaxified_logp(model)
+
+        def of_point(point: jax.Array) -> jax.Array:
+            return logp(list(map(jax.numpy.reshape, jax.numpy.split(point, ends[:-1]), shapes)))
+
+        return jax.jit(jax.value_and_grad(of_point)), [jax.device_put(point)]
+
+
+def compare(work: Density | Workload) -> dict[str, float]:
+    """Return one row of ratios. JAX gets a model's data as constants, which suits it best."""
+    sides, larger = {}, {}
+    for name in ("twin", "accelerated"):
+        with cache_restored():
+            sides[name] = Side(work, "numba", name, keep_cache=True)
+            if isinstance(work, Density):
+                side = Side(replace(work, scale=10), "numba", name)
+                larger[name] = max(side.peak_bytes(), SMALLEST_PEAK)
+                side.close()
+    if isinstance(work, Density):
+        sides["jit"] = Side(replace(work, is_frozen=True, is_jax=True), "jax", "twin")
+    elif work.traceable:
+        sides["jit"] = Side(work, "numba", "jit")
+    stock, ours = sides["twin"], sides["accelerated"]
+    for side in sides.values():
+        for result, expected in zip(side.results or (), stock.results, strict=False):
+            np.testing.assert_allclose(result, expected, rtol=1e-9, atol=1e-9)
+    best = best_seconds(sides, ROUNDS)
+    row = {
+        "stock us": best["twin"] * 1e6,
+        "run": best["accelerated"] / best["twin"],
+        "compile": ours.compile_seconds / stock.compile_seconds,
+        "memory": max(ours.peak_bytes(), SMALLEST_PEAK) / max(stock.peak_bytes(), SMALLEST_PEAK),
+    }
+    row |= {"jax": best["accelerated"] / best["jit"]} if "jit" in best else {}
+    row |= {"memory x10": larger["accelerated"] / larger["twin"]} if larger else {}
+    for side in sides.values():
+        side.close()
+    return row
+
+
+def whole_runs() -> dict[str, float]:
+    """Return nutpie's CPU time for each gradient over stock's, and how far the posteriors differ."""
+    import arviz
+    import nutpie
+
+    compiled, best, draws = {}, {}, {}
+    for side in (pytensor_bcast.disabled, lambda: pytensor_bcast.enabled(accelerate=True)):
+        with side():
+            compiled[side] = nutpie.compile_pymc_model(Density("logistic", False).model())
+    for _ in range(3):
+        for side, model in compiled.items():
+            start = time.process_time()
+            with side():
+                trace = nutpie.sample(
+                    model, draws=2000, chains=2, cores=1, seed=0, progress_bar=False
+                )
+            seconds = time.process_time() - start
+            stats = trace["warmup_sample_stats"], trace["sample_stats"]
+            steps = sum(int(each["n_steps"].sum()) for each in stats)
+            best[side] = min(best.get(side, np.inf), seconds / steps)
+            draws[side] = arviz.summary(trace, round_to="none")
+    stock, ours = draws.values()
+    gaps = [
+        (abs(ours[key] - stock[key]) / np.hypot(ours[f"mcse_{key}"], stock[f"mcse_{key}"])).max()
+        for key in ("mean", "sd")
+    ]
+    slow, quick = best.values()
+    return {"stock us": slow * 1e6, "run": quick / slow, "largest gap in MCSE": float(max(gaps))}
+
+
+def _print(name: str, row: dict[str, float]) -> None:
+    cells = "".join(f"{row[key]:12.2f}" if key in row else " " * 12 for key in COLUMNS)
+    print(f"{name:30}{cells}", flush=True)
+
+
+def main(only: str, output: Path | None) -> None:
+    pytensor_bcast.disable()  # PyMC keeps some rewriters, and stock's side must have its own.
+    from benchmarks.models import MODELS
+
+    warm_up("numba")
+    groups = {
+        "as written": [Density(name, False) for name in MODELS],
+        "frozen": [Density(name, True) for name in MODELS],
+        "workloads": WORKLOADS,
+    }
+    table: dict[str, dict] = {}
+    for group, works in groups.items():
+        works = [w for w in works if any(text in f"{group}:{w.name}" for text in only.split(","))]
+        if not works:
+            continue
+        print(f"\n{group:30}" + "".join(f"{key:>12}" for key in COLUMNS))
+        rows = table[group] = {}
+        for work in works:
+            _print(work.name, rows.setdefault(work.name, compare(work)))
+        columns = {key: [row[key] for row in rows.values() if key in row] for key in COLUMNS[1:]}
+        for name, summary in (("geometric mean", geometric_mean), ("worst", max)):
+            _print(name, {key: summary(values) for key, values in columns.items() if values})
+    if any(text in "nutpie" for text in only.split(",")):
+        print("\nnutpie on the logistic model:", table.setdefault("nutpie", whole_runs()))
+    if output is not None:
+        output.write_text(json.dumps(table, indent=1))
