@@ -2,6 +2,7 @@
 
 from functools import partial
 from itertools import zip_longest
+from math import prod
 
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
@@ -22,6 +23,42 @@ from pytensor_bcast.batching.tracing import is_rng
 from pytensor_bcast.batching.vmap import vmap
 from pytensor_bcast.ops.subgraph import Subgraph
 
+#: How many numbers an example may have in an operand that is copied to join two batch axes.
+_MOST_COPIED = 16
+
+
+def _reshaped(x: Variable, leading: Variables, skip: int) -> Variable:
+    """Return `x` with other lengths in place of its first `skip`."""
+    shape = (*leading, *shape_of(x)[skip:])
+    return pt.specify_shape(pt.reshape(x, shape), shape)
+
+
+def _joined(node: Apply, size: Variable, inputs: Variables, has_rows: dict[int, bool]) -> Variables:
+    """Batch a node that has rows already, as one batch of all pairs of an example and a row.
+
+    `has_rows` covers the inputs that the Op for one row takes. What has only one of the two axes
+    is copied, so unless that is small the node is left to a loop over the examples.
+    """
+    if (example := node.op.example) is None:
+        raise NotImplementedError
+    flags = batched_flags(inputs, node)
+    count = shape_of(inputs[0])[int(flags[0])]
+    own, flat = [], []
+    for position, rows in has_rows.items():
+        x, kind = inputs[position], node.inputs[position].type
+        own.append(kind.clone(shape=kind.shape[1:])() if rows else kind())
+        if rows != flags[position]:
+            shape = x.type.shape[1:]
+            if None in shape or prod(shape) > _MOST_COPIED:
+                raise NotImplementedError
+            x = pt.alloc(pt.expand_dims(x, 0 if rows else 1), size, count, *shape)
+        flat.append(_reshaped(x, [size * count], 2) if rows or flags[position] else x)
+    one = example.make_node(*own)
+    return [
+        _reshaped(new, [size, count], 1) if is_batched(new, old) else new
+        for new, old in zip(batch_node(example, one, size * count, *flat), one.outputs, strict=True)
+    ]
+
 
 def _partition(op: Cond, node: Apply, inputs: Variables) -> Variables:
     """Batch a `Cond` whose predicate differs between the examples."""
@@ -37,7 +74,9 @@ def _partition(op: Cond, node: Apply, inputs: Variables) -> Variables:
         )
         graphs.append(Subgraph(inner.inputs, list(outputs)))
     results = [r if r.kind == "rng" else r._replace(kind="rows") for r in op.results]
-    return RowCond(graphs, mapped, results).apply(pred, operands, expected)
+    batched = RowCond(graphs, mapped, results)
+    batched.example = op
+    return batched.apply(pred, operands, expected)
 
 
 @batch_node.register(Examplewise)
@@ -48,8 +87,12 @@ def _examplewise(op: Examplewise, node: Apply, size: Variable, *inputs: Variable
         raise NotImplementedError
     if selector_varies and isinstance(op, Cond):
         return _partition(op, node, inputs)
+    if selector_varies and isinstance(op, RowCond):
+        # The last operand is the predicate once more, which the Op for one example does not take.
+        positions = [i for i in range(len(inputs)) if i != len(operands)]
+        mapped = [True, *op.mapped, *[False] * (len(inputs) - len(operands) - 1)]
+        return _joined(node, size, inputs, {i: mapped[i] for i in positions})
     if selector_varies or isinstance(op, RowLoop):
-        # Joining the two batch axes would copy whatever only one of them maps.
         raise NotImplementedError
 
     # The Op's own rows stay first, in its operands and in its results.
@@ -99,7 +142,7 @@ def _while(op: While, node: Apply, size: Variable, *inputs: Variable) -> Variabl
         op.graph.inputs, op.graph.outputs, batched_flags(inputs, node), feeds, any_size
     )
     if flags[0] and op.mapped:
-        raise NotImplementedError  # A loop over the outer examples keeps each inner batch whole.
+        return _joined(node, size, inputs, dict(enumerate(op.mapped)))
     arguments = [
         _repeated(new, size) if flag and not is_batched(new, old) else new
         for new, old, flag in zip(inputs, node.inputs, flags, strict=True)
@@ -107,6 +150,7 @@ def _while(op: While, node: Apply, size: Variable, *inputs: Variable) -> Variabl
     stop_apart = flags[0] and node.inputs[0].type.ndim == 0
     graph = Subgraph(inner.inputs, outputs)
     batched = While(graph, op.mismatches, op.max_steps, flags if stop_apart else ())
+    batched.example = op if stop_apart else None
     return batched.make_node(*arguments, *(size for _ in inner.extra)).outputs
 
 

@@ -2,8 +2,10 @@ import numpy as np
 import pytensor.tensor as pt
 import pytest
 from pytensor.gradient import disconnected_type
+from pytensor.graph.traversal import toposort
 
-from pytensor_bcast import vmap, while_loop
+from pytensor_bcast import cond, vmap, while_loop
+from pytensor_bcast.batching.ops.examplewise import RowLoop
 from tests.batching.helpers import (
     assert_all_close,
     assert_close,
@@ -161,3 +163,31 @@ def test_bad_input(changes, error, message):
     }
     with pytest.raises(error, match=message):
         while_loop(**good | changes)
+
+
+@on("jax")
+def test_two_vmaps_make_one_batch(mode):
+    def escape(a, b, scale):
+        def step(x, k):
+            return cond(x < b, lambda: x * scale + a, lambda: x + b), k + 1
+
+        return while_loop(lambda x, k: x < 9, step, (a, 0), max_steps=7)
+
+    def reference(a, b, scale):
+        x, k = a, 0
+        while x < 9 and k < 7:
+            x, k = x * scale + a if x < b else x + b, k + 1
+        return x, k
+
+    values = [np.array([0.5, 1.1, 10.0]), np.array([2.0, 5.0]), np.array(1.5)]
+    a, b, scale = inputs = symbols(*values)
+    grid = vmap(lambda a: vmap(lambda b: escape(a, b, scale))(b))(a)
+    assert not any(isinstance(node.op, RowLoop) for node in toposort(grid))
+    fn = compile_for(inputs, [*grid, *pt.grad(grid[0].sum(), inputs)], mode)
+
+    def table(a, b, scale):
+        return np.array([[reference(i, j, scale) for j in b] for i in a]).transpose(2, 0, 1)
+
+    slopes = [differences(lambda *x: table(*x)[0].sum(), values, i) for i in range(3)]
+    assert_all_close(fn(*values), [*table(*values), *slopes], 1e-5)
+    assert fn(values[0], values[1][:0], 1.5)[0].shape == (3, 0)

@@ -25,6 +25,8 @@ class ThunkOp(PortableOp, RNGConsumerOp):
 
     #: Whether the Op copies what its graphs return, so that they may return a view of an input.
     copies_results: ClassVar[bool] = False
+    #: The Op for one example, if `vmap` made this one from it. Another `vmap` starts from there.
+    example: "ThunkOp | None" = None
 
     @property
     def bodies(self) -> tuple[Subgraph, ...]:
