@@ -62,6 +62,7 @@ LATER_OPS = {
 }
 
 OTHERS = [
+    "batching.bodies.Rewritten",
     "ops.batching.results.Result",
     "ops.subgraph.Subgraph",
     "ops.watched.Alarm",
