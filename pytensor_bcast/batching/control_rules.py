@@ -130,7 +130,7 @@ def _examplewise(op: Examplewise, node: Apply, size: Variable, *inputs: Variable
 
 def _repeated(x: Variable, size: Variable) -> Variable:
     # Without the new axis, Numba takes seconds to compile an error message for `Alloc`.
-    return pt.alloc(pt.expand_dims(x, 0), size, *shape_of(x))
+    return pt.as_tensor(pt.alloc(pt.expand_dims(x, 0), size, *shape_of(x)))
 
 
 @batch_node.register(While)

@@ -69,12 +69,13 @@ def _readers(node: Apply, nodes: Sequence[Apply], uncertain: Collection[Variable
         if any(variable.owner in after for variable in other.inputs):
             after.add(other)
     outside = {v for other in after for v in other.inputs if v.owner not in after}
-    shapes = ShapeInference({*outside, *node.outputs})
+    inputs = {*outside, *node.outputs}
+    shapes = ShapeInference(inputs)
 
     def is_ragged(variable: Variable) -> bool:
         if variable.owner is node or variable.owner not in after:
             return variable in uncertain
-        sources = ancestors(shapes.of(variable), blockers=shapes.inputs)
+        sources = ancestors(shapes.of(variable), blockers=inputs)
         return not is_dense(variable) or any(source in uncertain for source in sources)
 
     needed = {other for other in after if any(map(is_ragged, [*other.inputs, *other.outputs]))}

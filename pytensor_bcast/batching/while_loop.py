@@ -228,7 +228,7 @@ def _loop(
     goes_on, *rest = with_test(count + 1, new, [drawn.get(rng, rng) for rng in rngs])
     closed_over = [*others, *([] if isinstance(limit, Constant) or limit in read else [limit])]
     graph = Subgraph([active, count, *own, *rngs, *closed_over], [active & goes_on, *rest])
-    known_bound = int(bound.data) if isinstance(bound, Constant) and limit is bound else None
+    known_bound = int(bound.data) if limit is bound and isinstance(bound, Constant) else None
     op = While(graph, ["", "", *mismatches, *[""] * len(rngs)], known_bound)
     first = with_test(pt.constant(0, dtype="int64"), start, rngs)
     outputs = op.make_node(*first, *closed_over).outputs[2:]

@@ -223,10 +223,9 @@ def _resize(op: Op, node: Apply, x: Any, *given: Any) -> Any:
 @_apply.register(LengthCheck)
 def _check(op: LengthCheck, node: Apply, *lengths: Variable) -> Variable:
     """Drop a comparison of counts that are equal, as they are of one mask."""
-    masks = list(map(_counted, lengths))
-    if isinstance(op, UnequalLengths) or not all(
-        mask is not None and equal_computations([masks[0]], [mask]) for mask in masks
-    ):
+    masks = [mask for mask in map(_counted, lengths) if mask is not None]
+    is_one_mask = all(equal_computations([masks[0]], [mask]) for mask in masks)
+    if isinstance(op, UnequalLengths) or len(masks) < len(lengths) or not is_one_mask:
         raise NotImplementedError
     return lengths[0]
 
