@@ -6,15 +6,19 @@ Each function is compiled once, and called on lengths to both sides of the switc
 import itertools
 import pickle
 from functools import cache
+from importlib import import_module
 
+import numba
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
 import pytest
 import scipy.linalg
+from numpy.lib.stride_tricks import as_strided
 from numpy.linalg import LinAlgError
 from numpy.testing import assert_allclose, assert_array_equal
 from pytensor.graph.rewriting.basic import in2out
+from pytensor.tensor.basic import ExtractDiag
 from pytensor.tensor.blockwise import Blockwise, BlockwiseWithCoreShape
 
 import pytensor_bcast
@@ -35,7 +39,7 @@ def compiled(inputs, outputs, mode=SEPARATE):
     function = pytensor.function(inputs, outputs, mode=mode)
     kinds = {type(node.op) for node in function.maker.fgraph.apply_nodes}
     assert MatrixLoop in kinds
-    assert not kinds & {Blockwise, BlockwiseWithCoreShape}
+    assert not kinds & {Blockwise, BlockwiseWithCoreShape, ExtractDiag}
     return function
 
 
@@ -58,7 +62,8 @@ def close(result, expected):
 
 @cache
 def general():
-    return compiled([A, B], [la.solve(A, B), *la.lu_factor(A)])
+    lu, pivots = la.lu_factor(A)
+    return compiled([A, B], [la.solve(A, B), lu, pivots, lu.diagonal(0, 1, 2)])
 
 
 @cache
@@ -89,7 +94,8 @@ def definite():
 @pytest.mark.parametrize("columns", [0, 1, 3, 70])
 def test_solve_and_lu_factor(n, columns):
     a, b = normal(150, n, n), normal(150, n, columns)
-    x, lu, pivots = general()(a, b)
+    x, lu, pivots, diagonal = general()(a, b)
+    assert_array_equal(diagonal, lu.diagonal(0, 1, 2))
     assert (x.shape, lu.shape, pivots.shape) == (b.shape, a.shape, (150, n))
     if n:
         close(x, np.linalg.solve(a, b))
@@ -213,26 +219,45 @@ def products():
     return compiled([A, B], [A @ B, A[0] @ B, A @ B[0], A[0] @ B[0]], mode)
 
 
+PRODUCTS = list(itertools.product([1, 37], [0, 1, 4, 20], [0, 1, 4, 140], [0, 1, 4, 20]))
+
+
+def test_products_with_and_without_a_shared_operand():
+    for size, m, k, n in PRODUCTS:
+        a, b = normal(size, m, k), normal(size, k, n)
+        expected = [a @ b, a[0] @ b, a @ b[0], a[0] @ b[0]]
+        for result, wanted in zip(products()(a, b), expected, strict=True):
+            assert_allclose(result, wanted, atol=1e-12, strict=True)
+
+
 LAYOUTS = {
     "rows": lambda x: x,
     "columns": lambda x: x.swapaxes(1, 2).copy().swapaxes(1, 2),
     "batch last": np.asfortranarray,
     "reversed": lambda x: x[::-1, ::-1].copy()[::-1, ::-1],
     "padded": lambda x: np.pad(x, 1)[1:-1, 1:-1, 1:-1],
-    "repeated rows": lambda x: np.broadcast_to(x[:, :1], x.shape),
-    "repeated examples": lambda x: np.broadcast_to(x[:1], x.shape),
+    "repeated rows": lambda x: as_strided(x, strides=(x.strides[0], 0, x.strides[2])),
+    "repeated examples": lambda x: as_strided(x, strides=(0, *x.strides[1:])),
 }
 
 
+@cache
+def product_kernel():
+    """A function would be compiled again for each layout, and this is not."""
+    import_module("pytensor.link.numba.dispatch")  # That loads our Numba code, in order.
+    from pytensor_bcast.accelerate.matrices.link.numba.products import product
+
+    return numba.njit("void(f8[:, :, :], f8[:, :, :], f8[:, :, :])")(
+        lambda a, b, out: product(a, b, out)
+    )
+
+
 @pytest.mark.parametrize("first", LAYOUTS)
-@pytest.mark.parametrize("second", LAYOUTS)
-def test_products_of_any_layout(first, second):
-    for size, m, k, n in itertools.product([1, 37], [0, 1, 4, 20], [0, 1, 4, 140], [0, 1, 4, 20]):
+def test_products_of_any_layout(first):
+    for second, (size, m, k, n) in itertools.product(LAYOUTS, PRODUCTS):
         a, b = LAYOUTS[first](normal(size, m, k)), LAYOUTS[second](normal(size, k, n))
-        expected = [a @ b, a[0] @ b, a @ b[0], a[0] @ b[0]]
-        for result, wanted in zip(products()(a, b), expected, strict=True):
-            assert result.shape == wanted.shape
-            assert np.allclose(result, wanted, rtol=1e-12, atol=1e-12), (size, m, k, n)
+        product_kernel()(a, b, out := np.full((size, m, n), np.nan))
+        assert np.allclose(out, a @ b, rtol=1e-12, atol=1e-12), (second, size, m, k, n)
 
 
 def test_a_product_whose_lengths_differ():

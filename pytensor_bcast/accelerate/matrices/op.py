@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op, OutputStorageType
+from pytensor.tensor.basic import ExtractDiag
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.subtensor import AdvancedSubtensor
@@ -36,6 +37,8 @@ def kernel_for(op: Op) -> Kernel | None:
     """Return the kernel that does what a core Op does, if there is one."""
     if type(op) is Dot:
         return Kernel("product", ("mn", "nk"), ("mk",), is_blocked=False)
+    if type(op) is ExtractDiag:
+        return Kernel("diagonal", ("nn",), ("n",))
     if type(op) is AdvancedSubtensor:
         return Kernel("take_rows", ("mk", "n"), ("nk",))
     match compat.linalg_name(op), vars(op):

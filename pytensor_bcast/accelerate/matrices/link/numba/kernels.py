@@ -147,6 +147,14 @@ def take_rows(b, order, x):
 
 
 @compiled
+def diagonal(a, result):
+    keep_small()
+    for k in range(a.shape[1]):
+        for e in range(len(a)):
+            result[e, k] = a[e, k, k]
+
+
+@compiled
 def _determinant(lu, pivots):
     """Return `m` and `x` for ``m * exp(x)``. `x` takes the factors that `m` has no range for."""
     factor, logarithm = 1.0, 0.0
