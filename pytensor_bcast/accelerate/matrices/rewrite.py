@@ -6,7 +6,7 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import copy_stack_trace, node_rewriter
-from pytensor.tensor.basic import ExtractDiag
+from pytensor.tensor.basic import ExtractDiag, cast
 from pytensor.tensor.blas import BatchedDot
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.math import Dot
@@ -44,7 +44,7 @@ def _in_floats(op: Blockwise, node: Apply) -> _Form | None:
     dtype = node.outputs[0].type.dtype
     if dtype not in _FLOATS or any(x.type.dtype.startswith("complex") for x in node.inputs):
         return None
-    return op, [x.astype(dtype) for x in node.inputs]
+    return op, [cast(x, dtype) for x in node.inputs]
 
 
 def _core_op(variable: Variable) -> Op | None:

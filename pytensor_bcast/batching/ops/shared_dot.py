@@ -26,12 +26,13 @@ class SharedDot(PortableOp, Op):
 
     __props__ = ()
 
-    def make_node(self, x: Variable, y: Variable) -> Apply:
+    def make_node(self, *operands: Variable) -> Apply:
+        x, y = map(pt.as_tensor, operands)
         if min(x.type.ndim, y.type.ndim) != 2 or x.type.ndim == y.type.ndim:
             raise TypeError(
                 f"SharedDot takes a matrix and a stack of them, not {x.type}, {y.type}."
             )
-        return Apply(self, [x, y], [pt.matmul(x, y).type()])
+        return Apply(self, [x, y], [(x @ y).type()])
 
     def perform(
         self, node: Apply, inputs: Sequence[np.ndarray], outputs: OutputStorageType
@@ -44,11 +45,11 @@ class SharedDot(PortableOp, Op):
 
     def pullback(
         self,
-        inputs: Sequence[TensorVariable],
+        inputs: Sequence[Variable],
         outputs: Sequence[Variable],
-        cotangents: Sequence[TensorVariable],
+        cotangents: Sequence[Variable],
     ) -> list[Variable]:
-        (x, y), [g] = inputs, cotangents
+        x, y, g = map(pt.as_tensor, [*inputs, *cotangents])
         if y.type.ndim == 2:
             terms = shared_dot(g, y.T), pt.dot(all_rows(x).T, all_rows(g))
         else:
@@ -57,14 +58,16 @@ class SharedDot(PortableOp, Op):
 
     def pushforward(
         self,
-        inputs: Sequence[TensorVariable],
+        inputs: Sequence[Variable],
         outputs: Sequence[Variable],
-        tangents: Sequence[TensorVariable],
+        tangents: Sequence[Variable],
     ) -> list[Variable]:
         (x, y), (dx, dy) = inputs, tangents
         pairs = [pair for pair in ((dx, y), (x, dy)) if not any(map(is_disconnected, pair))]
         return [
-            reduce(add, (shared_dot(*pair) for pair in pairs)) if pairs else disconnected_type()
+            reduce(add, (shared_dot(*map(pt.as_tensor, pair)) for pair in pairs))
+            if pairs
+            else disconnected_type()
         ]
 
 

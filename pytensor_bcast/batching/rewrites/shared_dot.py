@@ -12,17 +12,22 @@ from pytensor_bcast.batching.lengths import shape_of
 from pytensor_bcast.batching.ops.shared_dot import SharedDot, all_rows
 
 
+def _matmul(node: Apply) -> list[Variable]:
+    x, y = map(pt.as_tensor, node.inputs)
+    return [copy_stack_trace(node.outputs[0], x @ y)]
+
+
 @node_rewriter([SharedDot])
 def shared_dot_to_matmul(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
     """XLA makes a single product of it."""
-    return [copy_stack_trace(node.outputs[0], pt.matmul(*node.inputs))]
+    return _matmul(node)
 
 
 @node_rewriter([SharedDot])
 def accelerated_shared_dot(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
     """The loops of `accelerate` choose between one product and many by the lengths."""
     if state.is_accelerated() and node.outputs[0].type.dtype in ("float32", "float64"):
-        return [copy_stack_trace(node.outputs[0], pt.matmul(*node.inputs))]
+        return _matmul(node)
     return None
 
 

@@ -31,7 +31,7 @@ def batched_slogdet(fgraph: FunctionGraph, node: Apply) -> dict[Variable, Variab
             found |= {reader.outputs[0]: logarithm for reader in readers}
         else:
             return None
-    return {old: new.astype(old.type.dtype) for old, new in found.items()}
+    return {old: pt.cast(new, old.type.dtype) for old, new in found.items()}
 
 
 if compat.SLOGDET_FAILS_ON_BATCHES:  # Just before stock's, which is part of `specialize`.
