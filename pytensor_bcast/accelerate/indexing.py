@@ -172,7 +172,7 @@ def write(nest: Nest) -> None:
     region = _region(nest, x, variables)
     if compat.ignores_duplicates(op) or y.type.ndim > len(region.indices):
         raise Unsupported
-    if y.type.dtype != x.type.dtype:  # Stock adds in the wider type, and only then converts.
+    if not np.can_cast(y.type.dtype, x.type.dtype):  # Stock adds first, and then converts.
         raise Unsupported
     given = nest.broadcast(y, region.indices)
     counters = {position.axis for position in region.positions}

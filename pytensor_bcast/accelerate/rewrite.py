@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from math import prod
 
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
@@ -18,6 +17,7 @@ from pytensor_bcast import compat
 from pytensor_bcast.accelerate import arithmetic, functions, indexing, views
 from pytensor_bcast.accelerate.assembly import Assembly
 from pytensor_bcast.accelerate.expansion import expand
+from pytensor_bcast.accelerate.gain import pays
 from pytensor_bcast.accelerate.grouping import groups
 from pytensor_bcast.accelerate.lengths import Contradiction, Lengths
 from pytensor_bcast.accelerate.matrices import tiny_matrices
@@ -25,9 +25,6 @@ from pytensor_bcast.accelerate.nest import Nest, Unsupported
 from pytensor_bcast.accelerate.op import VectorLoop
 from pytensor_bcast.graphs import Replacements
 from pytensor_bcast.ops.broadcast import SumToShape
-
-#: With fewer elements than this, stock's loop is as quick: for cheap work, and for costly.
-FEWEST, FEWEST_COSTLY = 32, 8
 
 
 def accelerate(fgraph: FunctionGraph) -> None:
@@ -44,7 +41,7 @@ def accelerate(fgraph: FunctionGraph) -> None:
         outputs = [
             out for nest in group for out in nest.node.outputs if _escapes(fgraph, out, members)
         ]
-        if outputs and _pays(group):
+        if outputs and pays(group):
             assembly = Assembly(group, outputs)
             loop = VectorLoop(assembly.program, tuple(out.type.shape for out in outputs))
             results = loop.make_node(*new.of(assembly.inputs)).outputs
@@ -113,16 +110,3 @@ def _escapes(fgraph: FunctionGraph, variable: Variable, members: set[Apply]) -> 
         elif client not in members:
             return True
     return False
-
-
-def _pays(group: Sequence[Nest]) -> bool:
-    """Whether one vector loop is quicker than stock's code for some nodes."""
-    size = max(prod(n.static or FEWEST for n in nest.lengths) for nest in group)
-    if any(nest.is_costly() for nest in group):
-        return size >= FEWEST_COSTLY
-    if size < FEWEST:
-        return False
-    if len(group) == 1:
-        # Stock calls BLAS for each matrix of a batch, however small.
-        return group[0].is_product() and group[0].node.outputs[0].type.ndim > 2
-    return True

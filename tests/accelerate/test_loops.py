@@ -230,12 +230,13 @@ def test_nan_and_infinity_reach_the_results():
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_long_sum_is_more_accurate_than_adding_in_order(dtype):
     x = pt.vector("x", dtype=dtype)
-    function = accelerated([x], (x * x).sum())
+    function = accelerated([x], abs(x * x - 1).sum())
     given = np.full(10**6, 0.1, dtype)
-    exact = float(given[0] * given[0]) * 10**6
+    terms = abs(given * given - 1)
+    exact = float(terms[0]) * 10**6
     assert loops(function)
     assert abs(function(given) - exact) <= 128 * np.finfo(dtype).eps * exact
-    assert abs(np.cumsum(given * given)[-1] - exact) > 1000 * np.finfo(dtype).eps * exact
+    assert abs(np.cumsum(terms)[-1] - exact) > 1000 * np.finfo(dtype).eps * exact
 
 
 @pytest.mark.parametrize("name", ["gather and scatter", "softmax"])

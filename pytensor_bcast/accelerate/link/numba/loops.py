@@ -185,7 +185,7 @@ class Loops:
             with self._over(step, self.plan.core(step), {step.lane: self.start}) as at:  # type: ignore[dict-item]
                 x = scalars.select(
                     self.memory.first(self.count),
-                    self._read(step.operands[1], at),
+                    scalars.cast(self._read(step.operands[1], at), step.dtype),
                     self._identity(step),
                 )
                 self.memory.scatter(*self._located(step, target, step.operands[2:], at), x)
