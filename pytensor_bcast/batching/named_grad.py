@@ -8,6 +8,7 @@ import pytensor.tensor as pt
 from pytensor.gradient import DisconnectedInputError
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort
+from pytensor.tensor.basic import Join
 from pytensor.tensor.type import TensorType
 
 from pytensor_bcast.batching import subgraphs, trees
@@ -17,7 +18,8 @@ from pytensor_bcast.batching.scores.obstacles import obstacles
 from pytensor_bcast.batching.scores.one_example import OneExample, entry
 from pytensor_bcast.batching.trees import Tree
 from pytensor_bcast.batching.vmap import vmap
-from pytensor_bcast.graphs import substitute
+from pytensor_bcast.compat import axis_and_operands
+from pytensor_bcast.graphs import op_of, substitute
 
 logger = logging.getLogger("pytensor_bcast")
 
@@ -30,6 +32,22 @@ class _Target(NamedTuple):
     dims: tuple[str | None, ...]
 
 
+def _per_part(cost: Variable, dim: str, targets: Sequence[_Target]) -> list[Variable | None]:
+    """Join the gradients of the vectors that `cost` joins, such as those of two likelihoods."""
+    parts = axis_and_operands(cost.owner)[1]
+    found = [_per_example(part, [dim], targets) for part in parts]
+    gradients: list[Variable | None] = []
+    for target, *terms in zip(targets, *found, strict=True):
+        dtype = next((term.type.dtype for term in terms if term is not None), None)
+        shape = shape_of(target.variable)
+        filled = (
+            pt.zeros((*shape_of(part), *shape), dtype) if term is None else term
+            for part, term in zip(parts, terms, strict=True)
+        )
+        gradients.append(pt.concatenate(list(filled)) if dtype else None)
+    return gradients
+
+
 def _per_example(
     cost: Variable, dims: Sequence[str], targets: Sequence[_Target]
 ) -> Sequence[Variable | None]:
@@ -37,6 +55,10 @@ def _per_example(
     if not dims:
         wrt = [target.variable for target in targets]
         return subgraphs.gradients(cost, wrt, return_disconnected="none")
+
+    is_joined = len(dims) == 1 and isinstance(op_of(cost), Join)
+    if is_joined and not any(dims[0] in target.dims for target in targets):
+        return _per_part(cost, dims[0], targets)
 
     # A target that has the dim reaches an example through its own entry, and perhaps as a whole.
     index = pt.lscalar("example")

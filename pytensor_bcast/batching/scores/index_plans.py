@@ -97,8 +97,25 @@ def _read(op: Op, node: Apply, wanted: Request) -> Plan | None:
     return reading(Part(x, axis, positions), is_lookup=not counts_up)
 
 
+def _fill_in(node: Apply, wanted: Request) -> Plan | None:
+    """Plan `v[places].set(values)` for constant places, which is how PyMC imputes data."""
+    x, values, places = node.inputs
+    if not isinstance(places, Constant) or any(v.type.ndim != 1 for v in node.inputs):
+        return None
+    data = np.flatnonzero(places.data) if places.type.dtype == "bool" else places.data
+    if not data.size:
+        return None
+    sources = pt.full(shape_of(x), -1, "int64")[data].set(np.arange(data.size))
+    found = wanted.look_up(sources, 0)
+    parts = [Part(x, 0), Part(values, 0, pt.maximum(found, 0))]
+    return Plan(parts, lambda old, new: [pt.where(found >= 0, new.astype(x.type.dtype), old)])
+
+
 def _write(op: Op, node: Apply, wanted: Request) -> Plan | None:
     x, y, *variables = node.inputs
+    if len(variables) == 1 and vars(op)["set_instead_of_inc"]:
+        if (found := _fill_in(node, wanted)) is not None:
+            return found
     indices = _indices(op, x, variables)
     if indices is None or not isinstance(index := indices[wanted.axis], slice) or index != _ALL:
         return None
