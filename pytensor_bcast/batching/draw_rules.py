@@ -78,7 +78,7 @@ def _symbolic_draw(op: RNGConsumerOp, node: Apply, size: Variable, *inputs: Vari
     own = {x: x.type() for x in [*generators, size, *inputs] if not isinstance(x, Constant)}
     inner = inline(op, node, own.get(size, size), *(own.get(x, x) for x in inputs))
     order = list(dict.fromkeys([*updates.values(), *node.outputs]))
-    outputs = [inner[variable.index] for variable in order]
+    outputs = [inner[node.outputs.index(variable)] for variable in order]
     draws = Draws(list(own.values()), outputs, inline=True, on_unused_input="ignore")
     results = dict(zip(order, draws.make_node(*own).outputs, strict=True))
     return [results[variable] for variable in node.outputs]

@@ -109,15 +109,16 @@ def _join_gradient(node: Apply, new: Replacements, varying: Container[Variable])
     parts = [x for size in sizes.owner.inputs if (x := _measured(size)) is not None]
     if len(parts) != len(sizes.owner.inputs) or not (pieces := _pieces(parts, axis, varying)):
         return None
-    piece, read = pieces[part.index], parts[part.index].owner
-    if piece.source is not zeros.owner.inputs[0] or piece.source is parts[part.index]:
+    index = part.owner.outputs.index(part)
+    piece, read = pieces[index], parts[index].owner
+    if piece.source is not zeros.owner.inputs[0] or piece.source is parts[index]:
         return None
     if read.inputs[1:] != bounds or list(read.op.idx_list) != list(node.op.idx_list):
         return None
     start, length = piece.bounds(axis, new)
     offsets = pt.arange(shape_of(new[piece.source])[axis]) - start
     inside = (offsets >= 0) & (offsets < length)
-    before = sum(earlier.bounds(axis, new)[1] for earlier in pieces[: part.index])
+    before = sum(earlier.bounds(axis, new)[1] for earlier in pieces[:index])
     taken = pt.take(new[cotangent], pt.where(inside, offsets + before, 0), axis)
     inside = pt.shape_padright(inside, zeros.type.ndim - axis - 1)
     return new[zeros] + pt.where(inside, taken, 0)
@@ -132,7 +133,11 @@ def _range(node: Apply, new: Replacements, varying: Container[Variable]) -> Vari
     return None if span is None else start + pt.arange(0, span, step, dtype="int64")
 
 
-_REWRITES = {Join: _join, IncSubtensor: _join_gradient, ARange: _range}
+_REWRITES: dict[type, Callable[..., Variable | None]] = {
+    Join: _join,
+    IncSubtensor: _join_gradient,
+    ARange: _range,
+}
 
 
 def with_fixed_lengths(
@@ -152,7 +157,7 @@ def with_fixed_lengths(
             varying.update(
                 () if isinstance(node.op, Shape | Shape_i | AxisLength) else node.outputs
             )
-    new, originals = Replacements(), {}
+    new, originals = Replacements(), Replacements()
 
     def visit(node: Apply, arguments: list[Variable]) -> Sequence[Variable] | None:
         new.update(zip(node.inputs, arguments, strict=True))
@@ -166,4 +171,4 @@ def with_fixed_lengths(
         return results
 
     rewritten = rebuild(outputs, {variable: variable for variable in inputs}, visit).of(outputs)
-    return rewritten, lambda variable: is_own(originals.get(variable, variable))
+    return rewritten, lambda variable: is_own(originals[variable])

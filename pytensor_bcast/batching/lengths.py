@@ -184,7 +184,9 @@ class ShapeInference:
             return None
         if isinstance(node.op, Subtensor):
             windows, [lengths] = _windows(node), inferred
-            return [[self._window(node, a) if a in windows else n for a, n in enumerate(lengths)]]
+            return [
+                [self._window(node, a) if a in windows else n for a, n in enumerate(lengths or ())]
+            ]
         if isinstance(node.op, Blockwise) and _reads_own_shape(node, inferred):
             return _with_core_shapes(node, shapes, inferred)
         return inferred

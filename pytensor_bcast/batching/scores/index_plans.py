@@ -8,6 +8,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
+from pytensor.tensor import TensorVariable
 from pytensor.tensor.basic import ARange, Join
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.extra_ops import Repeat
@@ -108,7 +109,11 @@ def _fill_in(node: Apply, wanted: Request) -> Plan | None:
     sources = pt.full(shape_of(x), -1, "int64")[data].set(np.arange(data.size))
     found = wanted.look_up(sources, 0)
     parts = [Part(x, 0), Part(values, 0, pt.maximum(found, 0))]
-    return Plan(parts, lambda old, new: [pt.where(found >= 0, new.astype(x.type.dtype), old)])
+
+    def build(old: Variable, new: TensorVariable) -> list[Variable]:
+        return [pt.where(found >= 0, new.astype(x.type.dtype), old)]
+
+    return Plan(parts, build, is_lookup=True)
 
 
 def _write(op: Op, node: Apply, wanted: Request) -> Plan | None:
@@ -198,12 +203,12 @@ def _reshape(op: Op, node: Apply, wanted: Request) -> Plan | None:
             width = prod(after[axis + 1 : stop])
             positions = (own[:, None] * width + pt.arange(width)).ravel()
             return Plan([Part(x, source, positions)], lambda x: [reshaped(x, wanted.length)])
-    for stop in range(source + 2, len(old) + 1):
-        if _agree(old[stop:], new[axis + 1 :]):
-            width = prod(before[source + 1 : stop])
-            within = pt.arange(wanted.length) * width + own % width
-            return Plan(
-                [Part(x, source, own // width)],
-                lambda x: [pt.take(reshaped(x, wanted.length * width), within, axis)],  # noqa: B023
-            )
-    return None
+    stops = [a for a in range(source + 2, len(old) + 1) if _agree(old[a:], new[axis + 1 :])]
+    if not stops:
+        return None
+    width = prod(before[source + 1 : stops[0]])
+    within = pt.arange(wanted.length) * width + own % width
+    return Plan(
+        [Part(x, source, own // width)],
+        lambda x: [pt.take(reshaped(x, pt.mul(wanted.length, width)), within, axis)],
+    )

@@ -6,7 +6,7 @@ one backward pass of the whole batch for each example.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from pytensor_bcast.analysis.scope import Scope
 from pytensor_bcast.analysis.symbols import Length
 from pytensor_bcast.analysis.walk import analyse
 from pytensor_bcast.batching.scores import index_plans  # noqa: F401 (registers the plans)
-from pytensor_bcast.batching.scores.plans import Part, Plan, Request, is_planned_inside, plan
+from pytensor_bcast.batching.scores.plans import Part, Request, is_planned_inside, plan
 from pytensor_bcast.compat import inner_variables
 from pytensor_bcast.graphs import rebuild, substitute
 from pytensor_bcast.ops.lengths import axis_length
@@ -61,18 +61,34 @@ def _inlined(outputs: Sequence[Variable], sources: Collection[Variable]) -> list
     return _inlined(rebuild(outputs, {v: v for v in sources}, visit).of(outputs), sources)
 
 
-class Step(NamedTuple):
-    """How one node gives the entries at `positions` along `axis`."""
+class Entries(NamedTuple):
+    """The entries of a variable at some positions along an axis."""
 
-    node: Apply
+    variable: Variable
     axis: int
     positions: Variable
-    plan: Plan
+
+
+def _resolved(part: Part, positions: Variable) -> Entries | Variable:
+    """Return the entries that a part stands for, or its variable if all of that is needed."""
+    x, axis = part.variable, part.axis
+    if axis is None or x.type.shape[axis] == 1:
+        return x
+    return Entries(x, axis, positions if part.positions is None else part.positions)
+
+
+class Step(NamedTuple):
+    """How one node gives some entries of its outputs."""
+
+    node: Apply
+    outputs: list[Entries]
+    inputs: list[Entries | Variable]
+    build: Callable[..., Sequence[Variable]]
 
     def derives(self, positions: Variable) -> bool:
         """Whether this is the step that turns other positions into these."""
-        asked = [part.positions for part in self.plan.parts]
-        return self.positions is not positions and positions in asked
+        asked = [x.positions for x in self.inputs if isinstance(x, Entries)]
+        return self.outputs[0].positions is not positions and positions in asked
 
 
 class OneExample:
@@ -110,14 +126,14 @@ class OneExample:
         self.own = pt.expand_dims(index, 0)
         #: The positions in a table, such as that of the groups, and not among the examples.
         self.in_tables: set[Variable] = set()
-        self.looked_up: dict[Part, TensorVariable] = {}
+        self.looked_up: dict[Entries, TensorVariable] = {}
+        self.goal = _resolved(Part(self.cost, 0), self.own)
         self.steps = self.make_plans()
-        self.built: dict[Part, Variable] = {}
-        for node, axis, positions, found in reversed(self.steps):
-            outputs = found.build(*map(self.build, found.parts))
-            for old, new in zip(node.outputs, outputs, strict=True):
-                self.built[Part(old, axis, positions)] = new
-        self.value = pt.squeeze(self.build(Part(self.cost, 0, self.own)), 0)
+        self.built: dict[Entries, Variable] = {}
+        for step in reversed(self.steps):
+            outputs = step.build(*map(self.build, step.inputs))
+            self.built.update(zip(step.outputs, outputs, strict=True))
+        self.value = pt.squeeze(self.build(self.goal), 0)
 
     @cached_property
     def scope(self) -> Scope:
@@ -129,54 +145,53 @@ class OneExample:
 
     def make_plans(self) -> list[Step]:
         """Follow the example from the cost to the sources."""
-        wanted: dict[Variable, dict[Part, None]] = defaultdict(dict)
+        wanted: dict[Variable, list[Entries]] = defaultdict(list)
 
-        def ask(part: Part) -> None:
-            if not part.is_whole:
-                wanted[part.variable][part] = None
+        def ask(parts: Sequence[Entries | Variable]) -> None:
+            for part in parts:
+                if isinstance(part, Entries):
+                    wanted[part.variable].append(part)
 
-        ask(Part(self.cost, 0, self.own))
+        ask([self.goal])
         steps = []
         for node in reversed(self.nodes):
-            requests = dict.fromkeys(part[1:] for v in node.outputs for part in wanted[v])
+            requests = dict.fromkeys((x.axis, x.positions) for v in node.outputs for x in wanted[v])
             for axis, positions in requests if len(requests) <= _MOST_PARTS else ():
                 look_up = partial(self.look_up, positions=positions)
                 found = plan(node.op, node, Request(axis, positions, look_up, self.lengths))
                 if found is None:
                     continue
-                parts = [
-                    part._replace(positions=positions) if part.positions is None else part
-                    for part in found.parts
-                ]
                 if found.is_lookup or positions in self.in_tables:
-                    self.in_tables.update(part.positions for part in parts)
-                steps.append(Step(node, axis, positions, found._replace(parts=parts)))
-                for part in parts:
-                    ask(part)
+                    self.in_tables.update(
+                        part.positions for part in found.parts if part.positions is not None
+                    )
+                inputs = [_resolved(part, positions) for part in found.parts]
+                outputs = [Entries(output, axis, positions) for output in node.outputs]
+                steps.append(Step(node, outputs, inputs, found.build))
+                ask(inputs)
         return steps
 
     def look_up(self, array: Variable, axis: int, positions: Variable) -> TensorVariable:
         """Return entries of an array. The example's own are a new input of the graph."""
-        if (part := Part(array, axis, positions)) not in self.looked_up:
+        if (entries := Entries(array, axis, positions)) not in self.looked_up:
             if positions is self.own:
                 shape = array.type.shape
                 self.rows[array, axis] = array.type.clone(shape=shape[:axis] + shape[axis + 1 :])()
-                self.looked_up[part] = pt.expand_dims(self.rows[array, axis], axis)
+                self.looked_up[entries] = pt.expand_dims(self.rows[array, axis], axis)
             else:
-                self.looked_up[part] = self.indexed(part)
-        return self.looked_up[part]
+                self.looked_up[entries] = self.indexed(*entries)
+        return self.looked_up[entries]
 
-    def indexed(self, part: Part) -> TensorVariable:
-        x, axis, positions = part
+    def indexed(self, x: Variable, axis: int, positions: Variable) -> TensorVariable:
         if positions.type.shape != (1,):
             return entry(x, axis, positions)
         index = self.index if positions is self.own else pt.squeeze(positions, 0)
         return pt.expand_dims(entry(x, axis, index), axis)
 
-    def build(self, part: Part) -> Variable:
-        if part.is_whole:
-            return part.variable
+    def build(self, part: Entries | Variable) -> Variable:
+        if not isinstance(part, Entries):
+            return part
         if part not in self.built:
             is_input = part[:2] in self.split or part.variable not in self.affected
-            self.built[part] = self.look_up(*part) if is_input else self.indexed(part)
+            self.built[part] = (self.look_up if is_input else self.indexed)(*part)
         return self.built[part]

@@ -47,11 +47,6 @@ class Part(NamedTuple):
     #: The entries' positions, if they are not those that the node is asked for.
     positions: Variable | None = None
 
-    @property
-    def is_whole(self) -> bool:
-        """Whether all of the variable is needed, or is shared by the examples."""
-        return self.axis is None or self.variable.type.shape[self.axis] == 1
-
 
 class Request(NamedTuple):
     """The entries of a node's outputs that are wanted."""
@@ -75,7 +70,7 @@ class Plan(NamedTuple):
     parts: Sequence[Part]
     #: Takes those parts, and returns the outputs.
     build: Callable[..., Sequence[Variable]]
-    #: Whether the parts come from a table, such as that of the groups, and not from the examples.
+    #: Whether its new positions are in a table, such as that of the groups.
     is_lookup: bool = False
 
 
