@@ -185,6 +185,11 @@ def builds_own_body(op: Op) -> bool:
     return hasattr(op, "build_inner_graph")
 
 
+def is_generated_derivative(op: Op) -> bool:
+    """Whether an Op is a derivative of one of `SYMBOLIC_ELEMWISE`, which 3.4 gives a class."""
+    return type(op).__name__ == "FusibleSymbolicOpDerivative"
+
+
 def ignores_duplicates(op: Op) -> bool:
     """Whether an Op that increments at an index adds only once where indices repeat."""
     return getattr(op, "ignore_duplicates", False)

@@ -27,7 +27,13 @@ from pytensor_bcast.batching.rules import (
 )
 from pytensor_bcast.batching.subgraphs import is_value, pull_back
 from pytensor_bcast.batching.tracing import is_rng
-from pytensor_bcast.compat import has_own_pullback, inner_variables, with_pullback
+from pytensor_bcast.compat import (
+    LOG_ADD_EXP,
+    has_own_pullback,
+    inner_variables,
+    is_generated_derivative,
+    with_pullback,
+)
 from pytensor_bcast.graphs import op_of
 
 
@@ -196,11 +202,34 @@ class _BatchedPullback:
         return gradients
 
 
+def _logaddexp_pullback(node: Apply, own_inputs: Variables) -> list[Variable] | None:
+    """Return a quicker inner graph if a node is the pullback of ``logaddexp(a, b)``.
+
+    Stock differentiates the maximum that it subtracts too. That leaves two exponentials and three
+    quotients, which XLA cannot fuse, where one sigmoid does.
+    """
+    if not is_generated_derivative(node.op) or (len(node.inputs), len(node.outputs)) != (4, 2):
+        return None
+    forward = node.inputs[2].owner
+    if forward is None or type(forward.op) not in LOG_ADD_EXP or forward.inputs != node.inputs[:2]:
+        return None
+    a, b, _, cotangent = map(pt.as_tensor, own_inputs)
+    if not all(x.type.dtype.startswith("float") for x in (a, b)):
+        return None
+    terms = [cotangent * pt.sigmoid(a - b), cotangent * pt.sigmoid(b - a)]
+    # The gradient of a sum brings a term to its operand's shape.
+    return [
+        pt.cast(pull_back([a + b], [x], [term])[0], out.type.dtype)
+        for x, term, out in zip((a, b), terms, node.outputs, strict=True)
+    ]
+
+
 @batch_node.register(OpFromGraph)
 def _op_from_graph(op: OpFromGraph, node: Apply, size: Variable, *inputs: Variable) -> Variables:
     if _vectorize_node.dispatch(type(op)) is not _vectorize_node.dispatch(Op):
         return vectorize(op, node, size, *inputs)
     own_inputs, own_outputs = inner_variables(op)
+    own_outputs = _logaddexp_pullback(node, own_inputs) or own_outputs
     if any(map(is_rng, inputs)) or not has_own_pullback(op):
         return batch_graph(own_outputs, dict(zip(own_inputs, inputs, strict=True)), size)
     inner = InnerInputs(own_inputs, batched_flags(inputs, node), size)

@@ -1,4 +1,4 @@
-"""Mapped Scans and the products in them: their values, and what their graphs keep."""
+"""Mapped Scans and the work in their steps: the values, and what the graphs keep."""
 
 import numpy as np
 import pytensor
@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import toposort
 from pytensor.scan.op import Scan
+from scipy.special import expit
 
 import pytensor_bcast as pb
 from pytensor_bcast.compat import pushforward
@@ -138,3 +139,19 @@ def test_logarithms_of_mapped_determinants(mode):
     sign, logarithm = np.linalg.slogdet(matrices)
     expected = [sign, logarithm, np.where(sign > 0, logarithm, np.nan)]
     assert_allclose(pytensor.function([x], outputs, mode=mode)(matrices), expected)
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (3,)])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_derivatives_of_a_mapped_logaddexp(shape, dtype):
+    rows = np.array([[-30, -1, 0.5], [0, 2, 30]])
+    shared = np.full(shape, 0.5, dtype)
+    x, y = symbols(rows, shared)
+    dx, dy = pb.vmap(lambda x: pt.grad(pt.logaddexp(x, y).sum(), [x, y]))(x)
+    results = pytensor.function([x, y], [dx, dy, pt.grad(dx.sum(), x)], mode=PY)(rows, shared)
+    first, other = expit(rows - 0.5), expit(0.5 - rows)
+    summed = other if shape == (3,) else other.sum(1).reshape(2, *shape)
+    assert dy.dtype == pt.grad(pt.logaddexp(x[0], y).sum(), y).dtype
+    for result, expected in zip(results, [first, summed, first * other], strict=True):
+        assert result.shape == expected.shape
+        assert_allclose(result, expected, atol=1e-6)
