@@ -1,6 +1,7 @@
 """Turn the nodes that share a loop into a program."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from pytensor.graph.basic import Constant, Variable
 
@@ -65,10 +66,10 @@ class Assembly:
         key = length.root if length.static is None else int(length.static)
         return self._lengths.setdefault(key, len(self._lengths))
 
-    def _add(self, key: object, dtype: str, shape: Sequence[Length], **fields: object) -> int:
+    def _add(self, key: object, dtype: str, shape: Sequence[Length], **fields: Any) -> int:
         if key not in self._positions:
             self._positions[key] = len(self._values)
-            self._values.append(Value(dtype, tuple(map(self._length, shape)), **fields))  # type: ignore[arg-type]
+            self._values.append(Value(dtype, tuple(map(self._length, shape)), **fields))
         return self._positions[key]
 
     def _step(self, nest: Nest, step: Step) -> Step:
@@ -82,7 +83,7 @@ class Assembly:
             operands=operands,
             target=step.target._replace(value=target),
             lengths=tuple(map(self._length, nest.lengths)),
-            lane=None if self._choices else nest.lane,
+            lane=0 if self._choices else nest.lane or 0,
         )
 
     def _operand(self, nest: Nest, step: Step, operand: Element) -> Element:

@@ -2,7 +2,7 @@
 
 from pytensor.graph.basic import Apply
 from pytensor.scalar import basic as ps
-from pytensor.scalar import math as psm
+from pytensor.scalar.math import Erf, Erfc, Erfcx, GammaLn, Log1mexp, Psi, Sigmoid, Softplus
 
 #: Functions of floats that have a vector form in `maths`.
 COSTLY = {
@@ -19,14 +19,14 @@ COSTLY = {
     ps.Pow: "pow",
     ps.Sin: "sin",
     ps.Cos: "cos",
-    psm.Log1mexp: "log1mexp",
-    psm.Sigmoid: "sigmoid",
-    psm.Softplus: "softplus",
-    psm.Erf: "erf",
-    psm.Erfc: "erfc",
-    psm.Erfcx: "erfcx",
-    psm.GammaLn: "gammaln",
-    psm.Psi: "digamma",
+    Log1mexp: "log1mexp",
+    Sigmoid: "sigmoid",
+    Softplus: "softplus",
+    Erf: "erf",
+    Erfc: "erfc",
+    Erfcx: "erfcx",
+    GammaLn: "gammaln",
+    Psi: "digamma",
 }
 #: Functions of the C library. A loop calls them for each element, as stock's does.
 ONE_BY_ONE = {

@@ -114,7 +114,8 @@ def _sources(node: Apply, nests: Mapping[Apply, Nest]) -> tuple[list[Apply], lis
     """Return the nodes that one reads from: those that may share its loop, and the others."""
     if (nest := nests.get(node)) is None:
         return [], [x.owner for x in node.inputs if x.owner is not None]
-    near, far = [], [scalar.owner for scalar, _ in nest.stated]
+    near: list[Apply] = []
+    far = [scalar.owner for scalar, _ in nest.stated]
     for step, operand in nest.operands():
         source = nests.get(operand.value.owner)
         is_near = source is not None and _is_in_step(nest, step, operand, source)

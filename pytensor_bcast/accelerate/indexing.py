@@ -35,7 +35,7 @@ def _is_whole(key: Any) -> bool:
 def _number(key: Any) -> int | None:
     if key is not None and not isinstance(key, Constant | int):
         raise Unsupported
-    return None if key is None else int(getattr(key, "data", key))
+    return None if key is None else int(key.data if isinstance(key, Constant) else key)
 
 
 def _counts(nest: Nest, index: Element, length: Length) -> bool:

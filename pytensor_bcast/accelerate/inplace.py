@@ -27,7 +27,7 @@ def reuse_inputs(fgraph: FunctionGraph) -> None:
             new = reusing.make_node(*node.inputs)
             with suppress(InconsistencyError):
                 pairs = zip(node.outputs, new.outputs, strict=True)
-                fgraph.replace_all_validate(pairs, reason="bcast_reuse_inputs")  # type: ignore[attr-defined]
+                fgraph.replace_all_validate(pairs, reason="bcast_reuse_inputs")
                 node = new
 
 

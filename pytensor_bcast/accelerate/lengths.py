@@ -78,9 +78,8 @@ class Lengths:
         if scalar not in self._stated:
             if (read := self.read_by(scalar)) is not None:
                 return read
-            is_shared = isinstance(scalar, SharedVariable)
-            hint = _hint(scalar.container.storage[0]) if is_shared else None  # type: ignore[attr-defined]
-            self._stated[scalar] = Length(hint=hint)
+            value = scalar.container.storage[0] if isinstance(scalar, SharedVariable) else 0
+            self._stated[scalar] = Length(hint=_hint(value))
         return self._stated[scalar]
 
     def read_by(self, scalar: Variable) -> Length | None:

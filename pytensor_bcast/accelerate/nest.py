@@ -12,8 +12,9 @@ from pytensor_bcast.accelerate.functions import COSTLY
 from pytensor_bcast.accelerate.lengths import Length, Lengths
 from pytensor_bcast.accelerate.program import FIRST, Element, Index, Step
 
-#: The most elements that a row may have. A loop keeps some rows of each value in the cache.
-MAX_ROW = 256
+#: The most elements that a row may have, in all and along one axis. Beyond that, BLAS or a loop
+#: along the row is quicker than turning rows into lanes.
+MAX_ROW, MAX_CORE = 192, 32
 
 
 class Unsupported(Exception):
@@ -110,8 +111,8 @@ class Nest:
         # Beside an axis that is known to be long, an unknown one is a parameter's. That guess is
         # cheap if it is wrong, except in a matrix product, which BLAS would do much better.
         guess = 1 if is_long and not self.is_product() else inf
-        row = prod(guess if n is None else n for axis, n in enumerate(sizes) if axis != lane)
-        if row <= MAX_ROW and lane not in self.barred:
+        row = [guess if n is None else n for axis, n in enumerate(sizes) if axis != lane]
+        if prod(row) <= MAX_ROW and max(row, default=0) <= MAX_CORE and lane not in self.barred:
             self.lane = lane
 
     def is_cheap(self) -> bool:

@@ -1,6 +1,6 @@
 """`VectorLoop`: the Op that runs a program."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
 from pytensor.graph.basic import Apply, Variable
@@ -45,7 +45,7 @@ class VectorLoop(Op):
     def do_constant_folding(self, fgraph: FunctionGraph, node: Apply) -> bool:
         return False
 
-    def perform(self, node: Apply, inputs: list, outputs: OutputStorageType) -> None:
+    def perform(self, node: Apply, inputs: Sequence, outputs: OutputStorageType) -> None:
         """Run Numba's code, for an inner graph that Numba leaves to Python."""
         results = _callable(self, node)(*inputs)
         for cell, result in zip(outputs, results if len(outputs) > 1 else [results], strict=True):

@@ -60,7 +60,7 @@ class Step(NamedTuple):
     along: tuple[int, ...] = ()
     #: For each of the step's axes, a position in `Program.lengths`.
     lengths: tuple[int, ...] = ()
-    lane: int | None = None
+    lane: int = 0
 
     def table(self) -> Element | None:
         """Return the operand that is read as a whole array, and not element by element."""

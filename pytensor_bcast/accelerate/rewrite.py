@@ -6,7 +6,7 @@ from contextlib import suppress
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import in2out
-from pytensor.tensor import TensorType
+from pytensor.tensor import TensorType, as_tensor_variable
 from pytensor.tensor.basic import Join
 from pytensor.tensor.blas import BatchedDot
 from pytensor.tensor.blockwise import Blockwise
@@ -25,6 +25,13 @@ from pytensor_bcast.accelerate.nest import Nest, Unsupported
 from pytensor_bcast.accelerate.op import VectorLoop
 from pytensor_bcast.graphs import Replacements
 from pytensor_bcast.ops.broadcast import SumToShape
+
+Writer = Callable[[Nest], None]
+_WRITERS: dict[type, Writer] = {
+    Elemwise: arithmetic.elemwise,
+    SumToShape: arithmetic.sum_to_shape,
+    Join: indexing.join,
+}
 
 
 def accelerate(fgraph: FunctionGraph) -> None:
@@ -46,12 +53,12 @@ def accelerate(fgraph: FunctionGraph) -> None:
             loop = VectorLoop(assembly.program, tuple(out.type.shape for out in outputs))
             results = loop.make_node(*new.of(assembly.inputs)).outputs
             for old, result in zip(outputs, results, strict=True):
-                new[old] = result.astype(old.type.dtype)
+                new[old] = as_tensor_variable(result).astype(old.type.dtype)
             fgraph.replace_all([(old, new[old]) for old in outputs], reason="bcast_accelerate")
     in2out(tiny_matrices).rewrite(fgraph)
 
 
-def _writer(node: Apply) -> Callable[[Nest], None] | None:
+def _writer(node: Apply) -> Writer | None:
     """Return the function that writes a node as steps, if there is one."""
     op = node.op
     is_dense = all(type(v.type) is TensorType for v in (*node.inputs[-1:], *node.outputs))
@@ -67,8 +74,7 @@ def _writer(node: Apply) -> Callable[[Nest], None] | None:
         return arithmetic.product
     if isinstance(op, CAReduce) and type(op).__module__.startswith("pytensor."):
         return arithmetic.reduction
-    writers = {Elemwise: arithmetic.elemwise, SumToShape: arithmetic.sum_to_shape}
-    return {**writers, Join: indexing.join}.get(type(op))
+    return _WRITERS.get(type(op))
 
 
 def _nests(order: Sequence[Apply]) -> dict[Apply, Nest]:
@@ -77,19 +83,19 @@ def _nests(order: Sequence[Apply]) -> dict[Apply, Nest]:
     for node in order:
         if views.is_view(node):
             views.relate(node, known)
-    # What an index means depends on lengths that the arithmetic tells.
-    writers = {node: _writer(node) for node in order if functions.has_plain_types(node)}
-    is_late = (indexing.read, indexing.write, indexing.join).__contains__
-    for node in sorted(filter(writers.get, writers), key=lambda node: is_late(writers[node])):
+    found = ((node, _writer(node)) for node in order if functions.has_plain_types(node))
+    writers = [(node, writer) for node, writer in found if writer is not None]
+    # What an index means depends on lengths that the arithmetic tells, so that goes first.
+    for node, writer in sorted(writers, key=lambda pair: pair[1].__module__ == indexing.__name__):
         with suppress(Unsupported):
-            writers[node](nest := Nest(node, known))  # type: ignore[misc]
+            writer(nest := Nest(node, known))
             nests[node] = nest
-    for node in order:
-        if (nest := nests.get(node)) is not None:
-            nest.choose_lane()
-            has_lanes = nest.lane is not None or (nest.is_plain and nest.lengths)
-            if not has_lanes or _visits_too_much(nest, nests):
-                del nests[node]
+    for node in filter(nests.__contains__, order):
+        nest = nests[node]
+        nest.choose_lane()
+        has_lanes = nest.lane is not None or (nest.is_plain and nest.lengths)
+        if not has_lanes or _visits_too_much(nest, nests):
+            del nests[node]
     return nests
 
 

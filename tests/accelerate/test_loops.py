@@ -1,5 +1,6 @@
 """Each kind of work that a vector loop holds gives NumPy's values, for any number of rows."""
 
+from contextlib import suppress
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from scipy import special
 
 from tests.accelerate.compiling import accelerated, loops, nodes
+from tests.modes import NUMBA
 
 #: Fewer rows than lanes, whole passes, a part of one, and more than one block of partial sums.
 ROWS = (0, 1, 3, 32, 37, 2100)
@@ -274,3 +276,48 @@ def test_a_loop_overwrites_what_nothing_else_needs():
         function = accelerated([x, w], outputs)
         np.testing.assert_allclose(function(a, b), [np.tanh(a @ b), a @ b][: len(outputs)])
         assert [bool(node.op.destroy_map) for node in loops(function)] == [is_reused]
+
+
+UNARY = "negative abs sign square floor ceil trunc isnan isinf invert sqrt exp tan reciprocal"
+BINARY = "add subtract multiply divide maximum minimum less greater_equal equal not_equal"
+BINARY += " bitwise_and bitwise_or bitwise_xor"
+NAMES = {"negative": "neg", "subtract": "sub", "multiply": "mul", "divide": "true_div"}
+NAMES |= {"less": "lt", "greater_equal": "ge", "equal": "eq", "not_equal": "neq"}
+
+
+@pytest.mark.parametrize(
+    "dtypes", ["bool bool", "int8 uint8", "uint32 int16", "int64 float32", "float32 float64"]
+)
+def test_each_function_on_each_kind_of_number(dtypes):
+    edges = [0, 1, -1, 2, -3, 127, -128, 2.5, -0.5, 80]
+    arrays = []
+    for dtype, pattern in zip(dtypes.split(), (np.repeat, np.tile), strict=True):
+        numbers = edges + ([np.nan, np.inf] if "float" in dtype else [5, 6])
+        arrays.append(pattern(np.array(numbers if "float" in dtype else np.int64(numbers)), 12))
+        arrays[-1] = arrays[-1].astype(dtype)
+    inputs = [pt.vector(dtype=dtype) for dtype in dtypes.split()]
+    # A costly function ties all to one loop.
+    tied = [pt.switch(pt.sin(inputs[0].astype("float64")) > 2, x[::-1], x) for x in inputs]
+    outputs, expected = [], []
+    for name in f"{UNARY} {BINARY}".split():
+        count = 1 if name in UNARY.split() else 2
+        with suppress(TypeError, NotImplementedError), np.errstate(all="ignore"):
+            out = getattr(pt, NAMES.get(name, name))(*tied[:count])
+            is_float = out.dtype.startswith("float")
+            wanted = getattr(np, name)(
+                *(x.astype(out.dtype) if is_float else x for x in arrays[:count])
+            )
+            outputs.append(out)
+            expected.append(wanted.astype(out.dtype))
+    function = accelerated(inputs, outputs)
+    assert len(outputs) >= 15
+    assert max(len(node.outputs) for node in loops(function)) >= 10
+    with np.errstate(all="ignore"):
+        for result, wanted, out in zip(function(*arrays), expected, outputs, strict=True):
+            np.testing.assert_allclose(result, wanted, rtol=1e-6, strict=True, err_msg=str(out))
+
+
+def test_a_trusted_input_of_another_type_is_converted():
+    x = pt.vector("x")
+    function = accelerated([x], pt.exp(x), NUMBA, trust_input=True)
+    np.testing.assert_allclose(function(np.arange(40)), np.exp(np.arange(40)))

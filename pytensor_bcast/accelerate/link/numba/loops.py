@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -10,13 +11,13 @@ from pytensor_bcast.accelerate.link.numba.builder import I64, ZERO, counting, sm
 from pytensor_bcast.accelerate.link.numba.memory import Array, Memory
 from pytensor_bcast.accelerate.link.numba.scalars import Lanes
 from pytensor_bcast.accelerate.plan import Plan
-from pytensor_bcast.accelerate.program import Element, Step
+from pytensor_bcast.accelerate.program import Element, Index, Step
 
 #: The passes after which partial sums go to the total, so that rounding errors grow slowly.
 PASSES = 64
 
 #: The counter of each axis of a step. On the lanes' axis it is that of the first lane.
-Counters = Mapping[int, ir.Value]
+Counters = Mapping[Any, ir.Value]
 
 
 class Loops:
@@ -47,7 +48,7 @@ class Loops:
     def emit(self) -> None:
         plan, builder, width = self.plan, self.builder, self.scalars.width
         first = plan.steps[0]
-        rows = self.lengths[first.lengths[first.lane]]  # type: ignore[index]
+        rows = self.lengths[first.lengths[first.lane]]
         totals = list(filter(plan.is_total, plan.steps))
         # A total over the outer loops too goes on from one of their turns to the next.
         lasting = [s for s in totals if plan.outer and not set(plan.outer) & {*s.target.counters()}]
@@ -114,11 +115,11 @@ class Loops:
     def _over_row(self, step: Step, element: Element) -> Iterator[Counters]:
         """Loop over the core axes of a step that an element depends on."""
         axes = [axis for axis in self.plan.core(step) if axis in element.counters()]
-        with self._over(step, axes, {**self.outer, step.lane: self.start}) as at:  # type: ignore[dict-item]
+        with self._over(step, axes, {**self.outer, step.lane: self.start}) as at:
             yield at
 
     def _positions(self, element: Element, at: Counters) -> list[ir.Value]:
-        counters = ((at.get(axis, ZERO), offset) for axis, offset in element.indices)  # type: ignore[arg-type]
+        counters = ((at.get(axis, ZERO), offset) for axis, offset in element.indices)
         return [self.builder.add(n, I64(offset)) if offset else n for n, offset in counters]
 
     def _address(self, element: Element, at: Counters) -> ir.Value:
@@ -136,8 +137,8 @@ class Loops:
     def _transfer(self, value: int, inward: bool) -> None:
         """Copy this pass's rows of an input from its array, or those of an output to it."""
         array, (step, element) = self.arrays[value], self.plan.uses[value]
-        stride = array.strides[self.plan.lane_axis(value)]  # type: ignore[index]
-        at = {**self.outer, step.lane: self.start}
+        stride = array.strides[element.indices.index(Index(step.lane))]
+        at: Counters = {**self.outer, step.lane: self.start}
         pointer = self.memory.address(array, [at.get(i.axis, ZERO) for i in element.indices])
         if not (axes := self.plan.row_axes(value)):
             if inward:
@@ -182,7 +183,7 @@ class Loops:
     def _run(self, step: Step) -> None:
         scalars, target = self.scalars, step.target
         if step.function == "scatter":
-            with self._over(step, self.plan.core(step), {step.lane: self.start}) as at:  # type: ignore[dict-item]
+            with self._over(step, self.plan.core(step), {step.lane: self.start}) as at:
                 x = scalars.select(
                     self.memory.first(self.count),
                     scalars.cast(self._read(step.operands[1], at), step.dtype),
@@ -218,11 +219,15 @@ class Loops:
 
     def _grow(self, step: Step, at: Counters, x: Lanes) -> None:
         """Combine lanes with the elements that an output has so far."""
-        memory, name, axis = self.memory, step.reduce or "add", step.target.axis_of(step.lane)
+        memory, name, axis = (
+            self.memory,
+            step.reduce or "add",
+            step.target.indices.index(Index(step.lane)),
+        )
         pointer, stride = (
             self._address(step.target, at),
             self.arrays[step.target.value].strides[axis],
-        )  # type: ignore[index]
+        )
         with ExitStack() as branches:
             if axis in step.target.stretched:
                 is_one = self.builder.icmp_signed("==", stride, ZERO)

@@ -49,6 +49,8 @@ class Scalars:
 
     def identity(self, name: str, dtype: str) -> Lanes:
         """Return the number that a reduction starts from."""
+        lowest: float
+        highest: float
         if _kind(dtype) in "iu":
             lowest, highest = np.iinfo(dtype).min, np.iinfo(dtype).max
         else:
