@@ -29,8 +29,7 @@ _MOST_COPIED = 16
 
 def _reshaped(x: Variable, leading: Variables, skip: int) -> Variable:
     """Return `x` with other lengths in place of its first `skip`."""
-    shape = (*leading, *shape_of(x)[skip:])
-    return pt.specify_shape(pt.reshape(x, shape), shape)
+    return pt.reshape(x, (*leading, *shape_of(x)[skip:]))
 
 
 def _joined(node: Apply, size: Variable, inputs: Variables, has_rows: dict[int, bool]) -> Variables:
