@@ -50,7 +50,7 @@ def _joined(node: Apply, size: Variable, inputs: Variables, has_rows: dict[int, 
             shape = x.type.shape[1:]
             if None in shape or prod(shape) > _MOST_COPIED:
                 raise NotImplementedError
-            x = pt.alloc(pt.expand_dims(x, 0 if rows else 1), size, count, *shape)
+            x = pt.as_tensor(pt.alloc(pt.expand_dims(x, 0 if rows else 1), size, count, *shape))
         flat.append(_reshaped(x, [size * count], 2) if rows or flags[position] else x)
     one = example.make_node(*own)
     return [
