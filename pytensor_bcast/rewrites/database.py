@@ -154,6 +154,16 @@ def _moving_slices(fgraph: FunctionGraph) -> None:
         index_moving_slices(fgraph)
 
 
+# Between stock's rewrite that shortens buffers, and the one that drops those of one step.
+@entry("shorten_states", "jax", "numba", position=1.615, on=Scan)
+def _shorten_states(fgraph: FunctionGraph) -> None:
+    is_wanted = state.is_accelerated() or (getattr(fgraph, "is_traced", False) and _is_ours(fgraph))
+    if is_wanted and "scan_sit_sot_to_untraced" in optdb:
+        from pytensor_bcast.rewrites.scan_states import shorten_states
+
+        shorten_states(fgraph)
+
+
 # After stock's rewrites for JAX, at 100 and 110, have removed what needs they can.
 @entry("concrete_lengths", "jax", position=120)
 def _concrete_lengths(fgraph: FunctionGraph) -> None:
