@@ -54,9 +54,26 @@ def _vector_loop(op: VectorLoop, node: Apply, **kwargs: object) -> Compiled:
             signature: Signature,
             args: Sequence[ir.Value],
         ) -> ir.Value:
-            given = list(zip(inputs, cgutils.unpack_tuple(builder, args[0]), strict=True))
-            outputs = _emit(op, context, _memory(op, context, builder, is_fast), given, kinds)
-            return context.make_tuple(builder, result, outputs) if kinds[1:] else outputs[0]
+            # In a function of its own, which only borrows the inputs. Around the loops' many exits,
+            # Numba would count a reference to each, with atomic instructions.
+            convention, module = context.call_conv, builder.module
+            kind = convention.get_function_type(result, inputs)
+            function = ir.Function(module, kind, module.get_unique_name("bcast.vector_loop"))
+            function.linkage = "internal"
+            function.attributes.add("noinline")
+            inner = ir.IRBuilder(function.append_basic_block())
+            given = list(
+                zip(inputs, convention.decode_arguments(inner, inputs, function), strict=True)
+            )
+            outputs = _emit(op, context, _memory(op, context, inner, is_fast), given, kinds)
+            value = context.make_tuple(inner, result, outputs) if kinds[1:] else outputs[0]
+            convention.return_value(inner, context.get_return_value(inner, result, value))
+
+            arguments = cgutils.unpack_tuple(builder, args[0])
+            status, value = convention.call_function(builder, function, result, inputs, arguments)
+            with cgutils.if_unlikely(builder, status.is_error):
+                convention.return_status_propagate(builder, status)
+            return value
 
         result = types.Tuple(kinds) if kinds[1:] else kinds[0]
         return result(types.StarArgTuple.from_types(inputs)), codegen
