@@ -91,7 +91,7 @@ def compare(work: Density | Workload) -> dict[str, float]:
 
 
 def whole_runs() -> dict[str, float]:
-    """Return nutpie's CPU time for each gradient over stock's, and how far the posteriors differ."""
+    """Return nutpie's CPU time per gradient over stock's, and how far the posteriors differ."""
     import arviz
     import nutpie
 

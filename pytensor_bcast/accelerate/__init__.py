@@ -1,6 +1,7 @@
 """Vector loops for Numba, under `enable(accelerate=True)`. Their code loads on first use."""
 
 from pytensor.graph.fg import FunctionGraph
+from pytensor.tensor.shape import SpecifyShape
 
 from pytensor_bcast import state
 from pytensor_bcast.rewrites.database import entry
@@ -22,3 +23,12 @@ def _reuse_inputs(fgraph: FunctionGraph) -> None:
         from pytensor_bcast.accelerate.inplace import reuse_inputs
 
         reuse_inputs(fgraph)
+
+
+# After stock's last rewrites, which know only its own Op.
+@entry("known_shapes", "numba", position=101, on=SpecifyShape)
+def _known_shapes(fgraph: FunctionGraph) -> None:
+    if state.is_accelerated():
+        from pytensor_bcast.accelerate.shape_checks import simplify_shape_checks
+
+        simplify_shape_checks(fgraph)

@@ -1,4 +1,4 @@
-"""`VectorLoop`: the Op that runs a program."""
+"""The Ops of an accelerated graph."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -58,6 +58,32 @@ def _callable(op: VectorLoop, node: Apply) -> Callable:
 
     loop = numba_funcify(op, node=node)
     return numba_njit(lambda *inputs: loop(*inputs), final_function=True)
+
+
+#: Stock's message. It receives an axis, its length and the expected one.
+MESSAGE = "SpecifyShape: dim {} of input has shape {}, expected {}."
+
+
+class KnownShape(Op):
+    """Return the input, after checking that it has a static shape.
+
+    Numba takes seconds to compile the message of `SpecifyShape`, and next to none for this.
+    """
+
+    __props__ = ("shape",)
+    view_map = {0: [0]}  # noqa: RUF012
+
+    def __init__(self, shape: tuple[int | None, ...]) -> None:
+        self.shape = shape
+
+    def make_node(self, *inputs: Variable) -> Apply:
+        return Apply(self, inputs, [TensorType(inputs[0].type.dtype, self.shape)()])
+
+    def perform(self, node: Apply, inputs: Sequence, outputs: OutputStorageType) -> None:
+        for axis, (found, expected) in enumerate(zip(inputs[0].shape, self.shape, strict=True)):
+            if expected not in (None, found):
+                raise AssertionError(MESSAGE.format(axis, found, expected))
+        outputs[0][0] = inputs[0]
 
 
 link.register("pytensor_bcast.accelerate.link")  # Last, as that code imports this.

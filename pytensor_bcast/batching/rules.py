@@ -21,7 +21,6 @@ from pytensor.tensor.basic import Join, MakeVector, ScalarFromTensor, Split, Ten
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.exceptions import NotScalarConstantError
-from pytensor.tensor.math import Dot
 from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape, Shape, Shape_i
 from pytensor.tensor.sort import ArgSortOp, SortOp
@@ -53,10 +52,6 @@ def with_batch_axis(new: Variable, old: Variable, size: Variable) -> TensorVaria
 def _reshape(x: TensorVariable, lengths: Variables) -> TensorVariable:
     # Reshape's own shape inference tests each length for -1, which JAX cannot do while tracing.
     return pt.specify_shape(pt.reshape(x, lengths), tuple(lengths))
-
-
-def _product(lengths: Variables) -> Variable:
-    return ReshapeLength(len(lengths), 0).make_node(*lengths, -1).outputs[0]
 
 
 def _resolve(old: Variables, requested: Variables) -> list[Variable]:
@@ -204,36 +199,3 @@ def _split_dims(
     requested = [shape[i] for i in range(node.outputs[0].type.ndim - node.inputs[0].type.ndim + 1)]
     parts = _resolve([lengths[axis]], requested)
     return [_reshape(x, [*lengths[:axis], *parts, *lengths[axis + 1 :]])]
-
-
-def _rows_times_matrix(x: TensorVariable, w: TensorVariable) -> TensorVariable:
-    """Multiply a stack of matrices by one matrix, in a single product."""
-    if x.type.shape[1] == 1:
-        return pt.dot(x.squeeze(1), w)[:, None]
-    size, rows, columns = shape_of(x)
-    product = pt.dot(_reshape(x, [_product([size, rows]), columns]), w)
-    return _reshape(product, [size, rows, shape_of(w)[1]])
-
-
-@batch_node.register(Dot)
-def _dot(
-    op: Op, node: Apply, size: TensorVariable, x: TensorVariable, y: TensorVariable
-) -> Variables:
-    # The gradient of a batched product builds one copy of a shared operand for each example.
-    x_batched, y_batched = batched_flags([x, y], node)
-    if x.type.shape[-1] == 1 and y.type.shape[-2] == 1:
-        return [x * y]
-    if not y_batched:
-        return [_rows_times_matrix(x, y)]
-    if not x_batched:
-        return [_rows_times_matrix(y.mT, x.T).mT]
-    return [x @ y]
-
-
-@batch_node.register(Blockwise)
-def _blockwise(
-    op: Blockwise, node: Apply, size: TensorVariable, *inputs: TensorVariable
-) -> Variables:
-    if isinstance(op.core_op, Dot) and op.batch_ndim(node) == 0:
-        return _dot(op, node, size, *inputs)
-    return op.make_node(*inputs).outputs

@@ -133,3 +133,12 @@ def test_other_processors(processor, monkeypatch):
     code = "from tests.accelerate.test_loops import test_values\n"
     code += "test_values('regression'); test_values('mixed types')"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_declared_shape_is_still_checked():
+    x = pt.vector("x")
+    function = accelerated([x], pt.specify_shape(x, 3).cumsum(), NUMBA)
+    np.testing.assert_array_equal(function([1.0, 2.0, 3.0]), [1, 3, 6])
+    assert "KnownShape" in str(nodes(function))
+    with pytest.raises(AssertionError, match="dim 0 of input has shape 2, expected 3"):
+        function([1.0, 2.0])

@@ -55,14 +55,18 @@ OPS = {
 #: The same for the Ops of later releases, by their whole paths.
 LATER_OPS = {
     "accelerate.op.VectorLoop": "program shapes reused",
+    "accelerate.op.KnownShape": "shape",
     "accelerate.matrices.op.MatrixLoop": "blockwise",
     "batching.ops.shared_dot.SharedDot": "",
     "ops.trace_time.SlicePositions": "step",
     "ops.trace_time.WithConstants": "op positions",
 }
+LATER_OTHERS = ["batching.bodies.Rewritten", "batching.ops.draws.Draws"]
+LATER_OTHERS += [
+    f"accelerate.program.{name}" for name in ["Program", "Step", "Value", "Element", "Index"]
+]
 
 OTHERS = [
-    "batching.bodies.Rewritten",
     "ops.batching.results.Result",
     "ops.subgraph.Subgraph",
     "ops.watched.Alarm",
@@ -91,7 +95,7 @@ def test_later_ops_keep_their_paths_and_properties(path):
     assert load(path).__props__ == tuple(LATER_OPS[path].split())
 
 
-@pytest.mark.parametrize("path", OTHERS)
+@pytest.mark.parametrize("path", OTHERS + LATER_OTHERS)
 def test_other_classes_keep_their_paths(path):
     assert isinstance(load(path), type)
 

@@ -12,9 +12,13 @@ from numba.extending import intrinsic
 
 
 def emit_raise(
-    context: BaseContext, builder: ir.IRBuilder, template: str, lengths: Sequence[ir.Value]
+    context: BaseContext,
+    builder: ir.IRBuilder,
+    template: str,
+    lengths: Sequence[ir.Value],
+    error: type[Exception] = ValueError,
 ) -> None:
-    """End a block with `raise ValueError(template.format(*lengths))`, for 64-bit lengths.
+    """End a block with `raise error(template.format(*lengths))`, for 64-bit lengths.
 
     Numba's own `raise` with run-time arguments needs the raising function's environment, which
     is missing once PyTensor's cache has linked that function into another.
@@ -29,13 +33,13 @@ def emit_raise(
             position += 1
     api = context.get_python_api(builder)
     state = api.gil_ensure()
-    api.err_format("PyExc_ValueError", spec, *arguments)
+    api.err_format(f"PyExc_{error.__name__}", spec, *arguments)
     api.gil_release(state)
     context.call_conv.return_exc(builder)
 
 
-def raiser(template: str) -> Callable[[tuple[int, ...]], None]:
-    """Return a jitable `fail(lengths)` that raises `ValueError(template.format(*lengths))`."""
+def raiser(template: str, error: type[Exception] = ValueError) -> Callable[[tuple[int, ...]], None]:
+    """Return a jitable `fail(lengths)` that raises `error(template.format(*lengths))`."""
 
     @intrinsic
     def fail(typing_context: object, lengths: types.BaseTuple) -> tuple[Signature, Callable]:
@@ -48,7 +52,7 @@ def raiser(template: str) -> Callable[[tuple[int, ...]], None]:
             given = zip(cgutils.unpack_tuple(builder, args[0]), lengths, strict=True)
             values = [context.cast(builder, value, kind, types.int64) for value, kind in given]
             with builder.if_then(cgutils.true_bit):
-                emit_raise(context, builder, template, values)
+                emit_raise(context, builder, template, values, error)
             return context.get_dummy_value()
 
         return types.none(lengths), codegen
