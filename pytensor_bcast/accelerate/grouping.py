@@ -8,6 +8,9 @@ from pytensor.graph.basic import Apply
 from pytensor_bcast.accelerate.nest import Nest
 from pytensor_bcast.accelerate.program import Element, Index, Step
 
+#: LLVM takes more than linear time over one loop, and Numba passes at most 1,000 arguments.
+MAX_NODES = 300
+
 
 def is_aligned(nest: Nest, step: Step, operand: Element, source: Nest) -> bool:
     """Whether two plain nodes run over the same axes, in the same order."""
@@ -124,6 +127,8 @@ def _sources(node: Apply, nests: Mapping[Apply, Nest]) -> tuple[list[Apply], lis
 
 
 def _can_merge(parts: Sequence[_Group], group_of: Mapping[Apply, _Group]) -> bool:
+    if sum(len(part.nodes) for part in parts) > MAX_NODES:
+        return False
     members = sum(part.members for part in parts)
     for part in parts:
         outside = (group_of[source] for source in part.sources)

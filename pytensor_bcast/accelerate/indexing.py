@@ -66,6 +66,8 @@ def _sliced(nest: Nest, key: slice, length: Length) -> tuple[Index, Index]:
     if length.static is None or _number(key.step) not in (None, 1):
         raise Unsupported
     taken = range(length.static)[_number(key.start) : _number(key.stop)]
+    if not taken:
+        raise Unsupported
     index = FIRST if len(taken) == 1 else nest.axis(Length(len(taken)))
     nest.barred.add(index.axis)
     return index, Index(index.axis, taken.start)
@@ -232,7 +234,7 @@ def join(nest: Nest) -> None:
     start = 0
     for part in parts:
         length = nest.known.of(part)[axis]
-        if length.static is None:
+        if not length.static:
             raise Unsupported
         indices[axis] = FIRST if length.static == 1 else nest.axis(length)
         nest.barred.add(indices[axis].axis)

@@ -47,16 +47,16 @@ class VectorLoop(Op):
 
     def perform(self, node: Apply, inputs: Sequence, outputs: OutputStorageType) -> None:
         """Run Numba's code, for an inner graph that Numba leaves to Python."""
-        results = _callable(self, node)(*inputs)
+        results = _callable(self)(*inputs)
         for cell, result in zip(outputs, results if len(outputs) > 1 else [results], strict=True):
             cell[0] = result
 
 
 @cache
-def _callable(op: VectorLoop, node: Apply) -> Callable:
+def _callable(op: VectorLoop) -> Callable:
     from pytensor.link.numba.dispatch.basic import numba_funcify, numba_njit
 
-    loop = numba_funcify(op, node=node)
+    loop = numba_funcify(op, node=None)
     return numba_njit(lambda *inputs: loop(*inputs), final_function=True)
 
 

@@ -4,6 +4,9 @@ from collections import Counter, defaultdict
 
 from pytensor_bcast.accelerate.program import Element, Program, Step
 
+#: The code for nested values is emitted by recursion.
+MAX_DEPTH = 32
+
 
 class Plan:
     """A value with no core axis stays in a register. One with some has a vector for each element
@@ -26,20 +29,19 @@ class Plan:
             for operand in step.operands:
                 is_repeated = not set(self.core(step)) <= set(operand.counters())
                 reads[operand.value] += 1 + is_repeated
-        #: The values that are computed where they are read.
-        self.inlined = {
-            value
-            for value, [step, *others] in self.writers.items()
-            if reads[value] == 1
-            and self.core(step)
-            and not (others or step.reduce or value in program.outputs)
-            and step.function
-            not in ("wrap", "gather")  # They check indices that nobody reads, too.
-        }
+        #: The values that are computed where they are read, and how deeply such values nest there.
+        self.inlined: dict[int, int] = {}
+        for value, [step, *others] in self.writers.items():
+            depth = 1 + max(self.inlined.get(operand.value, 0) for operand in step.operands)
+            is_needed = others or step.reduce or value in program.outputs or reads[value] != 1
+            checks = step.function in ("wrap", "gather")  # Also the indices that nobody reads.
+            if self.core(step) and depth <= MAX_DEPTH and not (is_needed or checks):
+                self.inlined[value] = depth
 
     def core(self, step: Step) -> list[int]:
-        """Return the core axes of a step."""
-        return [axis for axis in step.over if axis != step.lane and axis not in self.outer]
+        """Return the core axes of a step that need a loop."""
+        axes = (axis for axis in step.over if axis != step.lane and axis not in self.outer)
+        return [axis for axis in axes if self.program.lengths[step.lengths[axis]] != 1]
 
     def lane_axis(self, value: int) -> int | None:
         """Return the axis of a value that the lanes run along."""

@@ -4,6 +4,7 @@ from contextlib import suppress
 from types import SimpleNamespace
 
 import numpy as np
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from scipy import special
@@ -321,3 +322,23 @@ def test_a_trusted_input_of_another_type_is_converted():
     x = pt.vector("x")
     function = accelerated([x], pt.exp(x), NUMBA, trust_input=True)
     np.testing.assert_allclose(function(np.arange(40)), np.exp(np.arange(40)))
+
+
+def test_a_long_chain_is_split_into_several_loops():
+    def chain(xp, x):
+        for _ in range(160):
+            x = abs(x) / 2 - 1
+        return xp.exp(x)
+
+    x = pt.tensor("x", shape=(None, 3))
+    function = accelerated([x], chain(pt, x).sum(1))
+    given = np.random.default_rng(0).normal(size=(40, 3)) * 2.0**160
+    np.testing.assert_allclose(function(given), chain(np, given).sum(1))
+    assert len(loops(function)) == 2
+
+
+def test_an_axis_that_only_a_later_node_shows_to_be_1():
+    x, y = pytensor.shared(np.ones((40, 1))), pt.vector("y")
+    out = pt.exp(pt.sin(x).dimshuffle(0)) + pt.cos(y)
+    function = accelerated([y], out, specialize=False)
+    np.testing.assert_allclose(function(np.zeros(40)), np.full(40, np.exp(np.sin(1)) + 1))

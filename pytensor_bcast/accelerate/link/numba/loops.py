@@ -251,7 +251,7 @@ class Loops:
         if step.function == "wrap":
             return self._wrapped(operands[0], self.lengths[step.lengths[step.along[0]]])
         if step.function == "at":
-            here = Lanes(scalars.splat(at[step.along[0]]), "int64")
+            here = Lanes(scalars.splat(at.get(step.along[0], ZERO)), "int64")
             is_here = scalars.apply("==", [operands[0], here], "bool")
             return scalars.apply("switch", [is_here, *operands[1:]], step.dtype)
         return scalars.apply(step.function, operands, step.dtype)
