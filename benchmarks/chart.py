@@ -5,12 +5,14 @@ import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+from matplotlib.figure import Figure
+
+Table = dict[str, dict[str, dict[str, float]]]
 
 
-def main(source: str, target: str) -> None:
-    table = json.loads(Path(source).read_text())
+def back_ends(table: Table) -> Figure:
+    """Run time over the twin, for the suite `broadcasting`."""
     names = list(dict.fromkeys(name for rows in table.values() for name in rows))
-    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "0", "font.size": 9})
     figure, panels = plt.subplots(1, len(table), sharey=True, figsize=(9, 4.8), squeeze=False)
     for panel, (backend, rows) in zip(panels[0], table.items(), strict=True):
         panel.axvline(1, color="0.6", linewidth=1, zorder=0)
@@ -27,6 +29,30 @@ def main(source: str, target: str) -> None:
     panels[0, 0].set_yticks(range(len(names)), names)
     panels[0, 0].invert_yaxis()
     panels[0, -1].legend(loc="lower right")
+    return figure
+
+
+def models(table: Table) -> Figure:
+    """Run time over stock, for the suite `accelerate`."""
+    names = sorted(table["as written"], key=lambda name: table["as written"][name]["run"])
+    figure, panel = plt.subplots(figsize=(7, 3.6))
+    for shift, form in [(-0.2, "as written"), (0.2, "frozen")]:
+        ratios = [table[form][name]["run"] for name in names]
+        bars = panel.barh([i + shift for i in range(len(names))], ratios, 0.4, label=form)
+        panel.bar_label(bars, fmt="%.2f", padding=2, fontsize=7)
+    panel.axvline(1, color="0.6", linewidth=1, zorder=0)
+    panel.set_yticks(range(len(names)), names)
+    panel.invert_yaxis()
+    panel.set(xlabel="time for logp and gradient with accelerate=True (stock Numba is 1)")
+    panel.spines[["top", "right"]].set_visible(False)
+    panel.legend(loc="upper center", frameon=False)
+    return figure
+
+
+def main(source: str, target: str) -> None:
+    table = json.loads(Path(source).read_text())
+    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "0", "font.size": 9})
+    figure = models(table) if "as written" in table else back_ends(table)
     figure.tight_layout()
     figure.savefig(target, metadata={"Date": None} if target.endswith(".svg") else None)
 

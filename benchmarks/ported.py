@@ -12,10 +12,9 @@ import pytensor.tensor as pt
 
 import pytensor_bcast
 from benchmarks.ported_programs import PROGRAMS, PYTENSOR, Program, jax_library
-from benchmarks.sides import Side, warm_up
+from benchmarks.sides import Side, best_seconds, warm_up
 
 ROUNDS = 50
-ROUND_SECONDS = 0.002
 
 
 @dataclass(frozen=True)
@@ -58,11 +57,7 @@ def compare(program: Program, backends: Sequence[str]) -> dict[str, float]:
             sides[backend] = Side(Port(program), backend, "ours")
             for result, expected in zip(sides[backend].results, sides["jit"].results, strict=True):
                 np.testing.assert_allclose(result, expected, rtol=1e-7, atol=1e-9)
-        repeats = {key: max(1, int(ROUND_SECONDS / side.seconds(3))) for key, side in sides.items()}
-        best = dict.fromkeys(sides, np.inf)
-        for _ in range(ROUNDS):
-            for key, side in sides.items():
-                best[key] = min(best[key], side.seconds(repeats[key]))
+        best = best_seconds(sides, ROUNDS)
     finally:
         for side in sides.values():
             side.close()

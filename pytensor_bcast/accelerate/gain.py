@@ -1,11 +1,11 @@
 """Whether a vector loop is quicker than the code that stock has for the same nodes."""
 
 from collections.abc import Sequence
-from math import prod
+from math import inf, prod
 
 from pytensor_bcast import compat
 from pytensor_bcast.accelerate.assembly import lane_choices
-from pytensor_bcast.accelerate.nest import Nest
+from pytensor_bcast.accelerate.nest import MAX_CORE, Nest
 from pytensor_bcast.accelerate.program import Step
 
 #: With fewer elements than this, stock's loop is as quick: for cheap work, and for costly.
@@ -30,7 +30,8 @@ def pays(group: Sequence[Nest]) -> bool:
 def _is_simple(group: Sequence[Nest]) -> bool:
     """Whether a loop is only arithmetic and sums along a long last axis, which LLVM does well."""
     last = max(len(nest.lengths) for nest in group) - 1
-    if last and lane_choices(group)[:1] != (last,):
+    is_short = (group[0].lengths[-1].likely or inf) <= MAX_CORE
+    if last and (is_short or lane_choices(group)[:1] != (last,)):
         return False
     if not all(nest.is_plain or nest.steps[0].table() for nest in group):
         return False
