@@ -2,7 +2,8 @@
 
 Lengths that depend on an example's values often agree all the same: those of a window, of a fold
 of equal size, of all entries but one. So they are compared at run time. Only a length that is
-counted straight from real-valued data, as in ``v[v > 0]``, is refused while the graph is built.
+counted straight from data, as in ``v[v > 0]``, is refused while the graph is built. An integer
+scalar or a mask that is passed in is not data.
 """
 
 from collections.abc import Container, Mapping
@@ -12,11 +13,11 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
 from pytensor.tensor.basic import Alloc, ARange, Nonzero, ScalarFromTensor
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
-from pytensor.tensor.extra_ops import Unique
+from pytensor.tensor.extra_ops import Repeat, Unique
 from pytensor.tensor.math import Argmax
 from pytensor.tensor.subtensor import Subtensor
 
-from pytensor_bcast.compat import INDEX_READS, indices_of
+from pytensor_bcast.compat import INDEX_READS, INDEX_WRITES, indices_of
 from pytensor_bcast.graphs import op_of
 from pytensor_bcast.ops.lengths import literal
 from pytensor_bcast.static_size.table import static_size_alternative
@@ -55,6 +56,8 @@ def _length_inputs(node: Apply) -> list[Variable]:
     """Return the inputs whose values a node counts or takes as a length, with no step between."""
     if isinstance(node.op, Nonzero | Unique):
         return node.inputs
+    if isinstance(node.op, Repeat):
+        return node.inputs[1:]
     if isinstance(node.op, ARange):
         step = node.inputs[2]
         return node.inputs if isinstance(step, Constant) and step.data == 1 else []
@@ -66,18 +69,23 @@ def _length_inputs(node: Apply) -> list[Variable]:
 
 
 def counts_data(node: Apply, varying: Container[Variable], mapped: Container[Variable]) -> bool:
-    """Whether a node takes a length from one real-valued argument, by a single path."""
+    """Whether a node takes a length from one argument that is data, by a single path."""
     found = [variable for variable in _length_inputs(node) if variable in varying]
     steps: tuple[type[Op], ...] = (Elemwise,)
     if not any(variable.type.ndim for variable in found):
         steps += (ScalarFromTensor, CAReduce, Argmax, Subtensor)
     while len(found) == 1 and found[0] not in mapped and isinstance(op_of(found[0]), steps):
         found = [variable for variable in found[0].owner.inputs if variable in varying]
-    return len(found) == 1 and found[0] in mapped and found[0].type.dtype.startswith("float")
+    if len(found) != 1 or found[0] not in mapped:
+        return False
+    dtype = found[0].type.dtype
+    return dtype.startswith("float") or ("int" in dtype and found[0].type.ndim > 0)
 
 
 def stays_ragged(node: Apply, ragged: Mapping[Variable, Raggedness]) -> bool:
     """Whether a node passes on lengths that are certainly ragged, and can meet no others."""
+    if isinstance(node.op, INDEX_WRITES):
+        return node.inputs[0] in ragged and ragged[node.inputs[0]].certain
     return isinstance(node.op, Elemwise | DimShuffle | CAReduce) and all(
         ragged[variable].certain if variable in ragged else all(variable.type.broadcastable)
         for variable in node.inputs
