@@ -1,15 +1,21 @@
-"""Write softmax and its kin out, so that a loop can hold their parts."""
+"""Write out the nodes that a loop can hold only as their parts."""
 
+from math import inf, prod
+
+import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import MergeOptimizer
+from pytensor.tensor.subtensor import IncSubtensor
 
 from pytensor_bcast import compat
 from pytensor_bcast.graphs import substitute
 
 _NAMES = {"Softmax", "LogSoftmax", "SoftmaxGrad", "LogSumExp", "LogAddExp", "XLogY", "XLog1PY"}
 _NAMES |= {"FusibleSymbolicOpDerivative"}
+#: The most elements that a table may have if it is to be kept twice.
+SMALL_TABLE = 4096
 
 
 def expand(fgraph: FunctionGraph) -> None:
@@ -40,3 +46,24 @@ def _parts(node: Apply) -> list[Variable]:
     shifted = x - x.max(axis, keepdims=True)
     total = (raised := pt.exp(shifted)).sum(axis, keepdims=True)
     return [raised / total if name == "Softmax" else shifted - pt.log(total)]
+
+
+def separate_scatters(fgraph: FunctionGraph) -> None:
+    """``a[i].inc(x)[j].inc(y)`` becomes ``a[i].inc(x) + zeros[j].inc(y)``, which takes one pass.
+
+    That is the gradient of a parameter that is looked up twice, as in ``skill[i] - skill[j]``.
+    """
+    scatters = [node for node in fgraph.toposort() if _is_scatter(node)]
+    for node in reversed(scatters):
+        table, *others = node.inputs
+        if _is_scatter(table.owner) and prod(n or inf for n in table.type.shape) <= SMALL_TABLE:
+            zeros = pt.constant(np.zeros(table.type.shape, table.type.dtype))
+            new = pt.add(table, node.op(zeros, *others))
+            fgraph.replace(node.outputs[0], new, reason="bcast_accelerate")
+
+
+def _is_scatter(node: Apply | None) -> bool:
+    if node is None or type(op := node.op) not in compat.INDEX_WRITES or type(op) is IncSubtensor:
+        return False
+    is_float = node.outputs[0].type.dtype.startswith("float")
+    return is_float and not (op.set_instead_of_inc or op.inplace or compat.ignores_duplicates(op))

@@ -1,9 +1,9 @@
 """Replace the loops of a graph that gain from it with `VectorLoop`s."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.tensor import TensorType, as_tensor_variable
@@ -16,8 +16,8 @@ from pytensor.tensor.math import Dot
 from pytensor_bcast import compat
 from pytensor_bcast.accelerate import arithmetic, functions, indexing, views
 from pytensor_bcast.accelerate.assembly import Assembly
-from pytensor_bcast.accelerate.expansion import expand
-from pytensor_bcast.accelerate.gain import pays
+from pytensor_bcast.accelerate.expansion import expand, separate_scatters
+from pytensor_bcast.accelerate.gain import is_better_alone, pays
 from pytensor_bcast.accelerate.grouping import groups
 from pytensor_bcast.accelerate.lengths import Contradiction, Lengths
 from pytensor_bcast.accelerate.matrices import tiny_matrices
@@ -37,6 +37,7 @@ _WRITERS: dict[type, Writer] = {
 def accelerate(fgraph: FunctionGraph) -> None:
     """``sum(exp(a[group] + x @ b))`` and its gradient become one loop over the rows."""
     expand(fgraph)
+    separate_scatters(fgraph)
     order = fgraph.toposort()
     try:
         nests = _nests(order)
@@ -94,17 +95,9 @@ def _nests(order: Sequence[Apply]) -> dict[Apply, Nest]:
         nest = nests[node]
         nest.choose_lane()
         has_lanes = nest.lane is not None or (nest.is_plain and nest.lengths)
-        if not has_lanes or _visits_too_much(nest, nests):
+        if not has_lanes or is_better_alone(nest, nests):
             del nests[node]
     return nests
-
-
-def _visits_too_much(nest: Nest, nests: Mapping[Apply, Nest]) -> bool:
-    """Whether a loop would go through all of an array that exists, to read or write a part."""
-    if type(nest.node.op) not in compat.INDEX_READS + compat.INDEX_WRITES or nest.steps[-1].table():
-        return False
-    whole = views.viewed(nest.node.inputs[0])
-    return whole.owner not in nests and not (isinstance(whole, Constant) and whole.data.size == 1)
 
 
 def _escapes(fgraph: FunctionGraph, variable: Variable, members: set[Apply]) -> bool:

@@ -79,6 +79,10 @@ CASES = {
         "f:3,5 i:n f:n,5",
         lambda m, a, i, x: [m.added(a, i, m.np.tanh((a[i] * x).sum(-1))[:, None] * x)],
     ),
+    "two scatters": (
+        "f:3 i:n i:n",
+        lambda m, a, i, j: [m.added(m.added(a, i, e := m.np.tanh(a[i] - a[j])), j, -e)],
+    ),
     "two indices": (
         "f:3,4 i:n i:n",
         lambda m, a, i, j: [m.added(a, (j, i), m.np.exp(a[i, j]))],

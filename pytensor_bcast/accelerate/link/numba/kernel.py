@@ -7,6 +7,7 @@ the nodes that it replaces.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial, reduce
+from math import prod
 
 import numpy as np
 from llvmlite import ir
@@ -19,6 +20,7 @@ from pytensor import config
 from pytensor.graph.basic import Apply
 from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 
+from pytensor_bcast.accelerate.functions import COSTLY
 from pytensor_bcast.accelerate.link.numba.arguments import Arguments
 from pytensor_bcast.accelerate.link.numba.builder import (
     I64,
@@ -35,8 +37,8 @@ from pytensor_bcast.accelerate.program import Program
 from pytensor_bcast.link.numba.source import Compiled, cache_key
 
 OUT_OF_RANGE = "An index is out of bounds for the axis that it indexes."
-#: Independent work for a processor, while one register waits for a result.
-REGISTERS = 2
+#: With more partial sums than this, vectors of two registers leave no room for them.
+MOST_TOTALS = 12
 
 
 @register_funcify_and_cache_key(VectorLoop)
@@ -81,12 +83,23 @@ def _vector_loop(op: VectorLoop, node: Apply, **kwargs: object) -> Compiled:
     return vector_loop, cache_key(op.program, op.reused, is_fast)
 
 
+def _registers(program: Program) -> int:
+    """Return the registers to a vector. A second gives work while the first waits for a result."""
+    plan = Plan(program, next(iter(program.choices), None))
+    if program.choices or not any(map(plan.core, plan.steps)):
+        return 2
+    totals = (program.values[step.target.value] for step in plan.steps if plan.is_total(step))
+    count = sum(prod(program.lengths[length] or 4 for length in total.shape) for total in totals)
+    waits = any(step.function in COSTLY.values() or step.table() for step in plan.steps)
+    return 2 if waits and count <= MOST_TOTALS else 1
+
+
 def _memory(op: VectorLoop, context: BaseContext, builder: ir.IRBuilder, is_fast: bool) -> Memory:
     """Choose the vectors for the processor. Numba's cache is keyed by the same features."""
     features = context.codegen().magic_tuple()[-1].split(",")
     size = 64 if "+avx512f" in features else 32 if "+avx" in features else 16
     floats = [np.dtype(v.dtype).itemsize for v in op.program.values if v.dtype.startswith("float")]
-    width = min(REGISTERS * size // max(floats, default=8), 16)
+    width = min(_registers(op.program) * size // max(floats, default=8), 16)
     return Memory(Scalars(builder, width, is_fast), features)
 
 
