@@ -40,11 +40,14 @@ class Density:
 
     def compile(self, mode: str, twin: bool) -> tuple[Callable, list]:
         model = self.model()
-        shapes = [model.initial_point()[v.name].shape for v in model.value_vars]
+        variables = sorted(model.value_vars, key=str)  # Freezing changes their order.
+        start = model.initial_point()
+        shapes = [start[variable.name].shape for variable in variables]
         ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes])
         point = np.random.default_rng(1).normal(0, 0.3, ends[-1])
         if not self.is_jax:
-            function = model.logp_dlogp_function(ravel_inputs=True, mode=mode)._pytensor_function
+            options = {"ravel_inputs": True, "initial_point": start, "mode": mode}
+            function = model.logp_dlogp_function(variables, **options)._pytensor_function
             function.trust_input = True
             return function, [point]
         import jax
@@ -53,7 +56,8 @@ class Density:
         logp = get_jaxified_logp(model)
 
         def of_point(point: jax.Array) -> jax.Array:
-            return logp(list(map(jax.numpy.reshape, jax.numpy.split(point, ends[:-1]), shapes)))
+            parts = list(map(jax.numpy.reshape, jax.numpy.split(point, ends[:-1]), shapes))
+            return logp([parts[variables.index(variable)] for variable in model.value_vars])
 
         return jax.jit(jax.value_and_grad(of_point)), [jax.device_put(point)]
 
