@@ -142,7 +142,9 @@ class Side:
     ) -> None:
         self._pipe, theirs = multiprocessing.Pipe()
         context = multiprocessing.get_context("fork")
-        self._process = context.Process(target=_serve, args=(theirs, workload, backend, side))
+        self._process = context.Process(
+            target=_serve, args=(theirs, workload, backend, side), daemon=True
+        )
         with nullcontext() if keep_cache else cache_restored():
             self._process.start()
             theirs.close()
