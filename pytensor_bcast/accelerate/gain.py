@@ -1,13 +1,13 @@
 """Whether a vector loop is quicker than the code that stock has for the same nodes."""
 
 from collections.abc import Container, Sequence
-from math import prod
+from math import inf, prod
 
 from pytensor.graph.basic import Apply, Constant
 
 from pytensor_bcast import compat
 from pytensor_bcast.accelerate.assembly import LONG_ENOUGH
-from pytensor_bcast.accelerate.nest import Nest
+from pytensor_bcast.accelerate.nest import MAX_CORE, Nest
 from pytensor_bcast.accelerate.program import Step
 from pytensor_bcast.accelerate.views import viewed
 
@@ -39,7 +39,10 @@ def is_better_alone(nest: Nest, nests: Container[Apply]) -> bool:
         row = [n.likely or 0 for axis, n in enumerate(nest.lengths) if axis != nest.lane]
         matrices = (x for _, x in nest.operands() if len(x.counters()) == 2)
         is_stored = any(x.value.owner not in nests for x in matrices)
-        return len(row) == 1 and row[0] > MOST_COLUMNS and is_stored
+        is_tall = (
+            nest.lengths[nest.lane or 0].static or inf
+        ) > MAX_CORE  # Or the call is the cost.
+        return len(row) == 1 and row[0] > MOST_COLUMNS and is_stored and is_tall
     if type(nest.node.op) not in compat.INDEX_READS + compat.INDEX_WRITES or nest.steps[-1].table():
         return False
     # A loop would go through all of the array, to read or write a part.
