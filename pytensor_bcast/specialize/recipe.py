@@ -39,7 +39,10 @@ def accelerating(mode: Mode | str | None) -> Mode | str | None:
     The request travels with the mode: to later variants, to copies and into pickles.
     """
     if state.switches.accelerate and type(get_mode(mode).linker).__name__ == "NumbaLinker":
-        return _with_query(get_mode(mode), lambda query: query.including(_ACCELERATE))
+        from numba import config as numba_config
+
+        if not numba_config.DISABLE_JIT:  # The loops have no form in Python.
+            return _with_query(get_mode(mode), lambda query: query.including(_ACCELERATE))
     return mode
 
 

@@ -13,6 +13,7 @@ import pytensor_bcast
 from pytensor_bcast import state
 from pytensor_bcast.accelerate.op import VectorLoop
 from pytensor_bcast.graphs import holds
+from pytensor_bcast.specialize.recipe import accelerating
 from tests.accelerate.compiling import accelerated, loops, nodes
 from tests.modes import BACKENDS, NUMBA
 
@@ -142,3 +143,11 @@ def test_a_declared_shape_is_still_checked():
     assert "KnownShape" in str(nodes(function))
     with pytest.raises(AssertionError, match="dim 0 of input has shape 2, expected 3"):
         function([1.0, 2.0])
+
+
+def test_no_loop_is_made_while_numba_runs_python(monkeypatch):
+    monkeypatch.setattr("numba.config.DISABLE_JIT", True)
+    with pytensor_bcast.enabled(accelerate=True):
+        assert accelerating(NUMBA) is NUMBA
+        monkeypatch.undo()
+        assert accelerating(NUMBA) is not NUMBA
