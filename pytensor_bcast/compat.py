@@ -28,6 +28,7 @@ from pytensor.tensor.basic import Join, constant
 from pytensor.tensor.elemwise import Elemwise
 
 from pytensor_bcast.graphs import cloned, rebuild
+from pytensor_bcast.marks import mark_of, set_marks
 
 #: For each variable, its lengths as scalars, or None if it has no shape.
 Shapes = Sequence[Sequence[Any] | None]
@@ -233,8 +234,10 @@ def clone_graph(
 
 def inner_variables(op: Op) -> tuple[list[Variable], list[Variable]]:
     """Return the inputs and outputs of an Op's inner graph as variables to build on."""
-    frozen = not isinstance(op.fgraph, FunctionGraph)
-    fgraph = op.fgraph.unfreeze() if frozen else op.fgraph
+    fgraph = op.fgraph
+    if not isinstance(fgraph, FunctionGraph):
+        fgraph = fgraph.unfreeze()
+        set_marks(fgraph.apply_nodes, mark_of(op.fgraph))  # After `disable()`, no patch does so.
     return list(fgraph.inputs), list(fgraph.outputs)
 
 

@@ -10,6 +10,8 @@ from pytensor.graph.op import Op
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.variable import TensorVariable
 
+from pytensor_bcast.marks import mark_of, set_marks
+
 #: Takes a node and its new inputs. Returns its new outputs, or None to have it copied.
 Visitor = Callable[[Apply, list[Variable]], Sequence[Variable] | None]
 
@@ -58,7 +60,8 @@ def cloned(node: Apply, inputs: Sequence[Variable]) -> Apply:
 
 
 def inherit(node: Apply, outputs: Sequence[Variable]) -> Sequence[Variable]:
-    """Give new outputs the names and source lines of the ones that they replace."""
+    """Give new outputs the names, source lines and mark of the node that they replace."""
+    set_marks((new.owner for new in outputs if new.owner), mark_of(node))
     for old, new in zip(node.outputs, outputs, strict=True):
         if new is not old:
             new.name, new.tag = old.name, copy(old.tag)

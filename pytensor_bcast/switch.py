@@ -4,7 +4,8 @@ import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from pytensor_bcast.patches import apply_table, provenance, table, third_party
+from pytensor_bcast.adoption import grad_clock
+from pytensor_bcast.patches import apply_table, table, third_party
 from pytensor_bcast.patches.base import Changes, Table
 from pytensor_bcast.pymc import table as pymc_table
 from pytensor_bcast.releases import UnsupportedRelease, relying_on
@@ -43,7 +44,8 @@ def enable(specialize: bool = True, accelerate: bool = False) -> None:
         switches.enabled = True
         try:
             with relying_on("pytensor"):
-                provenance.mark_untraceable_nodes(_changes)
+                grad_clock.on_enable()
+            _changes.on_revert(grad_clock.on_disable)
             apply_table(TABLE, _changes, on_failure=switch_off)
             third_party.cover_registered(_changes)
         except BaseException:

@@ -18,7 +18,19 @@ SOURCES = {
 }
 
 #: Each part may import those before it.
-CORE = ["state", "imports", "releases", "moved", "graphs", "compat", "ops", "analysis", "gradient"]
+CORE = [
+    "state",
+    "imports",
+    "releases",
+    "moved",
+    "marks",
+    "graphs",
+    "adoption",
+    "compat",
+    "ops",
+    "analysis",
+    "gradient",
+]
 CORE += ["rewrites", "link", "specialize", "patches", "pymc", "switch"]
 TOOLS = {"accelerate", "batching", "static_size", "inspection", "testing", "audit"}
 

@@ -15,6 +15,7 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor_bcast import compat, state
 from pytensor_bcast.analysis.registry import has_rule
 from pytensor_bcast.imports import when_imported
+from pytensor_bcast.marks import copy_mark
 from pytensor_bcast.ops.broadcast import Resize
 
 
@@ -141,7 +142,9 @@ class _BlockwiseCore(InnerGraph):
     def __init__(self, op: Blockwise, node: Apply) -> None:
         batch_ndim = op.batch_ndim(node)
         inputs = [TensorType(v.type.dtype, v.type.shape[batch_ndim:])() for v in node.inputs]
-        super().__init__(node, inputs, op.core_op.make_node(*inputs).outputs)
+        outputs = op.core_op.make_node(*inputs).outputs
+        copy_mark(node, inputs, outputs)
+        super().__init__(node, inputs, outputs)
 
     def rebuild(
         self, outer: Sequence[Variable], inputs: Sequence[Variable], outputs: Sequence[Variable]

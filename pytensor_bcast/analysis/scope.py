@@ -74,6 +74,8 @@ class Analysis:
     trust_products: bool
     #: Whether an `EqualLengths` node makes its lengths one. Not if the node itself is in question.
     trust_checks: bool = True
+    #: Whether nodes without a mark are strict. If not, the analysis tells what NumPy would do.
+    reads_marks: bool = True
     symbols: Symbols = field(default_factory=Symbols)
     #: Every constraint, each after those that its lengths depend on.
     constraints: list[Constraint] = field(default_factory=list)
@@ -122,7 +124,7 @@ class Scope:
         #: The variables that are needed for more than their shapes.
         self.computed: set[Variable] = set()
         #: The nodes at which nothing may stretch, whatever their Op allows.
-        self.rigid: set[Apply] = set()
+        self.strict: set[Apply] = set()
         self.aliases: dict[Length, Length] = {}
         self.not_one: list[Length] = []
         if parent is not None and graph is not None:

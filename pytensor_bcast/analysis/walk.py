@@ -7,7 +7,8 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorType
 from pytensor.tensor.blockwise import Blockwise
 
-from pytensor_bcast.analysis import inference, integers, provenance, rules  # noqa: F401 (registers the rules)
+from pytensor_bcast import adoption, marks
+from pytensor_bcast.analysis import inference, integers, rules  # noqa: F401 (registers the rules)
 from pytensor_bcast.analysis.inner import InnerGraph, has_inner_graph, inner_graph
 from pytensor_bcast.analysis.regions import Region, computed_variables
 from pytensor_bcast.analysis.registry import alignments, needs_analysis, rival_operands
@@ -64,8 +65,10 @@ def new_scalar(scope: Scope, variable: Variable) -> Length:
 def _run(scope: Scope) -> None:
     nodes = list(toposort(scope.outputs, blockers=scope.inputs))
     scope.computed = computed_variables(scope.outputs, nodes)
-    inherited = scope.parent and scope.graph and scope.graph.node in scope.parent.rigid
-    scope.rigid = set(nodes) if inherited else provenance.behind_stock_gradients(nodes)
+    if scope.parent and scope.graph and scope.graph.node in scope.parent.strict:
+        scope.strict = set(nodes)
+    elif scope.analysis.reads_marks:
+        scope.strict = adoption.strict_nodes(nodes)
     # A forbidden broadcast is reported before the mismatches that follow from it.
     first = [node.outputs[0] for node in nodes if isinstance(node.op, UnstretchedLengths)]
     for node in dict.fromkeys([*toposort(first, blockers=scope.inputs), *nodes]):
@@ -142,8 +145,8 @@ def _align(scope: Scope, node: Apply, shapes: list[list[Length]]) -> list[Length
     leading = []
     for each in alignments(node.op, node):
         operands = rival_operands(node, each)
-        if node in scope.rigid and each.refusal is None:
-            each = each._replace(refusal=provenance.REFUSAL)
+        if node in scope.strict and each.refusal is None:
+            each = each._replace(refusal=marks.REFUSAL)
         lengths = [shapes[i][j] for i, j in operands]
         check: type[LengthCheck] = BroadcastLengths if each.refusal is None else EqualLengths
         if each.target is not None:
@@ -171,7 +174,9 @@ def _inner_scope(scope: Scope, node: Apply, shapes: list[list[Length]]) -> Scope
         for v, shape in zip(node.inputs, shapes, strict=True)
     )
     place = scope.always_reaches(node) or scope.regions.get(node)
-    key = (node.op, given, id(scope.aliases), place, node in scope.rigid)
+    # Ops compare equal whatever the marks in their graphs.
+    inner_mark = adoption.is_inner_graph_marked(node.op)
+    key = (node.op, given, id(scope.aliases), place, node in scope.strict, inner_mark)
     if key not in scope.analysis.entered:
         if (graph := inner_graph(node.op, node)) is None:
             return None

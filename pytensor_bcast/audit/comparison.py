@@ -11,10 +11,10 @@ from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.link.vm import VMLinker
 from pytensor.tensor.random.type import RandomType
 
-from pytensor_bcast.analysis.provenance import REFUSAL
 from pytensor_bcast.audit.examiner import Examiner
 from pytensor_bcast.audit.journal import Rank
 from pytensor_bcast.audit.restore import Retaker
+from pytensor_bcast.marks import REFUSAL
 from pytensor_bcast.ops.lengths import BroadcastError
 
 #: Nothing to compile, and lazy in branches. Before PyTensor 3, the fused reduction is wrong here.

@@ -84,7 +84,9 @@ class Examiner:
         self.inputs = list(restorer.inputs)
         dropped = self.inputs[len(inputs) :]
         self._dropped = [cast(SharedVariable, v).container.storage for v in dropped]
-        self.scope = analyse(self.inputs, outputs, Analysis(trust_products=False))
+        self.scope = analyse(
+            self.inputs, outputs, Analysis(trust_products=False, reads_marks=False)
+        )
         self.places = _distinct([place for place in find_places(self.scope) if _is_open(place)])
         terms = {place.term for place in self.places} & definitions.keys()
         self._definitions = {term: definitions[term] for term in terms if term}

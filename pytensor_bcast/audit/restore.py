@@ -7,8 +7,8 @@ from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
 
+from pytensor_bcast import adoption
 from pytensor_bcast.analysis.inner import has_inner_graph
-from pytensor_bcast.analysis.provenance import STOCK_FRAME, frame_names, mark_as_stock_gradient
 from pytensor_bcast.audit.history import Derivation, Snapshot
 from pytensor_bcast.compat import PortableOp, Shapes
 from pytensor_bcast.graphs import cloned, inherit, substitute
@@ -96,8 +96,7 @@ class Restorer:
         return self._stand_in(derivation, position, roots)
 
     def _copy(self, node: Apply, inputs: Sequence[Variable]) -> Sequence[Variable]:
-        # The analysis would take it that nothing stretches behind a gradient of stock's.
-        return _outside_gradients(cloned(node, inputs).outputs)
+        return cloned(node, inputs).outputs
 
     def _in_place_of(self, root: Variable, now: Variable) -> Variable:
         """Keep a root's name and type: declaring a 1 is too late once the gradient is taken."""
@@ -124,15 +123,8 @@ class Retaker(Restorer):
 
     def _copy(self, node: Apply, inputs: Sequence[Variable]) -> Sequence[Variable]:
         copy = node.clone_with_new_inputs(inputs, strict=False)
-        outputs = _outside_gradients(inherit(node, copy.outputs))
-        # Enabling has marked every node that a rewrite made. Our own notes tell more exactly.
-        opaque = has_inner_graph(node.op) or "vectorize_graph" in frame_names(node)
-        first = frame_names(node, stacks=1)
-        known = hasattr(node.tag, "audit_in_derivative") or (
-            STOCK_FRAME in first and len(first) > 1
-        )
-        if known or (opaque and STOCK_FRAME in frame_names(node)):
-            mark_as_stock_gradient(outputs[0])
+        outputs = inherit(node, copy.outputs)
+        adoption.adopt([copy], _is_stock_derivative)
         return outputs
 
     def _in_place_of(self, root: Variable, now: Variable) -> Variable:
@@ -151,9 +143,10 @@ class Retaker(Restorer):
         return substitute([results[position]], {free[v]: roots[v] for v in roots if v in free})[0]
 
 
-def _outside_gradients(outputs: Sequence[Variable]) -> Sequence[Variable]:
-    """Take from new variables' call stacks the frame by which a stock gradient is recognised."""
-    for out in outputs:
-        stacks = getattr(out.tag, "trace", ())
-        out.tag.trace = [[frame for frame in stack if frame[2] != STOCK_FRAME] for stack in stacks]
-    return outputs
+def _is_stock_derivative(node: Apply) -> bool:
+    """Whether a restored node may be part of a derivative that could not be taken again."""
+    if hasattr(node.tag, "audit_in_derivative") or adoption.is_in_stock_gradient(node, stacks=1):
+        return True
+    # The audit records each rewrite, but not what goes on inside these.
+    is_opaque = has_inner_graph(node.op) or "vectorize_graph" in adoption.frame_names(node)
+    return is_opaque and adoption.suspects_here()(node)

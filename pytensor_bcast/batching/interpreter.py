@@ -13,6 +13,7 @@ from pytensor.tensor.basic import ScalarFromTensor
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.type import TensorType
 
+from pytensor_bcast.adoption import adopt_released
 from pytensor_bcast.batching.empty import or_typical
 from pytensor_bcast.batching.fixed_lengths import with_fixed_lengths
 from pytensor_bcast.batching.ifelse import as_conds
@@ -29,6 +30,7 @@ from pytensor_bcast.batching.rules import batch_node, has_rule, is_batched
 from pytensor_bcast.batching.subgraphs import is_dense
 from pytensor_bcast.batching.tracing import is_rng, states_of
 from pytensor_bcast.graphs import op_of, substitute
+from pytensor_bcast.marks import copy_mark, mark_of
 from pytensor_bcast.ops.lengths import static_length
 from pytensor_bcast.ops.subgraph import Subgraph
 
@@ -81,6 +83,7 @@ class _Batcher:
     ) -> None:
         self.outputs, self.replace, self.size, self.is_own = outputs, replace, size, is_own
         self.nodes = list(toposort(outputs, blockers=replace))
+        adopt_released(self.nodes)
         self.env = dict(replace)
         self.varying = {old for old, new in replace.items() if is_batched(new, old)}
         self.ragged: dict[Variable, Raggedness] = {}
@@ -114,6 +117,8 @@ class _Batcher:
             except RaggedError as error:
                 self.defer(node, error.cause.op)
                 return
+            if not mark_of(node):
+                copy_mark(node, inputs, results)
             for old, new in zip(node.outputs, results, strict=True):
                 if new not in inputs:
                     copy_stack_trace(old, new)

@@ -117,7 +117,7 @@ class Patch:
 
     #: The dotted path of what changes. It is looked up only when the patch is applied.
     target: str
-    replacement: Callable
+    replacement: Any
     #: Why the patch is needed, in one line.
     reason: str
     _: KW_ONLY
@@ -210,7 +210,8 @@ class Attribute(Patch):
 
     def _make(self, changes: Changes) -> None:
         owner, name = self._attribute()
-        value = staticmethod(self.replacement) if isinstance(owner, type) else self.replacement
+        is_method = isinstance(owner, type) and isinstance(self.replacement, FunctionType)
+        value = staticmethod(self.replacement) if is_method else self.replacement
         changes.set(owner, name, value)
 
 

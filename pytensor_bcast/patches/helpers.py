@@ -10,6 +10,7 @@ from pytensor.graph.op import Op
 from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorLike, TensorVariable, as_tensor_variable, basic, extra_ops
 
+from pytensor_bcast.adoption import adopt_released
 from pytensor_bcast.compat import IfElse, axis_and_operands
 from pytensor_bcast.ops.broadcast import BroadcastTo
 from pytensor_bcast.ops.lengths import as_length, axis_length, broadcast_lengths
@@ -132,7 +133,10 @@ def vectorize_lazily(stock: Callable, outputs: Any, replace: Mapping[Variable, V
     A rule for the Op would come too late: by then its branches have been batched for all examples.
     """
     roots = list(outputs) if isinstance(outputs, Sequence) else [outputs]
-    if all(isinstance(root, Variable) for root in roots) and _batches_an_ifelse(roots, replace):
+    if not all(isinstance(root, Variable) for root in roots):
+        return stock(outputs, replace)
+    adopt_released(list(toposort(roots, blockers=list(replace))))
+    if _batches_an_ifelse(roots, replace):
         # Only such a graph loads the tool, as unpickling one of its Ops would.
         as_conds = import_module("pytensor_bcast.batching.ifelse").as_conds
         roots, _ = as_conds(roots, replace, lambda variable: True)

@@ -30,15 +30,6 @@ from pytensor_bcast.analysis.rules import is_outdated
 from pytensor_bcast.rewrites.einsum import planned_for, squeezing_first
 
 
-def clone_with_new_inputs(stock: Callable, node: Apply, *args: object, **kwargs: object) -> Apply:
-    """Record which variables the outputs of a cloned node came from."""
-    clone = stock(node, *args, **kwargs)
-    if (originals := state.originals.get()) is not None:
-        for new, old in zip(clone.outputs, node.outputs, strict=False):
-            originals[new] = originals.get(old, old)
-    return clone
-
-
 def alloc(stock: Callable, op: Op, value: TensorLike, *shape: TensorLike) -> Apply:
     """Declare a length of 1 on the value too. Rewrites hand the value to the node's clients."""
     node = stock(op, value, *shape)

@@ -8,12 +8,13 @@ from pytensor_bcast.patches import (
     empty_batch,
     evaluation,
     helpers,
+    marking,
     nodes,
-    provenance,
     shapes,
 )
 from pytensor_bcast.patches.base import (
     Attribute,
+    ClassMethod,
     Derived,
     Dispatch,
     Function,
@@ -30,6 +31,39 @@ from pytensor_bcast.rewrites import database
 
 _OP_FROM_GRAPH = "pytensor.compile.builders.OpFromGraph"
 
+_FROZEN_GRAPH = "pytensor.graph.fg.FrozenFunctionGraph"
+
+MARKS: list[Patch] = [
+    Derived(
+        "pytensor.graph.basic.Apply.__init__",
+        marking.marking_init,
+        "A new node is marked, so that its operands may stretch.",
+    ),
+    Method(
+        "pytensor.graph.basic.Apply.clone_with_new_inputs",
+        marking.clone_with_new_inputs,
+        "A clone keeps its mark, and `vmap` can tell a clone of an outer draw from a new draw.",
+    ),
+    Function(
+        "pytensor.graph.replace._vectorize_node",
+        marking.vectorize_node,
+        "A vectorised node keeps its mark.",
+    ),
+    *(
+        kind(f"{_FROZEN_GRAPH}.{name}", replacement, reason, since="3.1.1")
+        for kind, name, replacement, reason in [
+            (ClassMethod, "_freeze", marking.freeze, "A frozen graph takes its nodes' mark."),
+            (Method, "bind", marking.bind, "The nodes of a thawed graph take its mark."),
+            (
+                Method,
+                "__reduce__",
+                marking.reduce_frozen,
+                "A frozen graph pickles its mark.",
+            ),
+        ]
+    ),
+]
+
 COMPILATION: list[Patch] = [
     *(
         kind(
@@ -41,13 +75,16 @@ COMPILATION: list[Patch] = [
         )
         for kind, since, before in [(NewAttribute, None, "3.0"), (Attribute, "3.0", None)]
     ),
-    *(
-        Method(
-            f"pytensor.graph.rewriting.basic.SequentialGraphRewriter.{name}",
-            database.run_explicitly,
-            "Broadcasts are made explicit before any rewrite of `optdb` can drop one.",
-        )
-        for name in ("rewrite", "apply")
+    Method(
+        "pytensor.graph.rewriting.basic.GraphRewriter.rewrite",
+        database.run_explicitly,
+        "Broadcasts are made explicit before shape inference is attached to a graph.",
+    ),
+    Overrides(
+        "pytensor.graph.rewriting.basic.GraphRewriter.apply",
+        database.run_explicitly,
+        "Broadcasts are made explicit before any rewrite of `optdb` can drop one.",
+        where=database.is_stock_rewriter,
     ),
     Method(
         f"{_OP_FROM_GRAPH}.clone_with_inner_graph",
@@ -151,16 +188,6 @@ GRADIENTS: list[Patch] = [
         "Another library's hand-written gradient is summed over the axes that stretch.",
         where=derivatives.has_foreign_pullback,
     ),
-    Derived(
-        "pytensor.gradient._populate_grad_dict.__code__",
-        provenance.with_renamed_frame,
-        "The call stacks on a gradient tell whether our rules built it.",
-    ),
-    Function(
-        "pytensor.graph.replace._vectorize_node",
-        provenance.vectorize_node,
-        "A gradient that stock's rules built is still recognised once it is vectorised.",
-    ),
 ]
 
 HELPERS: list[Patch] = [
@@ -213,11 +240,6 @@ HELPERS: list[Patch] = [
 ]
 
 NODES: list[Patch] = [
-    Method(
-        "pytensor.graph.basic.Apply.clone_with_new_inputs",
-        nodes.clone_with_new_inputs,
-        "`vmap` and the loops tell a clone of an outer draw from a draw of their own.",
-    ),
     *(
         Method(
             f"pytensor.tensor.subtensor.{op}.make_node",
@@ -348,7 +370,7 @@ SPARSE: list[Patch] = [
 ]
 
 TABLE: Table = {
-    "pytensor": lambda: [*COMPILATION, *GRADIENTS, *HELPERS, *NODES, *SHAPES],
+    "pytensor": lambda: [*MARKS, *COMPILATION, *GRADIENTS, *HELPERS, *NODES, *SHAPES],
     f"{DEBUG_PACKAGE}.debugmode": lambda: DEBUG_MODE,
     "pytensor.sparse": lambda: SPARSE,
 }

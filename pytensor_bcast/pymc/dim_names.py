@@ -150,7 +150,7 @@ class ModelAxes:
         #: Each axis of a model's variable that is declared on a dim: as it came, and the dim's.
         self.declarations: list[tuple[Variable, int, Axis, Axis]] = []
         with state.explicit_graph(False):
-            analysis = Analysis(trust_products=False, trust_checks=False)
+            analysis = Analysis(trust_products=False, trust_checks=False, reads_marks=False)
             self.scope = analyse(inputs, outputs, analysis)
             self._dim_axes = self._measure_dims(inputs)
             self._walk = _Walk(self, self.scope, None)

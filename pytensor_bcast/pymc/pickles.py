@@ -1,23 +1,74 @@
-"""Have a pickled model import this package, as a pickled function does.
+"""Make a model broadcast after unpickling, and when it was built before the import.
 
-A model's graph holds none of our Ops. A fresh process would otherwise take stock's gradient of it.
+A model's graph holds none of our Ops, so a fresh process would take stock's gradient of it. And a
+model that was built without us has no marks, so it would stay strict; see `marks.py`.
 """
 
 from collections.abc import Callable
+from typing import Any
 
-_ATTRIBUTE = "_bcast_marker"
+from pymc import Model
+from pymc.logprob.abstract import MeasurableOp
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.traversal import applys_between
+
+from pytensor_bcast import adoption, compat
+from pytensor_bcast.marks import mark_of
+
+_MARKER = "_bcast_marker"
+#: The attribute of a model whose nodes were marked as they were built, or have been adopted.
+_HAS_MARKS = "_bcast_has_marks"
 
 
 class Marker:
     """A pickle that names this class imports the package when it is loaded."""
 
 
-def mark_model(stock: Callable, model: object, /, *args: object, **kwargs: object) -> None:
+def mark_model(stock: Callable, model: Model, /, *args: object, **kwargs: object) -> None:
     """Build a model that holds the marker."""
+    vars(model).update({_MARKER: Marker, _HAS_MARKS: True})
     stock(model, *args, **kwargs)
-    setattr(model, _ATTRIBUTE, Marker)
 
 
 def marked_state(stock: Callable, instance: object) -> dict[str, object]:
     """Return the state to pickle with the marker first, so that the rest loads after the import."""
-    return {_ATTRIBUTE: Marker, **stock(instance)}
+    _adopt(instance, adoption.suspects_here())
+    return {_MARKER: Marker, **stock(instance)}
+
+
+def set_state(stock: Callable, instance: object, state: dict[str, object]) -> None:
+    """Load a model. Stock's `grad` may have run in a process that pickled it without the marker."""
+    stock(instance, state)
+    is_ours = _MARKER in state
+    _adopt(
+        instance, adoption.is_in_stock_gradient if is_ours else adoption.may_be_in_stock_gradient
+    )
+
+
+def _adopt(model: Model, is_suspect: Callable[[Apply], bool]) -> None:
+    own = vars(model)
+    if _HAS_MARKS not in own and compat.is_pymc_model(model):
+        own[_HAS_MARKS] = True
+        tables = ("named_vars", "rvs_to_values", "rvs_to_initial_values", "_dim_lengths")
+        held = [v for name in tables for v in own.get(name, {}).values() if isinstance(v, Variable)]
+        adoption.adopt(applys_between([], held), is_suspect)
+
+
+def adopting(name: str) -> property:
+    """Return an attribute whose first use marks a model that is older than the import."""
+
+    def read(model: Model) -> Any:
+        if name not in vars(model):
+            raise AttributeError(name)
+        if _HAS_MARKS not in vars(model):
+            _adopt(model, adoption.suspects_here())
+        return vars(model)[name]
+
+    return property(read, lambda model, value: vars(model).update({name: value}))
+
+
+def adopt_draws(outputs: list[Variable]) -> None:
+    """Adopt the variables of an older model, which `pm.draw` is given without that model."""
+    nodes = list(applys_between([], outputs))
+    if any(isinstance(node.op, MeasurableOp) and mark_of(node) is None for node in nodes):
+        adoption.adopt(nodes, adoption.may_be_in_stock_gradient)

@@ -25,6 +25,7 @@ from pytensor_bcast.pymc.faults import (
 )
 from pytensor_bcast.pymc.naming import IN_DRAWS, naming_faults
 from pytensor_bcast.pymc.owners import owner_of
+from pytensor_bcast.pymc.pickles import adopt_draws
 
 #: The faults with which forward work would give numbers. The others fail at the first draw.
 _SILENT = frozenset({Kind.STALE, Kind.MATRIX, Kind.WEIGHTS})
@@ -184,6 +185,7 @@ def draw(
     """Draw variables. Those of a model are checked as in predictive sampling."""
     given = vars if isinstance(vars, list | tuple) else [vars]
     outputs = [each for each in given if isinstance(each, Variable)]
+    adopt_draws(outputs)
     if (model := owner_of(ancestors(outputs))) is None:
         return stock(vars, *args, **kwargs)
     if has_unit_length(model) and find_faults(model, _SILENT):

@@ -11,6 +11,7 @@ from pytensor_bcast.patches.base import (
     Dispatch,
     Function,
     Method,
+    NewAttribute,
     Patch,
     Table,
 )
@@ -216,7 +217,20 @@ def _pymc() -> list[Patch]:
         Method(
             "pymc.util.WithMemoization.__getstate__",
             pickles.marked_state,
-            "A model or an approximation that is pickled now does so too.",
+            "Unpickling a model or an approximation imports this package.",
+        ),
+        Method(
+            "pymc.util.WithMemoization.__setstate__",
+            pickles.set_state,
+            "A model that was pickled without marks broadcasts.",
+        ),
+        *(
+            NewAttribute(
+                f"pymc.util.WithMemoization.{name}",
+                pickles.adopting(name),
+                "A model that is older than the import broadcasts.",
+            )
+            for name in ("named_vars", "free_RVs", "rvs_to_values")
         ),
     ]
 

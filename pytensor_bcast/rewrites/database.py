@@ -1,30 +1,29 @@
 """Our rewrites in PyTensor's database. Each imports its code when a graph needs it."""
 
 from collections.abc import Callable
-from copy import copy
+from functools import partial
 from types import UnionType
-from typing import TypeVar
+from typing import Any
 
 from pytensor.compile.mode import optdb
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
-from pytensor.graph.rewriting.basic import GraphRewriter, SequentialGraphRewriter
+from pytensor.graph.rewriting.basic import GraphRewriter
 from pytensor.scan.op import Scan
+from pytensor.tensor.basic import infer_shape_db
 
 from pytensor_bcast import state
 from pytensor_bcast.graphs import holds
+from pytensor_bcast.marks import set_marks
 from pytensor_bcast.ops.broadcast import BroadcastTo, Resize, SumToShape
 from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.lengths import AxisLength, EqualLengths, LengthCheck, UnequalLengths
-
-Result = TypeVar("Result")
-
 
 Pass = Callable[[FunctionGraph], None]
 _FAST_RUN, _ANY_SPEED = ("fast_run", "bcast"), ("fast_run", "fast_compile", "bcast")
 
 
-class _Entry(GraphRewriter):
+class OurPass(GraphRewriter):
     """Runs a pass on the graphs that hold one of some Ops, or on all."""
 
     def __init__(self, run: Pass, on: type | UnionType) -> None:
@@ -35,7 +34,18 @@ class _Entry(GraphRewriter):
             self.run(fgraph)
 
 
-_entries: list[tuple[str, _Entry, tuple[str, ...], float]] = []
+class _Unmark(GraphRewriter):
+    """Makes a graph strict when stock rewrites it after `disable()`.
+
+    Stock changes nodes in place, and may reduce its gradient to nodes of the forward graph.
+    """
+
+    def apply(self, fgraph: FunctionGraph) -> None:
+        if not (state.switches.enabled or state.is_explicit()):
+            set_marks(fgraph.apply_nodes, False)
+
+
+_entries: list[tuple[str, OurPass, tuple[str, ...], float]] = []
 
 
 def entry(
@@ -44,7 +54,7 @@ def entry(
     """Return a decorator that lists a pass for `register`."""
 
     def add(run: Pass) -> Pass:
-        _entries.append((f"bcast_{name}", _Entry(run, on), tags, position))
+        _entries.append((f"bcast_{name}", OurPass(run, on), tags, position))
         return run
 
     return add
@@ -55,6 +65,8 @@ def register() -> None:
     for name, rewriter, tags, position in _entries:
         if name not in optdb:
             optdb.register(name, rewriter, *tags, position=position)
+    if "bcast_unmark" not in (canonicalize := optdb["canonicalize"]):
+        canonicalize.register("bcast_unmark", _Unmark(), "fast_run", "fast_compile", "bcast")
 
 
 # Stock's first passes are at -1. Every linker requires the tag "minimum_compile".
@@ -187,36 +199,26 @@ def _assumptions_first(fgraph: FunctionGraph) -> None:
     assumptions_first(fgraph)
 
 
-def _is_query(sequence: SequentialGraphRewriter) -> bool:
-    """Whether a sequence came from `optdb`. Libraries store some before we are imported."""
-    names = [getattr(rewriter, "name", None) or "" for rewriter in sequence]
-    # A query names each of its extra rewrites after its class.
-    return bool(names) and all(name in optdb or name.startswith("<class") for name in names)
-
-
 def run_explicitly(
-    stock: Callable[[SequentialGraphRewriter, FunctionGraph], Result],
-    sequence: SequentialGraphRewriter,
+    stock: Callable[..., object],
+    rewriter: GraphRewriter,
     fgraph: FunctionGraph,
-) -> Result:
-    """Run a query of `optdb` on the explicit form of a graph, for which its rewrites are sound.
+    *args: Any,
+    **kw: Any,
+) -> object:
+    """Apply a rewriter so that it drops no broadcast; see `by_hand.py`."""
+    # Static shape inference and PyMC's log-density rewrites have protections of their own.
+    is_protected = getattr(fgraph, "has_explicit_parameters", False) or (
+        rewriter is infer_shape_db._cached_default_query
+    )
+    if is_protected or state.is_explicit() or isinstance(rewriter, OurPass | _Unmark):
+        return stock(rewriter, fgraph, *args, **kw)
 
-    A mode's query prepares the graph for a linker, and leaves it explicit. After any other, the
-    graph is made implicit again. A tag could not do this, since `rewrite_graph` asks for single
-    databases such as "canonicalize".
-    """
-    is_ready = state.is_explicit() or getattr(fgraph, "has_explicit_parameters", False)
-    if is_ready or not _is_query(sequence):
-        return stock(sequence, fgraph)
-    if any(rewriter.name == "bcast_make_explicit" for rewriter in sequence):
-        _make_explicit(fgraph)
-        with state.explicit_graph():
-            return stock(sequence, fgraph)
+    from pytensor_bcast.rewrites.by_hand import run_soundly
 
-    from pytensor_bcast.rewrites.implicit import explicit_meanwhile
+    return run_soundly(partial(stock, **kw), rewriter, fgraph, *args)
 
-    theirs = copy(sequence)
-    theirs.data = [rewriter for rewriter in sequence if not rewriter.name.startswith("bcast_")]
-    with explicit_meanwhile(fgraph), state.explicit_graph():
-        _lift_lengths(fgraph)
-        return stock(theirs, fgraph)
+
+def is_stock_rewriter(cls: type) -> bool:
+    """Whether a class of rewriter is PyTensor's, and has an `apply` of its own."""
+    return cls.__module__.startswith("pytensor.") and "apply" in vars(cls)

@@ -103,8 +103,8 @@ def implied_checks(scope: Scope) -> set[Apply]:
     made: dict[Conditions, list[Constraint]] = {}
     for own, node, conditions in _conditions(scope, frozenset(), set(), into_checks=False):
         found = made.setdefault(conditions, [])
-        # A node behind a stock gradient refuses to stretch only while a mark on that one survives.
-        if node not in own.rigid:
+        # A later rewrite may replace a strict node by a marked one, so its check has to stay.
+        if node not in own.strict:
             found += own.constraints.get(node, ())
         if (inner := own.inner.get(node)) is not None:
             found += [c for states in inner.state_constraints.values() for c in states]

@@ -13,6 +13,7 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor_bcast.analysis.facts import Facts, Verdict
 from pytensor_bcast.analysis.scope import Scope
 from pytensor_bcast.graphs import rebuild, scalar_op_of
+from pytensor_bcast.marks import copy_mark
 from pytensor_bcast.ops.broadcast import SumToShape
 from pytensor_bcast.rewrites.static import remake
 
@@ -73,13 +74,16 @@ def sink_sums(scope: Scope, facts: Facts) -> list[Variable] | None:
                         term, lengths = sums[operand]
                         inputs[position] = term
                         sums[out] = node.op.make_node(*inputs).outputs[0], lengths
+                        copy_mark(node, inputs, [sums[out][0]])
                         moved = True
                         break
         if out not in sums:
             return remake(node, inputs)
         term, lengths = sums[out]
         axes = sorted(lengths)
-        return SumToShape(axes).make_node(term, *(lengths[axis] for axis in axes)).outputs
+        total = SumToShape(axes).make_node(term, *(lengths[axis] for axis in axes))
+        copy_mark(node, total.inputs, total.outputs)
+        return total.outputs
 
     new = rebuild(scope.outputs, {v: v for v in scope.inputs}, visit)
     return new.of(scope.outputs) if moved else None

@@ -14,6 +14,7 @@ from pytensor.link.basic import Container
 
 from pytensor_bcast import compat, state
 from pytensor_bcast.compat import Function, FunctionMaker
+from pytensor_bcast.marks import set_marks
 from pytensor_bcast.specialize.flags import own_flags
 from pytensor_bcast.specialize.short_axes import ShortAxes, candidates
 from pytensor_bcast.specialize.source import Source, Specs
@@ -152,7 +153,10 @@ class Recipe:
             excluded += compat.BROKEN_ON_JAX
         if excluded:
             mode = _with_query(mode, lambda query: query.excluding(*excluded))
-        return ExplicitMaker(inputs, self.source.as_given(outputs), mode, **self.options)
+        maker = ExplicitMaker(inputs, self.source.as_given(outputs), mode, **self.options)
+        if ones is not None:  # Users compile `maker.fgraph` again, and it has lost its sums.
+            set_marks(maker.fgraph.apply_nodes, False)
+        return maker
 
     def variant(
         self, ones: int | None, input_storage: Sequence[Container], short: ShortAxes = ()

@@ -13,10 +13,11 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorType, as_tensor_variable, constant, stack
 from pytensor.tensor.random.type import RandomType
 
-from pytensor_bcast import compat, state
+from pytensor_bcast import adoption, compat, state
 from pytensor_bcast.analysis.facts import Facts
 from pytensor_bcast.analysis.scope import Analysis, Scope
 from pytensor_bcast.analysis.walk import analyse
+from pytensor_bcast.marks import mark_of, set_marks
 from pytensor_bcast.rewrites.builder import retyped, with_constants
 from pytensor_bcast.rewrites.explicit import build_explicit, make_explicit
 from pytensor_bcast.specialize.guard import Guard
@@ -54,10 +55,18 @@ class Source:
 
     def __getstate__(self) -> tuple[Any, ...]:
         # With the nodes first, in order, pickle never has to recurse through the graph.
-        return list(toposort(self.results, self.variables)), self.inputs, self.outputs, self.single
+        nodes = list(toposort(self.results, self.variables))
+        # After `disable()`, a frozen graph is pickled without its mark.
+        marked = [g for node in nodes for g in adoption.frozen_graphs(node.op) if mark_of(g)]
+        return nodes, self.inputs, self.outputs, self.single, marked
 
     def __setstate__(self, stored: tuple[Any, ...]) -> None:
-        Source.__init__(self, *stored[1:])
+        nodes, inputs, outputs, single, *marked = stored
+        Source.__init__(self, inputs, outputs, single)
+        if marked:
+            set_marks(marked[0], True)
+        else:  # Formats 1 and 2 have no marks.
+            adoption.adopt(nodes, adoption.is_in_stock_gradient)
 
     @cached_property
     def scope(self) -> Scope:

@@ -9,7 +9,7 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 import pytest
-from pytensor.graph import graph_replace, rewrite_graph, vectorize_graph
+from pytensor.graph import clone_replace, graph_replace, rewrite_graph, vectorize_graph
 
 import pytensor_bcast
 from pytensor_bcast import disabled
@@ -66,66 +66,142 @@ def scanned(gradient, x, y):
     return steps[0], rows
 
 
+def frozen_rewritten(gradient, x, y):
+    return wrapped(rewrite_graph(gradient), x, y)
+
+
+def inlined(gradient, x, y):
+    inlining = pytensor.OpFromGraph([x, y], [gradient], inline=True)(x, y)
+    return rewrite_graph(inlining, include=["canonicalize", "specialize"]), x
+
+
+def retyped(gradient, x, y):
+    single = pt.fvector("single")
+    return clone_replace(gradient, {x: single}, rebuild_strict=False), single
+
+
+def compiled(gradient, x, y):
+    fgraph = pytensor.function([x, y], gradient, mode=PY).maker.fgraph
+    return clone_replace(fgraph.outputs[0], dict(zip(fgraph.inputs, (x, y), strict=True))), x
+
+
+STEPS = [
+    rewritten,
+    vectorised,
+    both,
+    wrapped,
+    scanned,
+    frozen_rewritten,
+    inlined,
+    retyped,
+    compiled,
+]
+
+
 def assert_refused(gradient, x, y):
     """The gradient is that of `((x + y) ** 2).sum()`."""
-    function = pytensor.function([x, y], gradient, mode=PY)
-    np.testing.assert_allclose(function(np.array(Y, ndmin=x.ndim), Y), 4 * Y)
-    with pytest.raises(ValueError, match="Take the gradient again"):
-        function(np.array(X, ndmin=x.ndim), Y)
+    function = pytensor.function([x, y], gradient, mode=PY, accept_inplace=True)
+    np.testing.assert_allclose(function(np.array(Y, x.dtype, ndmin=x.ndim), Y), 4 * Y)
+    with pytest.raises(ValueError, match="Import pytensor_bcast first"):
+        function(np.array(X, x.dtype, ndmin=x.ndim), Y)
 
 
-@pytest.mark.parametrize("step", [rewritten, vectorised, both, wrapped, scanned])
-def test_stock_gradient_that_changed_before_the_switch(step):
+@pytest.mark.parametrize("is_pickled", [False, True])
+@pytest.mark.parametrize("step", STEPS)
+def test_stock_gradient_that_changed_before_the_switch_is_strict(step, is_pickled):
     with disabled():
         x, y = pt.vectors("x", "y")
-        cost = ((x + y) ** 2).sum()
-        changed = step(pt.grad(cost, x), x, y)
-    assert_refused(*changed, y)
+        graph = (*step(pt.grad(((x + y) ** 2).sum(), x), x, y), y)
+        stored = pickle.dumps(graph)
+    assert_refused(*(pickle.loads(stored) if is_pickled else graph))
+
+
+@pytest.mark.parametrize("step", [*STEPS, mapped])
+def test_stock_gradient_that_changed_after_the_switch_is_strict(step, specialize):
+    x, y = pt.vectors("x", "y")
+    cost = ((x + y) ** 2).sum()
+    with disabled():
+        gradient = pt.grad(cost, x)
+    changed, given = step(gradient, x, y)
+    function = pytensor.function([given, y], changed, mode=PY, accept_inplace=True)
+    with pytest.raises(ValueError, match="Import pytensor_bcast first"):
+        function(np.array(X, given.dtype, ndmin=given.ndim), Y)
     assert pt.grad(cost, x).eval({x: X, y: Y}, mode=PY) == [42]
 
 
-@pytest.mark.parametrize("step", [rewritten, vectorised, both, mapped])
-def test_stock_gradient_that_changed_after_the_switch(step):
+@pytest.mark.parametrize("rewrite_on_stock", [False, True])
+def test_stock_gradient_that_a_rewrite_reduces_to_the_forward_graph_is_strict(rewrite_on_stock):
     x, y = pt.vectors("x", "y")
+    cost = pt.exp(x + y).sum()
     with disabled():
-        gradient = pt.grad(((x + y) ** 2).sum(), x)
-    assert_refused(*step(gradient, x, y), y)
-
-
-def test_stock_gradient_that_a_rewrite_reduces_to_the_forward_graph():
-    x, y = pt.vectors("x", "y")
-    with disabled():
-        gradient = pt.grad(pt.exp(x + y).sum(), x)
-    with pytest.raises(ValueError, match="Take the gradient again"):
+        gradient = pt.grad(cost, x)
+        gradient = rewrite_graph(gradient) if rewrite_on_stock else gradient
+    with pytest.raises(ValueError, match="Import pytensor_bcast first"):
         rewrite_graph(gradient).eval({x: X, y: Y}, mode=PY)
 
 
-def test_stock_gradient_without_call_stacks():
+def test_stock_gradient_without_call_stacks_is_strict():
     x, y = pt.vectors("x", "y")
     with disabled(), pytensor.config.change_flags(traceback__limit=0):
         gradient = pt.grad(((x + y) ** 2).sum(), x)
     assert_refused(gradient, x, y)
 
 
-def test_our_gradient_is_not_taken_for_stocks():
+def test_graph_of_a_variant_is_strict():
     x, y = pt.vectors("x", "y")
-    gradient, rows = both(pt.grad(((x + y) ** 2).sum(), x), x, y)
+    assert_refused(*compiled(pt.grad(((x + y) ** 2).sum(), x), x, y), y)
+
+
+@pytest.mark.parametrize("is_pickled", [False, True])
+@pytest.mark.parametrize("step", [*STEPS[:-1], mapped])
+def test_our_gradient_broadcasts_after_any_change(step, is_pickled):
+    x, y = pt.vectors("x", "y")
+    graph = (*step(pt.grad(((x + y) ** 2).sum(), x), x, y), y)
     with disabled():
         pt.grad((x * y).sum(), x)
-    assert gradient.eval({rows: [X], y: Y}, mode=PY) == [42]
+    gradient, x, y = pickle.loads(pickle.dumps(graph)) if is_pickled else graph
+    assert gradient.eval({x: np.array(X, x.dtype, ndmin=x.ndim), y: Y}, mode=PY) == [42]
 
 
-def test_forward_graphs_from_before_the_import_broadcast_if_no_gradient_was_taken():
-    run("""
-        import pytensor, pytensor.tensor as pt
+@pytest.mark.parametrize("step", [wrapped, scanned])
+def test_function_keeps_broadcasting_in_inner_graphs_after_disable(step):
+    x, y = pt.vectors("x", "y")
+    gradient, x = step(pt.grad(pt.log(x + y).sum(), x), x, y)
+    function = pytensor.function([x, y], gradient, mode=PY)
+    with disabled():
+        for each in (pickle.loads(pickle.dumps(function)), function):
+            np.testing.assert_allclose(each(np.array(X, ndmin=x.ndim), Y), [(1 / (X + Y)).sum()])
 
-        x, y, rows = pt.vector(), pt.vector(), pt.matrix()
-        out = pytensor.graph.rewrite_graph((x + y) * 2 * 3)
-        out = pytensor.graph.vectorize_graph(out, {x: rows})
-        from tests.modes import PY
-        import pytensor_bcast
 
-        assert out.eval({rows: [[1.0]], y: [1.0, 2.0]}, mode=PY).tolist() == [[12, 18]]
+OLDER_MODEL = """
+    import pickle, cloudpickle, numpy as np, pymc as pm, pytensor, pytensor.tensor as pt
+    from tests.modes import PY
+
+    with pm.Model(coords={"group": ["only"]}) as model:
+        mean = pm.Flat("mean", dims="group")
+        data = pm.Data("data", [3.0, 5.0, 7.0])
+        pm.Normal("y", mean, observed=data)
+        loop = pytensor.scan(pt.mul, non_sequences=[mean, data], n_steps=2, return_updates=False)
+        pm.Potential("loop", loop.sum())
+"""
+
+
+@pytest.mark.skipif(not find_spec("pymc"), reason="PyMC is not installed.")
+def test_model_from_before_the_import_broadcasts_unless_it_holds_a_stock_gradient():
+    run(f"""{OLDER_MODEL}
+    with pm.Model() as drawn:
+        x = pm.Normal("x", pm.Data("mu", [100.0]) + pm.Data("shift", [0.0, 100.0]))
+    with pm.Model(coords={{"group": ["only"]}}) as other:
+        a = pm.Flat("a", dims="group")
+        pm.Potential("slope", pt.grad(((a + pm.Data("b", [3.0, 5.0])) ** 2).sum(), a).sum())
+    stored = cloudpickle.dumps([model, other])
+    import pytensor_bcast, pytest
+
+    assert pm.draw(x, mode=PY).round(-2).tolist() == [100, 200]
+    for good, bad in [(model, other), pickle.loads(stored)]:
+        assert good.compile_dlogp(mode=PY)({{"mean": [2.0]}}).tolist() == [9 + 2 * 15]
+        with pytest.raises(ValueError, match="Import pytensor_bcast first"):
+            bad.compile_logp(mode=PY)({{"a": [2.0]}})
     """)
 
 

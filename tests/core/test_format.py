@@ -1,12 +1,13 @@
 """Pickles name these classes and hold these properties, so later releases must keep them.
 
-The files in `pickles/` were written by the first release, for each PyTensor that CI installs.
+The files in `pickles/` were written by the release of each format, for each PyTensor that CI has.
 """
 
 import pickle
 import pickletools
 import re
 import zipfile
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -143,13 +144,27 @@ FUNCTIONS = {
 }
 
 
-def opened(name):
+COLUMN = [[1.0], [2.0]]
+LATER_CASES = {
+    "inner": (([0.0], THREE, COLUMN), [np.multiply(COLUMN, THREE), [[15], [15]], [15]]),
+    "mapped": ((THREE, COLUMN), [[[15], [15]]]),
+    "vector_loop": ((ONE, THREE), [6 + np.log(105), [3]]),
+    "matrix_loop": ((THREE,), [np.reciprocal(THREE)]),
+}
+
+
+def load_stored(version, name):
     """Load a pickle. Any patch release of PyTensor must open those of its minor release."""
     minor = ".".join(pytensor.__version__.split(".")[:2])
     if minor in ("3.1", "3.2"):
         pytest.skip("No stack of CI has this PyTensor.")
-    with zipfile.ZipFile(ARCHIVES[0].with_name(f"format1-pytensor-{minor}.zip")) as archive:
+    with zipfile.ZipFile(ARCHIVES[0].with_name(f"format{version}-pytensor-{minor}.zip")) as archive:
         return pickle.loads(archive.read(name))
+
+
+@pytest.fixture(params=[1, 2], ids="format{}".format)
+def opened(request):
+    return partial(load_stored, request.param)
 
 
 def assert_gives(function, args, expected):
@@ -158,27 +173,38 @@ def assert_gives(function, args, expected):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_released_graphs(name):
+def test_released_graphs(opened, name):
     assert_gives(pytensor.function(*opened(f"graph_{name}"), mode=PY), *CASES[name])
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_released_functions(name):
+def test_released_functions(opened, name):
     assert_gives(opened(f"function_{name}"), *FUNCTIONS[name])
 
 
+@pytest.mark.parametrize("name", ["inner", "mapped"])
+def test_released_gradients_of_inner_graphs(name):
+    graph = load_stored(2, f"graph_{name}")
+    assert_gives(pytensor.function(*graph, mode=PY), *LATER_CASES[name])
+
+
+@pytest.mark.parametrize("name", ["inner", "vector_loop", "matrix_loop"])
+def test_released_functions_with_inner_graphs_or_vector_loops(name):
+    assert_gives(load_stored(2, f"function_{name}"), *LATER_CASES[name])
+
+
 @pytest.mark.parametrize("name", ["gradient", "general"])
-def test_released_functions_can_be_copied_and_pickled_again(name):
+def test_released_functions_can_be_copied_and_pickled_again(opened, name):
     function = opened(f"function_{name}")
     for again in (function.copy(), pickle.loads(pickle.dumps(function))):
         assert_gives(again, *PRODUCT)
 
 
-def test_released_function_on_jax():
+def test_released_function_on_jax(opened):
     assert opened("function_general_jax")(ONE, THREE).tolist() == [0, 1, 2, 3]
 
 
-def test_released_function_with_updates():
+def test_released_function_with_updates(opened):
     function = opened("function_updates")
     assert [function(v).tolist() for v in (THREE, ONE, ONE)] == [[0], THREE, [5, 7, 9]]
 
@@ -194,12 +220,12 @@ def test_released_function_with_updates():
         ("watched_raise", (ONE, THREE), "`x` was stretched from length 1 to 3"),
     ],
 )
-def test_released_functions_still_refuse(name, args, message):
+def test_released_functions_still_refuse(opened, name, args, message):
     with pytest.raises(BroadcastError, match=message):
         opened(f"function_{name}")(*args)
 
 
-def test_released_function_still_warns():
+def test_released_function_still_warns(opened):
     with pytest.warns(StretchWarning, match="`x` was stretched from length 1 to 3"):
         assert_gives(opened("function_watched_warn"), *PRODUCT)
 
@@ -211,5 +237,8 @@ def test_archives_name_every_class_and_no_absolute_path(path):
             op for name in archive.namelist() for op in pickletools.genops(archive.read(name))
         )
         strings = {argument for _, argument, _ in opcodes if isinstance(argument, str)}
-    assert {name.rpartition(".")[2] for name in [*OPS, *OTHERS]} - strings == set()
+    if path.name.startswith("format1"):
+        assert {name.rpartition(".")[2] for name in [*OPS, *OTHERS]} - strings == set()
+    else:
+        assert {"VectorLoop", "MatrixLoop", "Program"} <= strings
     assert [text for text in strings if re.search(r"(^|[\s\"'=])/\w+/", text)] == []

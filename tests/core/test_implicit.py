@@ -10,15 +10,26 @@ from pytensor.compile.mode import optdb
 from pytensor.graph.basic import equal_computations
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.replace import clone_replace, vectorize_graph
+from pytensor.graph.rewriting.basic import (
+    EquilibriumGraphRewriter,
+    GraphRewriter,
+    MergeOptimizer,
+    SequentialGraphRewriter,
+    in2out,
+    out2in,
+)
+from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.rewriting.basic import constant_folding
+from pytensor.tensor.rewriting.math import local_mul_canonizer
 from pytensor.xtensor import vectorization
 
 import pytensor_bcast
 from pytensor_bcast.compat import ifelse
 from pytensor_bcast.rewrites.editor import Editor
 from tests.graphs import all_nodes, op_counts, stock
-from tests.modes import LAZY
+from tests.modes import LAZY, PY
 
 x, y, z = pt.vectors("x", "y", "z")
 m, flag, n = pt.matrix("m"), pt.scalar("flag", dtype="bool"), pt.lscalar("n")
@@ -207,3 +218,54 @@ def test_an_inner_graph_that_many_nodes_share_is_edited_once(monkeypatch):
     out = rewrite_graph(op(x, y))
     assert 0 < len(runs) < 2**7
     assert out.owner.op is op
+
+
+class SeesProducts(GraphRewriter):
+    """Notes the Ops that a rewriter of the caller's own is given."""
+
+    def apply(self, fgraph):
+        self.seen = {type(node.op) for node in fgraph.apply_nodes}
+
+
+def _canonicalize():
+    return optdb["canonicalize"].query("+fast_run")
+
+
+def _query():
+    return optdb.query(RewriteDatabaseQuery(["canonicalize"]))
+
+
+def _appended():
+    query = _query()
+    query.append(MergeOptimizer())
+    return query
+
+
+REWRITERS = {
+    "inner_database": _canonicalize,
+    "appended": _appended,
+    "added": lambda: SequentialGraphRewriter([MergeOptimizer(), *_query()]),
+    "nested": lambda: SequentialGraphRewriter(SeesProducts(), SequentialGraphRewriter([_query()])),
+    "walk": lambda: in2out(local_mul_canonizer),
+    "group": lambda: out2in(local_mul_canonizer, constant_folding),
+    "equilibrium": lambda: EquilibriumGraphRewriter([local_mul_canonizer], max_use_ratio=10),
+}
+
+
+@pytest.mark.parametrize("method", ["rewrite", "apply", "__call__"])
+@pytest.mark.parametrize("name", REWRITERS)
+def test_stock_rewriter_keeps_a_broadcast_however_it_is_combined(name, method):
+    x, y = pt.vectors("x", "y")
+    fgraph, rewriter = FunctionGraph([x, y], [x * y / y], clone=False), REWRITERS[name]()
+    if method == "apply":
+        rewriter.add_requirements(fgraph)
+    getattr(rewriter, method)(fgraph)
+    assert not any(node.op == pt.true_div for node in fgraph.apply_nodes)
+    assert fgraph.outputs[0].eval({x: [2.0], y: [3.0, 5.0, 7.0]}, mode=PY).tolist() == [2, 2, 2]
+
+
+def test_own_rewriter_beside_stocks_sees_no_broadcast():
+    x, y = pt.vectors("x", "y")
+    own = SeesProducts()
+    SequentialGraphRewriter(_query(), own, _query()).rewrite(FunctionGraph([x, y], [x * y]))
+    assert own.seen == {type(pt.mul)}

@@ -3,7 +3,8 @@
 The code knows an alarm by its position in this process's table, and so can be cached.
 """
 
-from typing import Any
+import threading
+from typing import Any, NoReturn
 
 from numba import types
 from numba.core import cgutils
@@ -12,6 +13,7 @@ from pytensor.graph.basic import Apply
 from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 
 from pytensor_bcast.inspection.ops import Alarm, ReportStretch
+from pytensor_bcast.link.numba.errors import emit_failure
 from pytensor_bcast.link.numba.source import Compiled, jit
 from pytensor_bcast.ops.lengths import BroadcastLengths
 
@@ -19,8 +21,22 @@ from pytensor_bcast.ops.lengths import BroadcastLengths
 _ALARMS: list[Alarm] = []
 
 
-def sound(position: int, length: int) -> None:
-    _ALARMS[position](length)
+# What an alarm raised, while Numba's own error travels up the compiled callers of this thread.
+_pending = threading.local()
+
+
+def sound(position: int, length: int) -> bool:
+    """Call an alarm, and return whether it raised."""
+    try:
+        _ALARMS[position](length)
+    except BaseException as error:  # No Python exception can cross compiled code.
+        _pending.error = error
+        return True
+    return False
+
+
+def _raise_pending() -> NoReturn:
+    raise vars(_pending).pop("error")
 
 
 @intrinsic
@@ -33,12 +49,12 @@ def _sound(typing_context: Any, position: Any, length: Any) -> Any:
         module = load(context.insert_const_string(builder.module, __name__))
         numbers = [api.long_from_longlong(arg) for arg in args]
         result = api.call_method(module, "sound", numbers)
-        failed = cgutils.is_null(builder, result)
+        failed = cgutils.is_true(builder, api.object_istrue(result))
         for reference in (module, result, *numbers):
             api.decref(reference)
         api.gil_release(state)
         with builder.if_then(failed, likely=False):
-            context.call_conv.return_exc(builder)
+            emit_failure(context, builder, _raise_pending, (), ())
         return context.get_dummy_value()
 
     return types.none(types.int64, types.int64), codegen

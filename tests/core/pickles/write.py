@@ -109,11 +109,31 @@ class Pickler(pickle._Pickler):
         super().save(obj, save_persistent_id)
 
 
+def later_objects():
+    """What formats from 2 on hold besides: inner graphs, transforms and vector loops."""
+    steps = pytensor.scan(pt.mul, sequences=m, non_sequences=y, return_updates=False)
+    wrapped = pytensor.OpFromGraph([x, y], [pt.exp(x) * y])(x, y)
+    inner = [steps, pt.grad(steps.sum(), m), pt.grad(wrapped.sum(), x)]
+    wrapped.owner.op._lop_op_cache.clear()  # Stock keeps a closure there, which needs cloudpickle.
+    mapped = [pb.vmap(pb.grad(lambda row: (row * y).sum()))(m)]
+    pb.enable()
+    found = {"graph_inner": ([x, y, m], inner), "graph_mapped": ([y, m], mapped)}
+    found["function_inner"] = pytensor.function([x, y, m], inner, mode=PY)
+    with pb.enabled(accelerate=True):
+        cost = pt.log(pt.exp(x) * y).sum()
+        found["function_vector_loop"] = pytensor.function([x, y], [cost, pt.grad(cost, x)], "NUMBA")
+        found["function_matrix_loop"] = pytensor.function(
+            [y], [pt.linalg.inv(y[:, None, None] * np.eye(2))[:, 0, 0]], "NUMBA"
+        )
+    return found
+
+
 def main(release):
     pytensor.config.cxx = ""  # A function's pickle holds the compiler's path.
     sys.setrecursionlimit(20_000)
     objects = {f"graph_{name}": graph for name, graph in graphs().items()}
     objects |= {f"function_{name}": function for name, function in functions().items()}
+    objects |= later_objects() if release != "format1" else {}
     minor = ".".join(pytensor.__version__.split(".")[:2])
     path = Path(__file__).with_name(f"{release}-pytensor-{minor}.zip")
     with zipfile.ZipFile(path, "w") as archive:
