@@ -11,14 +11,11 @@ from pytensor_bcast.accelerate import views
 from pytensor_bcast.accelerate.functions import COSTLY
 from pytensor_bcast.accelerate.lengths import Length, Lengths
 from pytensor_bcast.accelerate.program import FIRST, Element, Index, Step
+from pytensor_bcast.accelerate.views import Unsupported as Unsupported
 
 #: The most elements that a row may have, in all and along one axis. Beyond that, BLAS or a loop
 #: along the row is quicker than turning rows into lanes.
 MAX_ROW, MAX_CORE = 192, 32
-
-
-class Unsupported(Exception):
-    """A node cannot be written as steps, and keeps stock's code."""
 
 
 class Nest:
@@ -55,7 +52,7 @@ class Nest:
 
     def read(self, variable: Variable, indices: Sequence[Index]) -> Element:
         """Return an element of a variable whose lengths the caller has seen to."""
-        return views.element(variable, indices, self.known, self.stated)
+        return views.element(variable, indices, self.known, self.stated, self.length)
 
     def broadcast(self, variable: Variable, indices: Sequence[Index]) -> Element:
         """Return an element of an operand that is as long as the last axes, or statically 1."""

@@ -1,6 +1,6 @@
 """Look through the nodes that only rearrange or repeat elements, so that no loop runs them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor import TensorType
@@ -14,6 +14,10 @@ from pytensor_bcast.ops.broadcast import BroadcastTo
 
 #: Scalars that state a length. A loop that looks through their node checks them in its place.
 Stated = list[tuple[Variable, Length]]
+
+
+class Unsupported(Exception):
+    """A node cannot be written as steps, and keeps stock's code."""
 
 
 def is_view(node: Apply | None) -> bool:
@@ -74,12 +78,20 @@ def relate(node: Apply, lengths: Lengths) -> None:
 
 
 def element(
-    variable: Variable, indices: Sequence[Index], lengths: Lengths, stated: Stated
+    variable: Variable,
+    indices: Sequence[Index],
+    lengths: Lengths,
+    stated: Stated,
+    extent: Callable[[Index], Length],
 ) -> Element:
     """Return an element of what a variable views, and add the lengths on the way to `stated`."""
     stretched: list[int] = []
     while is_view(node := variable.owner):
         sources = _sources(node)
+        # A loop finds out whether an axis stretches by comparing it with its own extent.
+        for axis in _open_axes(node):
+            if not extent(indices[axis]).is_same(lengths.of(variable)[axis]):
+                raise Unsupported
         stated += [(n, lengths.of(variable)[axis]) for axis, n in _stated(node).items()]
         indices = [FIRST if source is None else indices[source] for source in sources]
         stretched = [axis for axis, source in enumerate(sources) if source in stretched]

@@ -15,6 +15,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor, IncSubtensor
 
 from pytensor_bcast import compat
+from pytensor_bcast.analysis import missing_shapes  # noqa: F401 (registers its rules)
 from pytensor_bcast.analysis.registry import Alignment, align_leading, alignments, output_lengths
 from pytensor_bcast.imports import when_imported
 from pytensor_bcast.ops.lengths import as_length, axis_length, static_length

@@ -37,7 +37,7 @@ def rewrite_bodies(node: Apply, mode: Mode) -> list[Rewritten]:
     """Return the graphs inside a node, as `mode` rewrites them."""
     backend = _BACKENDS.get(type(mode.linker).__name__, "VM")
     if backend == "VM" and _runs_python(mode) and hasattr(mode.provided_optimizer, "excluding"):
-        # Python runs a fused loop one element at a time, and gets `~` of a boolean wrong in it.
+        # Python runs a fused loop one element at a time.
         mode = Mode(mode.linker, mode.provided_optimizer.excluding("fusion"))
     copies = backend == "VM" or (backend == "NUMBA" and not node.op.copies_results)
     found = []

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
+from string import ascii_letters
 
 import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
-from pytensor.graph.replace import _vectorize_node
 from pytensor.scan.op import Scan
 from pytensor.tensor.basic import Alloc, AllocEmpty
+from pytensor.tensor.einsum import Einsum
 from pytensor.tensor.subtensor import IncSubtensor
 from pytensor.tensor.type import TensorType
 
@@ -21,6 +22,7 @@ from pytensor_bcast.batching.rules import (
     Variables,
     batch_node,
     batched_flags,
+    has_stock_rule,
     is_batched,
     vectorize,
     with_batch_axis,
@@ -35,6 +37,7 @@ from pytensor_bcast.compat import (
     with_pullback,
 )
 from pytensor_bcast.graphs import op_of
+from pytensor_bcast.rewrites.einsum import explicit_subscripts
 
 
 class InnerInputs:
@@ -226,7 +229,7 @@ def _logaddexp_pullback(node: Apply, own_inputs: Variables) -> list[Variable] | 
 
 @batch_node.register(OpFromGraph)
 def _op_from_graph(op: OpFromGraph, node: Apply, size: Variable, *inputs: Variable) -> Variables:
-    if _vectorize_node.dispatch(type(op)) is not _vectorize_node.dispatch(Op):
+    if has_stock_rule(op):
         return vectorize(op, node, size, *inputs)
     own_inputs, own_outputs = inner_variables(op)
     own_outputs = _logaddexp_pullback(node, own_inputs) or own_outputs
@@ -237,3 +240,13 @@ def _op_from_graph(op: OpFromGraph, node: Apply, size: Variable, *inputs: Variab
     pullback = with_pullback(_BatchedPullback(op, node.inputs))
     batched = OpFromGraph(inner.inputs, outputs, inline=True, on_unused_input="ignore", **pullback)
     return batched.make_node(*inputs).outputs
+
+
+@batch_node.register(Einsum)
+def _einsum(op: Einsum, node: Apply, size: Variable, *inputs: Variable) -> Variables:
+    """Add a subscript for the batch. The inner graph cannot be used: nothing may stretch in it."""
+    terms, result = explicit_subscripts(op)
+    batch = next(label for label in ascii_letters if label not in "".join(terms))
+    flags = batched_flags(inputs, node)
+    given = ",".join(batch * flag + term for flag, term in zip(flags, terms, strict=True))
+    return [pt.einsum(f"{given}->{batch}{result}", *inputs)]

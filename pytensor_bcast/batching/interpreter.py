@@ -4,6 +4,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from functools import cached_property
 
 import pytensor.tensor as pt
+from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import copy_stack_trace
@@ -26,7 +27,7 @@ from pytensor_bcast.batching.lengths import (
 from pytensor_bcast.batching.ops.examplewise import Examplewise, RowLoop
 from pytensor_bcast.batching.ops.results import Result
 from pytensor_bcast.batching.ragged import FOUND, RaggedError, Raggedness, counts_data, stays_ragged
-from pytensor_bcast.batching.rules import batch_node, has_rule, is_batched
+from pytensor_bcast.batching.rules import batch_node, has_rule, has_stock_rule, is_batched
 from pytensor_bcast.batching.subgraphs import is_dense
 from pytensor_bcast.batching.tracing import is_rng, states_of
 from pytensor_bcast.graphs import op_of, substitute
@@ -149,7 +150,9 @@ class _Batcher:
             if not all(_is_stackable(variable) or is_rng(variable) for variable in checked):
                 raise NotImplementedError
             # `Blockwise` would stretch or cut later examples to the shape of the first.
-            causes = self.causes(ShapeInference(self.env), node.outputs)
+            # The rule for an inner graph judges its nodes one by one.
+            is_entered = isinstance(node.op, OpFromGraph) and not has_stock_rule(node.op)
+            causes = set() if is_entered else self.causes(ShapeInference(self.env), node.outputs)
             if not causes <= set(node.outputs) or (causes and not has_rule(node.op)):
                 raise NotImplementedError
         return batch_node(node.op, node, self.size, *inputs)

@@ -20,10 +20,11 @@ from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 
 from pytensor_bcast.analysis.integers import ARITHMETIC_OPS
+from pytensor_bcast.analysis.registry import infers_lengths, output_lengths
 from pytensor_bcast.analysis.slices import fixed_span
 from pytensor_bcast.batching.ops.reshape_length import ReshapeLength
 from pytensor_bcast.batching.ops.results import UNKNOWN
-from pytensor_bcast.compat import INDEX_READS, INDEX_WRITES, Shapes, indices_of, infer_shape
+from pytensor_bcast.compat import INDEX_READS, INDEX_WRITES, Shapes, indices_of
 from pytensor_bcast.graphs import op_of, rebuild, scalar_op_of
 from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.lengths import (
@@ -111,7 +112,7 @@ def length_if_empty(expected: Variable | None) -> Variable | None:
 
 def _inferred(node: Apply, shapes: Shapes) -> Shapes | None:
     try:
-        return infer_shape(node, shapes) if hasattr(node.op, "infer_shape") else None
+        return output_lengths(node.op, node, shapes) if infers_lengths(node.op) else None
     except (ShapeError, NotImplementedError):
         return None
 

@@ -8,7 +8,7 @@ import numpy as np
 from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import applys_between
 from pytensor.tensor import TensorLike, as_tensor_variable, constant, get_scalar_constant_value
 from pytensor.tensor.basic import MakeVector
 from pytensor.tensor.blockwise import Blockwise
@@ -25,15 +25,24 @@ def _inferred_shapes(
     known = node.op.make_node(*map(constant, values))
     shapes = compat.infer_shape(known, [tuple(map(constant, value.shape)) for value in values])
 
-    def length(static: int | None, inferred: TensorLike) -> int | None:
-        inferred = as_tensor_variable(inferred)
-        if static is not None or not set(known.outputs).isdisjoint(ancestors([inferred])):
-            return static
+    named = {
+        label: n
+        for labels, value in zip(node.op.inputs_sig, values, strict=True)
+        for label, n in zip(labels, value.shape[batch_ndim:], strict=True)
+    }
+
+    def length(label: str, static: int | None, inferred: TensorLike) -> int | None:
+        if static is not None or label in named:
+            return named.get(label, static)
+        # An inner graph's lengths may be computed by nodes that were rewritten to work in place.
+        nodes = set(applys_between([], [inferred := as_tensor_variable(inferred)]))
+        if known in nodes or any(each.op.destroy_map for each in nodes):
+            return None
         return int(inferred.eval(mode=Mode("py", "None")))
 
     return [
-        list(map(length, out.type.shape[batch_ndim:], (shape or ())[batch_ndim:]))
-        for out, shape in zip(known.outputs, shapes, strict=True)
+        list(map(length, labels, out.type.shape[batch_ndim:], (shape or ())[batch_ndim:]))
+        for labels, out, shape in zip(node.op.outputs_sig, known.outputs, shapes, strict=True)
     ]
 
 

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
-from pytensor.graph.traversal import toposort
-from pytensor.tensor import TensorLike, TensorVariable, as_tensor_variable, basic, extra_ops
+from pytensor.graph.traversal import graph_inputs, toposort
+from pytensor.tensor import TensorLike, TensorVariable, as_tensor_variable, basic, extra_ops, math
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.type import int_dtypes
 
 from pytensor_bcast.adoption import adopt_released
 from pytensor_bcast.compat import IfElse, axis_and_operands
@@ -142,3 +144,24 @@ def vectorize_lazily(stock: Callable, outputs: Any, replace: Mapping[Variable, V
         roots, _ = as_conds(roots, replace, lambda variable: True)
         outputs = roots if isinstance(outputs, Sequence) else roots[0]
     return stock(outputs, replace)
+
+
+def integer_minimum(
+    largest: Callable, stock: Callable, x: TensorLike, *args: object, **kwargs: object
+) -> Variable:
+    """Find a minimum, or its position, as the `largest` of ``~x`` for integers.
+
+    Stock uses ``-x``, which overflows at the lowest one, or for uint64 a constant that JAX refuses.
+    A graph with draws keeps stock's form, because PyMC derives the density of a minimum from it.
+    """
+    x = as_tensor_variable(x)
+    is_exact = (
+        x.type.dtype not in (*int_dtypes, "uint64") or kwargs.get("initial") is not None or args[2:]
+    )
+    if is_exact or any(isinstance(v.type, RandomType) for v in graph_inputs([x])):
+        return stock(x, *args, **kwargs)
+    return largest(~x, *args, **kwargs)
+
+
+def complement_of_maximum(x: TensorVariable, *args: Any, **kwargs: Any) -> Variable:
+    return ~math.max(x, *args, **kwargs)

@@ -3,8 +3,9 @@
 They run when the user builds a graph, when an input is replaced, and when a graph is specialised.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+import numpy as np
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
@@ -140,3 +141,8 @@ def blockwise(stock: Callable, op: Blockwise, *inputs: TensorLike) -> Apply:
         if core_op is not op.core_op:
             return stock(Blockwise(core_op, op.signature, op.name), *inputs)
     return node
+
+
+def invert(stock: Callable, op: Op, node: Apply, inputs: Sequence[object], outputs: object) -> None:
+    """Invert a NumPy scalar. A fused loop passes Python's, and `~True` is -2 there."""
+    stock(op, node, [np.dtype(node.inputs[0].type.dtype).type(inputs[0])], outputs)

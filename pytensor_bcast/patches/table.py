@@ -1,5 +1,9 @@
 """Every change that we make to PyTensor. `docs/patches.md` is generated from these rows."""
 
+from functools import partial
+
+from pytensor.tensor import argmax
+
 from pytensor_bcast import gradient, state
 from pytensor_bcast.compat import DEBUG_PACKAGE, PULLBACK, PUSHFORWARD
 from pytensor_bcast.patches import (
@@ -111,6 +115,12 @@ COMPILATION: list[Patch] = [
         )
     ),
     Method(
+        "pytensor.scalar.basic.Invert.perform",
+        nodes.invert,
+        "In a fused loop on the Python linker, `~` of a boolean is always true.",
+        upstream_bug=True,
+    ),
+    Method(
         "pytensor.graph.basic.Variable.eval",
         evaluation.eval_with_own_cache,
         "A function that was cached under another switch, or outside `watch`, is not reused.",
@@ -191,6 +201,15 @@ GRADIENTS: list[Patch] = [
 ]
 
 HELPERS: list[Patch] = [
+    *(
+        Function(
+            f"pytensor.tensor.math.{name}",
+            partial(helpers.integer_minimum, largest),
+            "It negates its operand, and so misses the lowest integer.",
+            upstream_bug=True,
+        )
+        for name, largest in [("min", helpers.complement_of_maximum), ("argmin", argmax)]
+    ),
     Function(
         "pytensor.tensor.extra_ops.concat_with_broadcast",
         helpers.concat_with_broadcast,

@@ -15,7 +15,7 @@ from pytensor_bcast.pymc.shapes import has_draws
 from pytensor_bcast.pymc.stretch_checks import Checks, GraphLengths, unstretched, with_checks
 from pytensor_bcast.rewrites.draws import without_draws
 
-_ADVICE = (
+ADVICE = (
     "Nothing is stretched along its own dim, since that would hide stale data. Update everything "
     "on this dim with `pm.set_data`, or drop the `dims` of data that is meant to broadcast."
 )
@@ -79,10 +79,10 @@ def with_container_checks(model: Model, terms: Sequence[Variable]) -> list[Varia
                 if not is_data and atom not in data_on_dim[dim]:
                     continue  # The value's own term reports it, or it is a parameter here.
                 if atom in on_dim[dim]:
-                    message = f"{start} {on_dim[dim][atom]} has length {{1}}. {_ADVICE}"
+                    message = f"{start} {on_dim[dim][atom]} has length {{1}}. {ADVICE}"
                     others = [lengths.scalar(atom)]
                 elif own_lengths.get(dim, own) is not own:
-                    message = f"{start} the dim has length {{1}}. {_ADVICE}"
+                    message = f"{start} the dim has length {{1}}. {ADVICE}"
                     others = [dims[dim], lengths.scalar(atom)]
                 else:
                     continue

@@ -14,14 +14,15 @@ from pytensor.graph.op import Op
 from pytensor.graph.traversal import walk
 from pytensor.scalar import Add, Mul, Sub, TrueDiv
 from pytensor.tensor import TensorLike, TensorType, as_tensor_variable, mul
-from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.random.basic import MvNormalRV
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.utils import _parse_gufunc_signature
 
 from pytensor_bcast.analysis import describe, rules  # noqa: F401 (registers the rules)
 from pytensor_bcast.analysis.registry import Alignment, alignments
-from pytensor_bcast.graphs import op_of, scalar_op_of
+from pytensor_bcast.graphs import cloned, op_of, rebuild, scalar_op_of
 from pytensor_bcast.ops.checked import checked
 from pytensor_bcast.ops.lengths import axis_length, literal
 from pytensor_bcast.pymc.stretch_checks import UNNAMED, unstretched
@@ -74,12 +75,35 @@ def _summands(matrix: Variable) -> Iterator[Variable]:
     """Yield the matrices of unknown size that are added up in one. Each is a covariance too."""
 
     def operands(variable: Variable) -> Sequence[Variable]:
+        if isinstance(op := op_of(variable), DimShuffle) and op.input_ndim > 1:
+            return variable.owner.inputs if op.is_left_expand_dims else ()
         arithmetic = isinstance(scalar_op_of(variable.owner), Add | Sub | Mul | TrueDiv)
         return variable.owner.inputs if arithmetic and isinstance(op_of(variable), Elemwise) else ()
 
     for total in walk([matrix], operands):
         if isinstance(scalar_op_of(total.owner), Add | Sub):
             yield from (v for v in operands(total) if v.type.shape[-2:] == (None, None))
+
+
+def _fits(
+    matrix: Variable, own: Variable | None, whole: Variable, axis: int, name: str | None = None
+) -> list[Variable]:
+    subject = f"`{literal(name)}`" if name else UNNAMED
+    message = (
+        f"The matrix `{_name(matrix)}` of {subject} has length {{0}}, but must match length {{1}} "
+        f"on axis {axis}. {ADVICE}"
+    )
+    return unstretched(message, own, whole)
+
+
+def _summand_checks(matrix: Variable, axis: int, name: str | None = None) -> list[Variable]:
+    """Return checks that no summand of a matrix stretches. `axis` is the one of the draw."""
+    return [
+        check
+        for each in _summands(matrix)
+        for i in (-2, -1)
+        for check in _fits(each, axis_length(each, i), axis_length(matrix, -1), axis, name)
+    ]
 
 
 def density(
@@ -91,22 +115,28 @@ def density(
         value = values[0]
         if not isinstance(value.type, TensorType) or value.type.ndim < -axis:
             continue
-        if value.type.shape[axis] == 1:
-            continue
-        first, position = factors[0], value.type.ndim + axis
-        pairs = [(first, order(factors), axis_length(value, axis))]
-        pairs += [
-            (each, axis_length(each, i), axis_length(first, -1))
-            for each in _summands(first)
-            for i in (-2, -1)
-        ]
-        for matrix, own, whole in pairs:
-            message = (
-                f"The matrix `{_name(matrix)}` of {UNNAMED} has length {{0}}, but must match "
-                f"length {{1}} on axis {position}. {ADVICE}"
-            )
-            checks += unstretched(message, own, whole)
+        if value.type.shape[axis] != 1:
+            position = value.type.ndim + axis
+            checks += _fits(factors[0], order(factors), axis_length(value, axis), position)
+            checks += _summand_checks(factors[0], position)
     return checked(result, checks)
+
+
+def with_draw_checks(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Sequence[Variable]:
+    """Return outputs whose draws raise, like densities, if a summand of a matrix stretches."""
+    if not any(isinstance(v.type, RandomType) for v in inputs):
+        return outputs
+
+    def visit(node: Apply, operands: list[Variable]) -> Sequence[Variable] | None:
+        draw, tied = node.outputs[-1], {}
+        for factors, axis in square_parameters(node.op, operands):
+            for factor in factors:
+                checks = _summand_checks(factor, draw.type.ndim + axis, draw.name)
+                tied[factor] = checked(factor, checks)
+        operands = [tied.get(v, v) for v in operands]
+        return None if operands == node.inputs else cloned(node, operands).outputs
+
+    return rebuild(outputs, {v: v for v in inputs}, visit).of(outputs)
 
 
 def kernel_factors(

@@ -7,10 +7,13 @@ import pytensor
 from pymc import Model
 from pytensor.compile import SharedVariable
 from pytensor.compile.mode import Mode
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Constant, Variable
 
 from pytensor_bcast.analysis.regions import find_regions
 from pytensor_bcast.ops.lengths import BroadcastError, UnstretchedLengths
+from pytensor_bcast.pymc.data_history import FIX, history_of
+from pytensor_bcast.pymc.faults import Kind, find_faults, own_nodes
+from pytensor_bcast.specialize.hooks import HISTORY
 
 #: The attribute in which a frozen model keeps, by variable, the errors that its source raised.
 INHERITED = "_bcast_inherited_errors"
@@ -46,6 +49,11 @@ def find_mistakes(model: Model) -> dict[str, str]:
     if not has_unit_length(model):
         return mistakes
     factors = [*model.basic_RVs, *model.potentials]
+    if stale := [f for f in find_faults(model, {Kind.STALE}) if f.fix == FIX]:
+        for factor in factors:
+            nodes = own_nodes(model, [factor])
+            if own := [fault for fault in stale if fault.node in nodes]:
+                mistakes[factor.name] = str(own[0])
     point = None
     for factor, term in zip(factors, model.logp(factors, sum=False), strict=True):
         checks = [
@@ -80,6 +88,9 @@ def _mistakes_if_any_density(model: Model) -> Mapping[str, str]:
 def freeze(stock: Callable, model: Model, *args: object, **kwargs: object) -> Model:
     """Freeze a model and keep its errors: a frozen length of 1 looks declared, and stretches."""
     frozen = stock(model, *args, **kwargs)
+    for name, variable in frozen.named_vars.items():
+        if isinstance(variable, Constant) and (history := history_of(model.named_vars.get(name))):
+            setattr(variable.tag, HISTORY, history | {"dims": ()})
     if mistakes := _mistakes_if_any_density(model):
         # What the frozen model still finds for itself can be put right with `set_data`.
         own = _mistakes_if_any_density(frozen)

@@ -17,7 +17,7 @@ from pytensor_bcast import compat
 from pytensor_bcast.analysis import describe
 from pytensor_bcast.analysis.messages import input_names
 from pytensor_bcast.ops.lengths import LengthCheck
-from pytensor_bcast.pymc import axes, wording
+from pytensor_bcast.pymc import axes, data_history, wording
 from pytensor_bcast.pymc.axes import Axis, Misfit
 from pytensor_bcast.pymc.dim_names import BLACK_BOXES, Meeting, ModelAxes, Step
 from pytensor_bcast.pymc.fault_kinds import Fault, Kind
@@ -63,6 +63,10 @@ _OLD_OUTCOME = (
     "Give one observation for each entry. To predict for new predictors, give the likelihood their "
     "`dims`, or a `shape` such as `shape=mu.shape`: without either, it keeps the shape of the old "
     "outcome."
+)
+_PREDICTING = (
+    "To predict for new rows while the old outcome stays, pass `predictions=True` to "
+    "`pm.sample_posterior_predictive`."
 )
 _COLUMN = "A column of shape (n, 1) does not match a vector of shape (n,): flatten it."
 
@@ -179,6 +183,30 @@ class _Finder:
                 fix = _OLD_OUTCOME if is_outcome else _update(misfit)
                 if not self._is_declared(short):
                     yield self._fault(Kind.STALE, step, (short, long), problem, fix)
+            elif (name := self._forgotten(short, long)) is not None:
+                problem = (
+                    f"in {wording.operation(step)}, on axis {meeting.position}, `{name}` has "
+                    f"length 1, and was not updated when the other data grew to "
+                    f"{length_of(long)}{source_of(long)}"
+                )
+                yield self._fault(Kind.STALE, step, (short, long), problem, data_history.FIX)
+
+    def _forgotten(self, short: Axis, long: Axis) -> str | None:
+        """Return the name of a container behind `short` that was left at 1 when `long` grew."""
+        named = self.model.named_vars
+        sources = [*map(named.get, long.names), self.model.dim_lengths.get(long.dim)]
+        peers = [
+            (history, axis)
+            for history in filter(None, map(data_history.history_of, sources))
+            for axis, n in enumerate(history["now"])
+            if n == long.length
+        ]
+        for name in short.names:
+            if (own := data_history.history_of(named.get(name))) is not None:
+                axes = range(len(own["now"]))
+                if any(data_history.is_forgotten(own, i, *peer) for i in axes for peer in peers):
+                    return name
+        return None
 
     def _is_declared(self, axis: Axis) -> bool:
         """Whether the user fixed a length. Freezing a container does not count."""
@@ -359,10 +387,9 @@ class _Finder:
             elif data.length == 1 and rv.type.ndim > 1:
                 fix = f"Observed data never stretches. {fix} {_COLUMN}"
             elif data.names:
-                fix += (
-                    f" Update `{data.names[0]}` with `pm.set_data` before fitting. Predictive "
-                    "sampling does not need it."
-                )
+                fix += f" Update `{data.names[0]}` with `pm.set_data` before fitting. {_PREDICTING}"
+            elif dims and dims[position]:
+                fix += f" {_PREDICTING}"
             problem = (
                 f"on axis {position}, its observed data{source_of(data)} has {length_of(data)}, "
                 f"but its distribution has {length_of(own)}"
@@ -385,6 +412,7 @@ class _Finder:
             if variable in model.data_vars:
                 kinds = [Kind.OBSERVED if variable in observed else Kind.DATA]
                 fix = "Update everything on this dim with `pm.set_data`, or drop these `dims`."
+                fix += f" {_PREDICTING}" if variable in observed else ""
             elif axis.misfit and axis.misfit.is_data:
                 kinds += [Kind.STALE if axis.length == 1 else Kind.LENGTHS]
                 fix = _update(axis.misfit)

@@ -6,6 +6,8 @@ from weakref import WeakKeyDictionary, ref
 from pymc import Model
 from pytensor.graph.basic import Variable
 
+from pytensor_bcast.pymc import data_history
+
 _owners: WeakKeyDictionary[Variable, ref[Model]] = WeakKeyDictionary()
 
 
@@ -15,6 +17,7 @@ def record_owner(
     """Register a variable with a model, and note that. Neither keeps the other alive here."""
     stock(model, var, *args, **kwargs)
     _owners[var] = ref(model.root)
+    data_history.track(model, var)
 
 
 def owner_of(variables: Iterable[Variable]) -> Model | None:

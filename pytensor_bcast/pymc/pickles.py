@@ -14,6 +14,7 @@ from pytensor.graph.traversal import applys_between
 
 from pytensor_bcast import adoption, compat
 from pytensor_bcast.marks import mark_of
+from pytensor_bcast.pymc import data_history
 
 _MARKER = "_bcast_marker"
 #: The attribute of a model whose nodes were marked as they were built, or have been adopted.
@@ -52,6 +53,8 @@ def _adopt(model: Model, is_suspect: Callable[[Apply], bool]) -> None:
         tables = ("named_vars", "rvs_to_values", "rvs_to_initial_values", "_dim_lengths")
         held = [v for name in tables for v in own.get(name, {}).values() if isinstance(v, Variable)]
         adoption.adopt(applys_between([], held), is_suspect)
+        for variable in own.get("named_vars", {}).values():
+            data_history.track(model, variable)
 
 
 def adopting(name: str) -> property:

@@ -15,6 +15,7 @@ from pytensor_bcast.patches.base import (
     Patch,
     Table,
 )
+from pytensor_bcast.specialize import hooks
 
 _MIXTURE = "pymc.distributions.mixture"
 _LOGPROB = "pymc.logprob.abstract._logprob"
@@ -26,6 +27,7 @@ _NOT_STALE = "Forward work raises before it stretches stale data or a matrix."
 def _pymc() -> list[Patch]:
     from pytensor_bcast.pymc import (
         covariances,
+        data_history,
         early_errors,
         ir,
         model,
@@ -36,11 +38,14 @@ def _pymc() -> list[Patch]:
         potentials,
         runs,
         shapes,
+        stale_data,
         stretched_draws,
         values,
         weights,
     )
 
+    # They stay after `disable()`, as functions that were compiled before it keep broadcasting.
+    hooks.monitors[:], hooks.preparers[:] = [stale_data.monitor], [covariances.with_draw_checks]
     return [
         Attribute(
             "pymc.logprob.rewriting.logprob_rewrites_db.seq_rewriter_type",
@@ -189,7 +194,17 @@ def _pymc() -> list[Patch]:
         Method(
             "pymc.model.core.Model.add_named_variable",
             owners.record_owner,
-            "`draw` finds the model of its variables.",
+            "`draw` finds the model of its variables, and a container's lengths are tracked.",
+        ),
+        Method(
+            "pytensor.compile.sharedvalue.SharedVariable.set_value",
+            data_history.set_value,
+            "A container that is left at one row while its peers grow is not stretched.",
+        ),
+        Function(
+            "pymc.model.core.set_data",
+            data_history.set_data,
+            "One row that is set together with longer data is meant to stretch.",
         ),
         Function(
             "pymc.model.transform.optimization.freeze_dims_and_data",

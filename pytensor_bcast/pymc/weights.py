@@ -11,7 +11,8 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.op import Op
 
 from pytensor_bcast.analysis import describe
-from pytensor_bcast.graphs import op_of
+from pytensor_bcast.graphs import op_of, substitute
+from pytensor_bcast.ops.broadcast import SumToShape
 from pytensor_bcast.ops.checked import checked
 from pytensor_bcast.ops.lengths import as_length, axis_length, literal
 from pytensor_bcast.pymc.shapes import has_draws
@@ -49,6 +50,18 @@ def mixture_density(
     return checked(density, (check for check in checks if not has_draws(check)))
 
 
+def _with_pooled_weights(
+    outputs: list[Variable], inputs: Sequence[Variable], ndim_supp: int
+) -> list[Variable]:
+    """Add up a mixture's weights if one component stretches to them all, as in its density."""
+    _, weights, components = inputs
+    if components.type.shape[-ndim_supp - 1] not in (1, None):
+        return outputs
+    count = axis_length(components, -ndim_supp - 1)
+    pooled = SumToShape([weights.type.ndim - 1])(weights, count)
+    return substitute(outputs, {v: v for v in inputs} | {weights: pooled})
+
+
 def mixture_op(stock: Callable, op: Op, *args: object, **kwargs: Any) -> None:
     """Build a mixture's Op with a check in its draw, which would broadcast the weights."""
     if {"inputs", "outputs"} <= kwargs.keys():
@@ -56,6 +69,8 @@ def mixture_op(stock: Callable, op: Op, *args: object, **kwargs: Any) -> None:
         ndim_supp = getattr(op_of(components[0]), "ndim_supp", None)
         if ndim_supp is not None:
             checks = _mixture_checks(weights, *components, ndim_supp=ndim_supp)
+            if len(components) == 1 and weights.type.ndim and weights.type.shape[-1] != 1:
+                rng, draw = _with_pooled_weights([rng, draw], kwargs["inputs"], ndim_supp)
             kwargs["outputs"] = [rng, checked(draw, checks)]
     stock(op, *args, **kwargs)
 

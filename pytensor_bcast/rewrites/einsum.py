@@ -10,6 +10,13 @@ from pytensor.tensor.einsum import Einsum, _parse_einsum_input, einsum
 from pytensor_bcast import state
 
 
+def explicit_subscripts(op: Einsum) -> tuple[list[str], str]:
+    """Return the subscripts of each operand and of the result, with letters for any ellipsis."""
+    dummies = [np.zeros((1,) * each.ndim) for each in op.input_types]
+    given, result, _ = _parse_einsum_input((op.subscripts, *dummies))
+    return given.split(","), result
+
+
 def planned_for(op: Einsum, operands: Sequence[Variable]) -> Einsum:
     """Return an Op like `op` whose body squeezes the operands of length 1, and copies none."""
     pairs = zip(operands, op.input_types, strict=True)
@@ -28,9 +35,7 @@ def squeezing_first(op: Einsum) -> Einsum:
     inputs = [each() for each in op.input_types]
     if len(inputs) < 3:
         return op
-    dummies = [np.zeros((1,) * x.type.ndim) for x in inputs]
-    given, result, _ = _parse_einsum_input((op.subscripts, *dummies))
-    terms = given.split(",")
+    terms, result = explicit_subscripts(op)
     long = [
         {label for label, n in zip(term, x.type.shape, strict=True) if n != 1}
         for term, x in zip(terms, inputs, strict=True)

@@ -18,8 +18,10 @@ from pytensor.tensor.blockwise import Blockwise
 
 from pytensor_bcast import compat
 from pytensor_bcast.analysis.inner import has_inner_graph, inner_graph
+from pytensor_bcast.analysis.regions import Region, find_regions
 from pytensor_bcast.analysis.slices import fixed_span
 from pytensor_bcast.graphs import call, cloned, holds, inherit, rebuild
+from pytensor_bcast.ops.checked import carries_checks, checked
 from pytensor_bcast.ops.lengths import axis_length
 from pytensor_bcast.ops.trace_time import SlicePositions
 from pytensor_bcast.rewrites.explicit import replace_outputs
@@ -38,9 +40,18 @@ def without_moving_slices(
     if not holds(applys_between([], outputs), _INDEXING):
         return list(outputs)
     edited = {} if bodies is None else bodies
+    # The positions check that a slice is whole. They are tied to an output or to a branch, since
+    # a rewrite drops them if it needs only the slice's length.
+    regions = find_regions([], outputs)
+    checks: dict[Region, list[Variable]] = {}
+
+    def tied(value: Variable, region: Region) -> Variable:
+        return checked(value, checks.get(region, ())) if carries_checks(value) else value
 
     def visit(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | None:
         op = node.op
+        if isinstance(op, compat.IfElse):
+            inputs = [tied(value, Region(node, i)) for i, value in enumerate(inputs)]
         result: Variable | None = None
         if isinstance(op, _INDEXING):
             result = _indexed(op, inputs, inputs)
@@ -54,10 +65,14 @@ def without_moving_slices(
                 clone.op = edited[op]
                 return clone.outputs
         if result is not None:
+            made = (n for n in applys_between(inputs, [result]) if isinstance(n.op, SlicePositions))
+            if node in regions:
+                checks.setdefault(regions[node], []).extend(n.outputs[0] for n in made)
             return inherit(node, [node.outputs[0].type.filter_variable(result)])
         return None if inputs == node.inputs else cloned(node, inputs).outputs
 
-    return rebuild(outputs, visit=visit).of(outputs)
+    results = rebuild(outputs, visit=visit).of(outputs)
+    return [tied(value, Region(None, i)) for i, value in enumerate(results)]
 
 
 def _with_new_body(node: Apply, bodies: dict[Op, Op]) -> Op:

@@ -215,7 +215,13 @@ def make_lengths_concrete(fgraph: FunctionGraph) -> None:
     """Apply the rewrite to a whole graph."""
     needs = list(_needs(fgraph.toposort(), {}))
     searches = [need for need in needs if isinstance(need.node.op, NEED_NUMPY)]
-    changed: dict[Apply, list[int]] = {}
+    # Stock's code for a `Blockwise` fails on the list that a Scan with several outputs returns.
+    changed: dict[Apply, list[int]] = {
+        node: []
+        for node in fgraph.toposort()
+        if node.outputs[1:]
+        and isinstance(getattr(compat.blockwise_of(node.op), "core_op", 0), Scan)
+    }
     for need, (graph, leaves) in reversed(list(zip(needs, _numpy_forms(needs), strict=True))):
         node, position = need.node, need.position
         if node not in fgraph.apply_nodes:

@@ -27,8 +27,8 @@ class Guard:
         #: The constraints that the inputs alone may be seen to break.
         self.constraints = list(filter(self._is_checkable, ordered))
         #: Those in which an operand may stretch.
-        self._stretching = [c for c in ordered if c.check in (BroadcastLengths, FitLengths)]
-        relevant = self.constraints + self._stretching
+        self.stretching = [c for c in ordered if c.check in (BroadcastLengths, FitLengths)]
+        relevant = self.constraints + self.stretching
         # With one inner length statically 1, stock multiplies instead, and its error is obscure.
         pairs = [
             p for p in dict.fromkeys(analysis.products) if all(map(self.symbols.is_decided, p))
@@ -79,7 +79,7 @@ class Guard:
             if value == 1 and length.kind != "join":
                 units |= length.atoms & self.decided
         ones = 0
-        for constraint in self._stretching:
+        for constraint in self.stretching:
             if any(length.atoms & ~units for length in constraint.lengths):
                 for length in constraint.lengths[0 if constraint.check.stretches else 1 :]:
                     if not length.atoms & self.decided & ~units:
@@ -173,7 +173,7 @@ class Guard:
         found += [("==", (other, symbols.one)) for other in self._unit_partners(ones)]
         found += [("==", pair) for pair in self._sizes if ones]
         not_one = {}
-        for constraint in self._stretching:
+        for constraint in self.stretching:
             if not all(map(symbols.is_decided, constraint.lengths)):
                 for length in constraint.lengths[0 if constraint.check.stretches else 1 :]:
                     if atoms := length.atoms & self.decided & ~ones & ~symbols.constant_atoms:

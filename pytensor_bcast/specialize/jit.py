@@ -44,6 +44,8 @@ def raise_unless_fit(vm: Router, inputs: Mapping[int, object]) -> None:
 
 def _current_variant(vm: Router) -> Variant:
     """Compiled code cannot build variants. It gets the one for the shared variables' values now."""
+    if vm.recipe.is_general:
+        return vm.route(None)
     source = vm.recipe.source
     values = source.guard.evaluate(source.shared_values())
     variant = vm.route(source.guard.ones(values))

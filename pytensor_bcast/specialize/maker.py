@@ -14,7 +14,7 @@ from pytensor.link.vm import VM
 from pytensor_bcast import compat, state
 from pytensor_bcast.analysis.walk import may_broadcast
 from pytensor_bcast.compat import Function, FunctionMaker
-from pytensor_bcast.specialize import marked_inputs
+from pytensor_bcast.specialize import hooks, marked_inputs
 from pytensor_bcast.specialize.original import Original
 from pytensor_bcast.specialize.recipe import (
     ExplicitMaker,
@@ -51,9 +51,12 @@ def function_maker(
 
 
 def _prepared(source: Source, options: Mapping[str, Any]) -> Source:
-    """Add the assumptions that the inputs carry, and the reports that `watch` asks for."""
+    """Add the inputs' assumptions, the checks on a model's draws, and the reports of `watch`."""
     if any(map(marked_inputs.is_marked, source.variables)):
         source = source.with_results(marked_inputs.keep_on_inputs(source.variables, source.results))
+    for prepare in () if state.is_explicit() else hooks.preparers:
+        if (results := list(prepare(source.variables, source.results))) != source.results:
+            source = source.with_results(results)
     if (watcher := state.watcher.get()) is not None and not state.is_explicit():
         if (results := watcher.instrument(source.variables, source.results)) is not None:
             source = source.with_results(results)
@@ -81,7 +84,8 @@ def _maker(
     FunctionMaker.check_unused_inputs(source.inputs, source.outputs, options.get("on_unused_input"))
     recipe = Recipe(source, mode, options)
     if not state.switches.specialize:
-        return recipe.maker(None, first=True)
+        recipe.is_general = True
+        return GuardedMaker(recipe) if source.is_watched else recipe.maker(None, first=True)
     if not (is_tuned or source.guard.assumptions(0)):
         with recipe.attempting(0):
             return recipe.maker(0, first=True)
@@ -103,7 +107,7 @@ class GuardedMaker(ExplicitMaker):
         """Build the variant for the shared variables' values, or else the next best graph."""
         guard = self.recipe.source.guard
         current = guard.ones(guard.evaluate(self.recipe.source.shared_values()))
-        for ones in dict.fromkeys([current, 0, None]):
+        for ones in [None] if self.recipe.is_general else dict.fromkeys([current, 0, None]):
             with self.recipe.attempting(ones):
                 return self._build(ones)
 

@@ -106,6 +106,9 @@ class Variant:
 class Recipe:
     """All that it takes to compile any variant of one function."""
 
+    #: Whether the function runs the general graph alone, and has a guard only for its monitors.
+    is_general = False
+
     def __init__(self, source: Source, mode: Mode | str | None, options: Mapping[str, Any]) -> None:
         self.source, self.mode = source, get_mode(mode)
         # A variant may have no use for an input that the source needs for its shape.

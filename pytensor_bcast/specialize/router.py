@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from pytensor.link.basic import Container
 
+from pytensor_bcast.specialize import hooks
 from pytensor_bcast.specialize.recipe import Recipe, Variant, awaits_lengths, logger
 from pytensor_bcast.specialize.short_axes import short_axes
 
@@ -14,7 +15,15 @@ MAX_VARIANTS = 8
 class Router:
     """The variants of one function, by the key that its guard computes."""
 
-    __slots__ = ("_input_storage", "_is_waiting", "_routes", "_tuned", "recipe", "variants")
+    __slots__ = (
+        "_cleared",
+        "_input_storage",
+        "_is_waiting",
+        "_routes",
+        "_tuned",
+        "recipe",
+        "variants",
+    )
 
     def __init__(self, recipe: Recipe, first: Variant, inputs: Sequence[Container]) -> None:
         self.variants = [first]
@@ -24,7 +33,9 @@ class Router:
         self._routes: dict[int | None, Variant] = {first.ones: first}
         #: The one variant that has short lengths as constants, and whether it is yet to be built.
         self._tuned: Variant | None = None
-        self._is_waiting = awaits_lengths(recipe.source, recipe.mode)
+        self._is_waiting = not recipe.is_general and awaits_lengths(recipe.source, recipe.mode)
+        #: The time of the data that the monitors have found fit to stretch.
+        self._cleared: list[int | None] = [None]
 
     def select(self, inputs: Mapping[int, object], all_outputs: bool = True) -> Variant:
         """Return the variant for inputs given by position, building it if need be."""
@@ -35,7 +46,11 @@ class Router:
                 guard.raise_if_certain(broken, values)
             return self.route(None)
         ones = guard.ones(values)
-        if not guard.admits(values, ones):
+        if ones and self.recipe.source.is_watched and self._cleared[0] != hooks.data_clock[0]:
+            now, given = hooks.data_clock[0], dict(inputs)
+            if all(monitor(self.recipe.source, given) for monitor in hooks.monitors):
+                self._cleared[0] = now
+        if self.recipe.is_general or not guard.admits(values, ones):
             return self.route(None)
         if self._is_waiting:
             short = short_axes(self.recipe.source.variables, inputs)
@@ -50,7 +65,7 @@ class Router:
             self.variants.append(variant)
 
     def _is_full(self) -> bool:
-        return len(self._routes.keys() - {None}) >= MAX_VARIANTS
+        return self.recipe.is_general or len(self._routes.keys() - {None}) >= MAX_VARIANTS
 
     def route(self, ones: int | None) -> Variant:
         """Return the variant with a key. Nothing changes until it has been built in full."""

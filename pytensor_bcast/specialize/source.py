@@ -20,6 +20,7 @@ from pytensor_bcast.analysis.walk import analyse
 from pytensor_bcast.marks import mark_of, set_marks
 from pytensor_bcast.rewrites.builder import retyped, with_constants
 from pytensor_bcast.rewrites.explicit import build_explicit, make_explicit
+from pytensor_bcast.specialize import hooks
 from pytensor_bcast.specialize.guard import Guard
 from pytensor_bcast.specialize.short_axes import ShortAxes
 
@@ -76,6 +77,11 @@ class Source:
     @cached_property
     def guard(self) -> Guard:
         return Guard(self.scope.analysis)
+
+    @cached_property
+    def is_watched(self) -> bool:
+        """Whether an input is a model's data, which `hooks.monitors` may forbid to stretch."""
+        return any(map(hooks.is_watched, self.variables))
 
     def shared_values(self) -> dict[int, Any]:
         """Return the current values of the inputs that the caller need not give, by position."""

@@ -8,6 +8,7 @@ from typing import Any
 from pytensor.link.basic import Container
 from pytensor.link.utils import raise_with_op
 
+from pytensor_bcast.specialize import hooks
 from pytensor_bcast.specialize.guard import define
 from pytensor_bcast.specialize.recipe import Recipe, Variant
 from pytensor_bcast.specialize.router import MAX_VARIANTS as MAX_VARIANTS
@@ -76,10 +77,22 @@ class GuardedVM(Router):
                 if name != "allow_gc" or getattr(variant.vm, name, False) != value:
                     setattr(variant.vm, name, value)
 
+    def __copy__(self) -> "GuardedVM":
+        """Return a VM that shares this one's storage and variants, as a copy of stock's does."""
+        new = object.__new__(type(self))
+        for name in _OWN_ATTRIBUTES - {"__weakref__"}:
+            object.__setattr__(new, name, getattr(self, name))
+        new._install()
+        return new
+
     def _update_profile(self, profile: object) -> None:
         """Add every variant's times. Each would replace the shapes that the others recorded."""
         merged: dict[str, dict] = {f"variable_{n}": {} for n in ("shape", "strides", "offset")}
+        for name, values in merged.items():
+            values.update(getattr(profile, name, {}))
         for variant in self.variants:
+            if not any(getattr(variant.vm, "call_counts", [1])):
+                continue  # A memory profile fails on nodes that have never run.
             variant.vm.update_profile(profile)
             for name, values in merged.items():
                 values.update(getattr(profile, name))
@@ -165,6 +178,8 @@ class GuardedVM(Router):
         """Generate the function that tests for each variant in turn."""
         routes = [] if self._is_waiting else list(self._routes.items())
         routes = [(self._tuned.ones, self._tuned), *routes] if self._tuned else routes
+        if self.recipe.is_general:  # The monitors need not see a call in which nothing stretches.
+            routes = [(0, self.variants[0])]
         keys = [ones for ones, _ in routes if ones is not None]
         variants = [variant for ones, variant in routes if ones is not None]
         reads, tests = self.recipe.source.guard.source(keys, "i{}[0]".format)
@@ -175,6 +190,12 @@ class GuardedVM(Router):
         scope |= {"miss": self._miss, "recover": self._recover}
         general = self._routes.get(None)
         scope["other"] = self._runners[general] if general and self._is_full() else self._miss
+        scope |= {"cleared": self._cleared, "clock": hooks.data_clock}
+        is_clear = "cleared[0] == clock[0]" if self.recipe.source.is_watched else "True"
+        tests = [
+            f"{test} and {is_clear}" if ones else test
+            for ones, test in zip(keys, tests, strict=True)
+        ]
         choice = "".join(f"run{i} if {test} else " for i, test in enumerate(tests))
         lines = [
             "def dispatch(output_subset=None):",
@@ -182,7 +203,7 @@ class GuardedVM(Router):
             "    return miss(output_subset=output_subset)",
             "try:",
             *(f"    {line}" for line in reads),
-            f"    run = {choice}other",
+            f"    run = {choice}other if {is_clear} else miss",
             "except Exception:",
             "    run = miss",
             "try:",

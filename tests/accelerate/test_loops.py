@@ -346,3 +346,13 @@ def test_an_axis_that_only_a_later_node_shows_to_be_1():
     out = pt.exp(pt.sin(x).dimshuffle(0)) + pt.cos(y)
     function = accelerated([y], out, specialize=False)
     np.testing.assert_allclose(function(np.zeros(40)), np.full(40, np.exp(np.sin(1)) + 1))
+
+
+@pytest.mark.parametrize("shape", [(40, 1), (40, 4), (1, 4)])
+def test_slice_of_an_open_broadcast(shape):
+    pytensor_bcast.enable(accelerate=True, specialize=False)
+    m, values = pt.matrix("m"), np.random.default_rng(0).normal(size=shape)
+    wide, expected = pt.broadcast_to(pt.exp(m), (40, 4)), np.broadcast_to(np.exp(values), (40, 4))
+    outputs = [pt.log1p(wide[:, 1:]).sum(), pt.log1p(wide[:, 2]).sum()]
+    found = pytensor.function([m], outputs, mode="NUMBA")(values)
+    np.testing.assert_allclose(found, [np.log1p(expected[:, i]).sum() for i in (np.s_[1:], 2)])

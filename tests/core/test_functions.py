@@ -1,6 +1,7 @@
 """One compiled function serves every pattern, with all that a PyTensor function can do."""
 
 import copy
+import io
 import itertools
 import logging
 import os
@@ -8,6 +9,7 @@ import pickle
 import subprocess
 import sys
 import threading
+from importlib import import_module
 
 import numpy as np
 import pytensor
@@ -17,10 +19,11 @@ from pytensor import In, Out, shared
 from pytensor.compile.mode import Mode
 from pytensor.graph.rewriting.basic import node_rewriter, out2in
 from pytensor.link.vm import VMLinker
+from pytensor.tensor import fft
 
 import pytensor_bcast
 from pytensor_bcast import BroadcastTo, compat
-from pytensor_bcast.compat import ifelse
+from pytensor_bcast.compat import DEBUG_PACKAGE, ifelse
 from pytensor_bcast.ops.lengths import BroadcastLengths
 from pytensor_bcast.specialize.vm import MAX_VARIANTS
 from tests.graphs import OUR_OPS, op_classes
@@ -360,3 +363,35 @@ def test_numba_cache_is_shared_between_processes(tmp_path):
     assert printed[0] == ["hits", "0", "[", "6.", "10.]", "raised", "True"]
     assert printed[1] == ["hits", "1", *printed[0][2:]]
     assert printed[2] == ["hits", "0", "raised", "False"]
+
+
+def test_copy_of_a_vm_runs_on_the_functions_storage():
+    x, y = pt.vectors("x", "y")
+    function = pytensor.function([x, y], x * y, mode=PY)
+    vm = copy.copy(function.vm)
+    for container, value in zip(function.input_storage, ([2.0], [3.0, 5.0]), strict=True):
+        container.storage[0] = np.array(value)
+    assert vm()[0].tolist() == [6, 10]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_memory_profile_has_a_summary_when_only_a_later_variant_has_run():
+    x, y = pt.vectors("x", "y")
+    profile = import_module(f"{DEBUG_PACKAGE}.profiling").ProfileStats(False)
+    with pytensor.config.change_flags(profile=True, profile_memory=True):
+        pytensor.function([x, y], x * y, mode=LAZY, profile=profile)([2.0], [3.0, 5.0])
+        profile.summary(text := io.StringIO())
+    assert "Memory Profile" in text.getvalue()
+
+
+@pytest.mark.filterwarnings("ignore:`axes` should not be")  # NumPy's, about stock's call.
+def test_length_of_a_fourier_transform_is_decided_by_the_inputs():
+    m, y = pt.matrix("m"), pt.vector("y")
+    out = fft.rfft(m)[0, :, 0] * y
+    function = pytensor.function([m, y], [out, pt.grad(out.sum(), y)], mode=PY)
+    assert not any(
+        "pytensor_bcast" in type(n.op).__module__ for n in function.maker.fgraph.toposort()
+    )
+    spectrum = np.fft.rfft([1.0, 2.0, 4.0, 8.0]).real
+    value, gradient = function([[1.0, 2.0, 4.0, 8.0]], [2.0])
+    np.testing.assert_allclose([*value, *gradient], [*2 * spectrum, spectrum.sum()])

@@ -123,7 +123,7 @@ def later_objects():
         cost = pt.log(pt.exp(x) * y).sum()
         found["function_vector_loop"] = pytensor.function([x, y], [cost, pt.grad(cost, x)], "NUMBA")
         found["function_matrix_loop"] = pytensor.function(
-            [y], [pt.linalg.inv(y[:, None, None] * np.eye(2))[:, 0, 0]], "NUMBA"
+            [y], [pt.linalg.inv(y[:, None, None] * np.eye(2) + np.eye(2, k=1))[:, 0, 0]], "NUMBA"
         )
     return found
 

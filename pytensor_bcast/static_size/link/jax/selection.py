@@ -41,12 +41,17 @@ def repeat_index(op: RepeatIndex, repeats: Array, *shape: int) -> Array:
     return jnp.cumsum(steps.at[ends[:-1]].add(1, mode="drop"))
 
 
+def _or_past_end(index: Array, n: int) -> Array:
+    """Return `n` for each index that is out of range. JAX would wrap a large one to 32 bits."""
+    return jnp.where((index < 0) | (index > n), n, index)
+
+
 @example_of(Gather)
 def gather(op: Gather, x: Array, index: Array) -> Array:
     n, item = prod(x.shape[: op.ndim]), x.shape[op.ndim :]
     if x.size == 0:
         return jnp.zeros(index.shape + item, x.dtype)
-    return x.reshape(n, *item).at[jnp.where(index < 0, n, index)].get(mode="fill", fill_value=0)
+    return x.reshape(n, *item).at[_or_past_end(index, n)].get(mode="fill", fill_value=0)
 
 
 @example_of(ScatterAdd)
@@ -54,5 +59,5 @@ def scatter_add(op: ScatterAdd, items: Array, index: Array, *shape: int) -> Arra
     n, item = prod(shape), items.shape[1:]
     out = jnp.zeros((n, *item), items.dtype)
     if out.size:
-        out = out.at[jnp.where(index < 0, n, index)].add(items, mode="drop")
+        out = out.at[_or_past_end(index, n)].add(items, mode="drop")
     return out.reshape(shape + item)

@@ -1,0 +1,23 @@
+"""Let the checks on PyMC's models reach every function, however it is compiled."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pytensor.graph.basic import Variable
+
+#: The attribute of a shared variable's container that says that `monitors` watch it.
+HISTORY = "length_history"
+
+#: Changes whenever a watched variable is set. It is a list, so that generated code can read it.
+data_clock = [0]
+
+#: Each takes a graph's inputs and outputs, and returns outputs with more checks.
+preparers: list[Callable[[Sequence[Variable], Sequence[Variable]], Sequence[Variable]]] = []
+
+#: Each takes a `Source` and its inputs' values by position, before a call in which something may
+#: stretch. It raises, or returns whether all calls will pass until `data_clock` changes.
+monitors: list[Callable[[Any, dict[int, Any]], bool]] = []
+
+
+def is_watched(variable: Variable) -> bool:
+    return hasattr(getattr(variable, "container", None), HISTORY)
