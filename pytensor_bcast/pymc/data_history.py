@@ -72,7 +72,7 @@ def _track(variable: SharedVariable, is_dim: bool) -> History:
             dims=(None,) * len(now),
             is_dim=is_dim,
         )
-        history.update(getattr(variable.tag, hooks.HISTORY, {}))
+        history = getattr(variable.tag, hooks.HISTORY, history).copy()
         for holder in (variable.container, variable.tag):
             setattr(holder, hooks.HISTORY, history)
     return history
@@ -85,7 +85,10 @@ def track(model: Any, variable: Variable) -> None:
             _track(length, is_dim=True)
     if isinstance(variable, SharedVariable) and hasattr(variable.type, "shape"):
         history = _track(variable, is_dim=False)
-        names = [*model.named_vars_to_dims.get(variable.name, ()), *[None] * variable.type.ndim]
+        names: list[Any] = [
+            *model.named_vars_to_dims.get(variable.name, ()),
+            *[None] * variable.type.ndim,
+        ]
         history["dims"] = tuple(
             (name, model.dim_lengths[name]) if name in model.dim_lengths else None
             for name in names[: variable.type.ndim]

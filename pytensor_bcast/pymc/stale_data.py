@@ -40,8 +40,10 @@ class _DataAxis(NamedTuple):
         if (dim := self.history["dims"][self.axis]) is None:
             return None
         name, length = dim
-        is_shared = isinstance(length, SharedVariable)
-        n = int(length.get_value() if is_shared else length.eval(mode=Mode("py", "None")))
+        if isinstance(length, SharedVariable):
+            n = int(length.get_value())
+        else:
+            n = int(length.eval(mode=Mode("py", "None")))
         if n == self.history["now"][self.axis]:
             return None
         return self.error(f"which is its dim `{name}`, but the dim has length {n}. {ADVICE}")

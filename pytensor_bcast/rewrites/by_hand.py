@@ -4,15 +4,22 @@ They assume that an unknown length never stretches. A rewriter counts as PyTenso
 that it holds at any depth, is in `optdb`. That does not depend on how or when it was put together.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, KeysView, Sequence
 from copy import copy
+from functools import cache, lru_cache
 from itertools import groupby
 from typing import Any
 
 from pytensor.compile.mode import optdb
 from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.rewriting.basic import GraphRewriter, Rewriter, SequentialGraphRewriter
+from pytensor.graph.rewriting.basic import (
+    GraphRewriter,
+    MergeOptimizer,
+    Rewriter,
+    SequentialGraphRewriter,
+)
 from pytensor.graph.rewriting.db import RewriteDatabase
+from pytensor.tensor.rewriting.basic import topo_constant_folding
 
 from pytensor_bcast import state
 from pytensor_bcast.rewrites.database import OurPass
@@ -42,6 +49,27 @@ def _contents(root: object) -> dict[int, object]:
     return found
 
 
+@cache
+def _databases() -> list[RewriteDatabase]:
+    return [each for each in _contents(optdb).values() if isinstance(each, RewriteDatabase)]
+
+
+@lru_cache(maxsize=1)
+def _unsound_among(n_registered: int) -> dict[int, object]:
+    _databases.cache_clear()
+    harmless = _contents(topo_constant_folding)
+    return {
+        key: each
+        for key, each in _contents(optdb).items()
+        if key not in harmless and not isinstance(each, MergeOptimizer)
+    }
+
+
+def _unsound() -> KeysView[int]:
+    """Return the identities of the rewriters in `optdb` that may drop a broadcast."""
+    return _unsound_among(sum(len(getattr(each, "_names", ())) for each in _databases())).keys()
+
+
 def run_soundly(
     stock: Callable[..., object], rewriter: GraphRewriter, fgraph: FunctionGraph, *args: Any
 ) -> object:
@@ -50,7 +78,7 @@ def run_soundly(
     A mode's query prepares the graph for a linker, and leaves it explicit. After any other
     rewriter, the graph is made implicit again.
     """
-    contents, registered = _contents(rewriter), _contents(optdb).keys()
+    contents, registered = _contents(rewriter), _unsound()
     if id(first_pass := optdb["bcast_make_explicit"]) in contents:
         first_pass.apply(fgraph)
         with state.explicit_graph():

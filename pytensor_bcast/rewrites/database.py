@@ -208,9 +208,9 @@ def run_explicitly(
 ) -> object:
     """Apply a rewriter so that it drops no broadcast; see `by_hand.py`."""
     # Static shape inference and PyMC's log-density rewrites have protections of their own.
-    is_protected = getattr(fgraph, "has_explicit_parameters", False) or (
-        rewriter is infer_shape_db._cached_default_query
-    )
+    if rewriter is infer_shape_db._cached_default_query:
+        vars(fgraph)["is_static_shape"] = True
+    is_protected = not {"is_static_shape", "has_explicit_parameters"}.isdisjoint(vars(fgraph))
     if is_protected or state.is_explicit() or isinstance(rewriter, OurPass | _Unmark):
         return stock(rewriter, fgraph, *args, **kw)
 

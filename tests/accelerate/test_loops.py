@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 import pytest
 from scipy import special
 
+import pytensor_bcast
 from tests.accelerate.compiling import accelerated, loops, nodes
 from tests.modes import NUMBA
 

@@ -27,7 +27,7 @@ from pytensor_bcast.compat import DEBUG_PACKAGE, ifelse
 from pytensor_bcast.ops.lengths import BroadcastLengths
 from pytensor_bcast.specialize.vm import MAX_VARIANTS
 from tests.graphs import OUR_OPS, op_classes
-from tests.modes import JAX, NUMBA, PY, C, every_backend
+from tests.modes import JAX, LAZY, NUMBA, PY, C, every_backend
 
 x, y = pt.vectors("x", "y")
 ONE, THREE = np.array([2.0]), np.array([3.0, 5.0, 7.0])

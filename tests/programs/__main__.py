@@ -9,10 +9,11 @@ import traceback
 from collections import Counter
 
 from tests.modes import BACKENDS, LAZY
-from tests.programs.check import check
+from tests.programs.check import PATHS, check
 from tests.programs.search import distinct_programs
+from tests.programs.strategies import nested_programs, programs
 
-MODES = {"py": LAZY, "c": BACKENDS["c"], "numba": BACKENDS["numba"]}
+MODES = {"py": LAZY, "c": BACKENDS["c"], "numba": BACKENDS["numba"], "jax": BACKENDS["jax"]}
 
 
 def main():
@@ -20,13 +21,17 @@ def main():
     parser.add_argument("--programs", type=int, default=5000, help="how many to check")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--backend", choices=MODES, default="py")
+    parser.add_argument("--nested", action="store_true", help="nest vmap, grad, einsum and Scan")
+    parser.add_argument("--paths", nargs="+", choices=PATHS, default=PATHS, help="how to compile")
     options = parser.parse_args()
     logging.disable()  # PyTensor logs each failed rewrite before it raises.
     gc.set_threshold(50_000)  # Graphs are full of cycles, and collecting them often is slow.
     counts = Counter(failed=0)
-    for number, program in enumerate(distinct_programs(options.programs, options.seed), 1):
+    strategy = nested_programs if options.nested else programs
+    drawn = distinct_programs(options.programs, options.seed, strategy)
+    for number, program in enumerate(drawn, 1):
         try:
-            counts.update(check(program, MODES[options.backend]))
+            counts.update(check(program, MODES[options.backend], options.paths))
         except Exception as error:
             counts["failed"] += 1
             print(

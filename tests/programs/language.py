@@ -7,7 +7,9 @@ import pytensor
 import pytensor.tensor as pt
 import scipy.special
 from pytensor.compile.builders import OpFromGraph
+from pytensor.graph import vectorize_graph
 
+import pytensor_bcast
 from pytensor_bcast.compat import ifelse
 
 
@@ -193,6 +195,49 @@ FAMILIES = {
     ),
 }
 
+#: Steps that apply a transform to a function of the parameters `p` and `q`.
+_BODIES = [
+    "p * q",
+    "xp.sin(p * q).sum(axis=-1)",
+    "p + q - q",
+    "xp.einsum('...i,...i->...', p, q)",
+    "xp.einsum('...i,...i,...j->...j', p, q, q)",
+    "p[..., 1:] * q",
+    "p[..., :k] + q[..., :1]",
+    "window(p, k, 2) * q",
+    "window(p * q, k - 2, 1)",
+    "put(p, at[..., :2], q)",
+    "p[..., i] * q",
+    "xp.concatenate([p, p * q], axis=-1)",
+    "p.reshape((1, *p.shape)) * q",
+    "p[..., None] @ q[..., None, :]",
+    "choose(above(p.sum()), lambda: p * q, lambda: p + q)",
+    "call(lambda r, s: xp.tanh(r * s), p, q, inline=False)",
+]
+#: Each makes a function of `p` and `q` from another, {f}.
+_TRANSFORMS = [
+    "vmap({f}, (0, None))(p, q)",
+    "vmap({f}, (0, None))(p, q)",
+    "vmap({f}, (None, 0))(p, q)",
+    "vmap({f}, (0, 0))(p, p * q.sum())",
+    "vectorize({f}, p, q)",
+    "slope({f}, p, q)",
+    "slope({f}, p, q)",
+    "each({f}, p, q)",
+    "fold(lambda r, h, s: xp.tanh(h + ({f})(r, s).sum()), p, xp.zeros_like(q), q)",
+]
+
+
+def nested_step(body, transforms):
+    """Return the step that applies transforms to a body, each by its index, innermost first."""
+    source = _BODIES[body]
+    for index in transforms:
+        source = _TRANSFORMS[index].format(f=f"lambda p, q: {source}")
+    return Step(f"(lambda p, q: {source})({{a}}, {{b}})")
+
+
+N_BODIES, N_TRANSFORMS = len(_BODIES), len(_TRANSFORMS)
+
 #: `above` compares with this. No step produces it exactly, as many do 0 and 1.
 THRESHOLD = 0.2371
 
@@ -264,6 +309,39 @@ class _NumPy:
             raise Undefined("a scan has no steps")
         return np.stack([state := body(item, state, fixed) for item in sequence])
 
+    def window(x, start, length):
+        return x[..., start : start + length]
+
+    def vmap(body, in_axes):
+        def loop(*args):
+            pairs = list(zip(args, in_axes, strict=True))
+            [size] = {len(x) for x, axis in pairs if axis == 0}
+            if size:
+                rows = ([x if axis is None else x[n] for x, axis in pairs] for n in range(size))
+                return np.stack([body(*row) for row in rows])
+            try:  # An empty batch has the lengths of any example.
+                example = body(*(x if axis is None else np.ones(x.shape[1:]) for x, axis in pairs))
+            except (ValueError, IndexError):
+                raise Undefined("no example would be valid") from None
+            return np.empty((0, *np.shape(example)))
+
+        return loop
+
+    def vectorize(body, rows, fixed):
+        return _NumPy.vmap(body, (0, None))(rows, fixed)
+
+    def slope(body, x, fixed):
+        """The gradient of `sin(body(x, fixed)).sum()`, by central differences of order 6."""
+        body(x, fixed)
+        weights, step, gradient = {1: 45 / 60, 2: -9 / 60, 3: 1 / 60}, 5e-4, np.zeros(np.shape(x))
+        for index in np.ndindex(gradient.shape):
+            move = np.zeros(gradient.shape)
+            move[index] = step
+            for n, weight in weights.items():
+                ahead, behind = (np.sin(body(x + s * move, fixed)).sum() for s in (n, -n))
+                gradient[index] += weight * (ahead - behind) / step
+        return gradient
+
 
 class _PyTensor:
     xp, at, equal = pt, np.s_, pt.eq
@@ -301,6 +379,17 @@ class _PyTensor:
 
     def fold(body, sequence, state, fixed):
         return pytensor.scan(body, [sequence], [state], [fixed], return_updates=False)
+
+    window, vmap = _NumPy.window, pytensor_bcast.vmap
+
+    def vectorize(body, rows, fixed):
+        row = pt.tensor(shape=rows.type.shape[1:])
+        out = body(row, fixed)
+        batch = vectorize_graph(out, {row: rows})
+        return batch if batch.ndim > out.ndim else pt.alloc(batch, rows.shape[0], *batch.shape)
+
+    def slope(body, x, fixed):
+        return pytensor_bcast.grad(lambda moved: pt.sin(body(moved, fixed)).sum())(x)
 
 
 NUMPY, PYTENSOR = dict(vars(_NumPy)), dict(vars(_PyTensor))

@@ -44,6 +44,10 @@ class Program(NamedTuple):
     goal: str
     calls: tuple[Call, ...]
 
+    @property
+    def is_nested(self):
+        return self.lines[0].startswith("(lambda p, q:")
+
     def twin(self, call):
         """Return the program with the lengths that are 1 in a call declared."""
         types = [

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 from tests.programs.strategies import programs
 
 
-def for_programs(visit, count, random_seed, shrink):
+def for_programs(visit, count, random_seed, shrink, strategy=programs):
     """Call `visit` on `count` programs. With `shrink`, report the smallest on which it raises."""
 
     @seed(random_seed)
@@ -19,14 +19,14 @@ def for_programs(visit, count, random_seed, shrink):
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    @given(programs())
+    @given(strategy())
     def search(program):
         visit(program)
 
     search()
 
 
-def distinct_programs(count, random_seed):
+def distinct_programs(count, random_seed, strategy=programs):
     """Yield programs that all differ in their lines.
 
     Hypothesis follows a program with near copies of it, and most of those are left out too.
@@ -34,9 +34,11 @@ def distinct_programs(count, random_seed):
     seen, found = set(), 0
     for batch in itertools.count():
         drawn = []
-        for_programs(drawn.append, 100, f"{random_seed}.{batch}", shrink=False)
+        for_programs(drawn.append, 100, f"{random_seed}.{batch}", shrink=False, strategy=strategy)
         for program in drawn:
             keys = {program.lines, (program.types, program.lines[0])}
+            if strategy is not programs:  # A nested program has one line.
+                keys = {(program.lines, program.goal)}
             if seen.isdisjoint(keys):
                 seen |= keys
                 yield program

@@ -7,7 +7,7 @@ that they stretch other operands, or fail.
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from tests.programs.language import FAMILIES, NUMPY, Undefined
+from tests.programs.language import FAMILIES, N_BODIES, N_TRANSFORMS, NUMPY, Undefined, nested_step
 from tests.programs.program import Call, Program, evaluate, numpy_line
 
 MAX_NDIM, MAX_SIZE = 3, 64
@@ -47,14 +47,14 @@ def _types(draw):
     return tuple(tuple(draw(axis) for _ in range(ndim)) for ndim in ndims)
 
 
-def _try(step, names, values, indices):
+def _try(step, names, values, indices, max_ndim=MAX_NDIM):
     """Return the value of a step, or None if NumPy refuses it or it is too large."""
     try:
         evaluate(step.requires.format(**names), NUMPY, values, indices)
         value = numpy_line(step.source.format(**names), values, indices)
     except (ValueError, IndexError, TypeError, Undefined):
         return None
-    return value if value.ndim <= MAX_NDIM and value.size <= MAX_SIZE else None
+    return value if value.ndim <= max_ndim and value.size <= MAX_SIZE else None
 
 
 @st.composite
@@ -83,3 +83,26 @@ def programs(draw):
     assume(lines)
     others = [draw(_calls(types, *odds)) for odds in [(0, 0), (2, 0), (1, 3)]]
     return Program(types, tuple(lines), tuple(sorted(unused)), goal, (first, *others))
+
+
+@st.composite
+def nested_programs(draw):
+    """One line, which nests up to three of `vmap`, `vectorize_graph`, `grad` and Scan."""
+    transforms = draw(st.lists(st.integers(0, N_TRANSFORMS - 1), min_size=1, max_size=3))
+    step = nested_step(draw(st.integers(0, N_BODIES - 1)), transforms)
+    # Finite differences of finite differences are slow, and lose too many digits.
+    slopes = step.source.count("slope")
+    assume(slopes < 2)
+    goals = ["value", "value", "shape"] + ["both"] * (2 if len(transforms) + slopes < 3 else 0)
+    goal, axis = draw(st.sampled_from(goals)), st.sampled_from([None] * 8 + [1, 2])
+    # Each loop takes an axis from one operand, and the body needs one of each.
+    ranks = [1 + step.source.count("(None, 0)") if n else 1 for n in range(2)]
+    ranks[0] += sum(map(step.source.count, ["(0, ", "vectorize", "each", "fold"]))
+    ranks[1] = ranks[0] if "(0, 0)" in step.source and ranks[0] > ranks[1] else ranks[1]
+    assume(max(ranks) <= MAX_NDIM)
+    types = tuple(tuple(draw(axis) for _ in range(ndim)) for ndim in ranks)
+    first = draw(_calls(types, stretch=3, mismatch=0))
+    names = {"a": "v0", "b": "v1"}
+    assume(_try(step, names, first.floats(), first.indices(), max_ndim=6) is not None)
+    others = [draw(_calls(types, *odds)) for odds in [(0, 0), (2, 0), (1, 3)]]
+    return Program(types, (step.source.format(**names),), (2,), goal, (first, *others))

@@ -6,15 +6,25 @@ import pytest
 import pytensor_bcast
 from pytensor_bcast.ops.broadcast import SumToShape
 from tests.modes import LAZY
-from tests.programs.check import GOALS, check
+from tests.programs.__main__ import MODES
+from tests.programs.check import GOALS, PATHS, check
 from tests.programs.language import PYTENSOR
 from tests.programs.program import Call, Program
 from tests.programs.search import for_programs
+from tests.programs.strategies import nested_programs
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_generated_programs(seed):
     for_programs(lambda program: check(program, LAZY), 25, seed, shrink=True)
+
+
+@pytest.mark.parametrize("backend, count", [("py", 40), ("jax", 10), ("numba", 2)])
+def test_generated_programs_that_nest_transforms(backend, count):
+    def visit(program):
+        check(program, MODES[backend], PATHS if backend == "py" else PATHS[:1])
+
+    for_programs(visit, count, 0, shrink=False, strategy=nested_programs)
 
 
 def test_a_seed_decides_the_programs():
