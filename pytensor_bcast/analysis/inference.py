@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 
+from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Apply, Variable
+from pytensor.scalar import Invert
 from pytensor.tensor import TensorType, lscalar
 from pytensor.tensor.basic import Alloc, ARange, Nonzero
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle
-from pytensor.tensor.math import Dot
+from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.shape import Reshape, Shape, Shape_i
 from pytensor.tensor.subtensor import Subtensor, get_idx_list
 
@@ -17,6 +19,7 @@ from pytensor_bcast.analysis.registry import infers_lengths, output_lengths
 from pytensor_bcast.analysis.scope import Scope
 from pytensor_bcast.analysis.symbols import Length
 from pytensor_bcast.compat import IfElse
+from pytensor_bcast.graphs import scalar_op_of
 from pytensor_bcast.ops.broadcast import Resize
 from pytensor_bcast.ops.lengths import AxisLength, FitLengths, LengthCheck, as_length, axis_read_by
 
@@ -56,6 +59,8 @@ def output_shapes(
             return [[scope.symbols.opaque((ARange, op.dtype, *map(scope.number, node.inputs)))]]
         return [[integers.range_length(scope.symbols, *map(scope.scalar, node.inputs))]]
     if isinstance(op, Nonzero):
+        if (count := _true_count(scope, node.inputs[0])) is not None:
+            return [[count]] * len(outputs)
         return [[scope.symbols.opaque((scope.number(outputs[0]), 0))]] * len(outputs)
     if isinstance(op, IfElse):
         sides = zip(shapes[1 : len(outputs) + 1], shapes[len(outputs) + 1 :], strict=True)
@@ -66,6 +71,22 @@ def output_shapes(
         ]
     inferred = _infer(scope, node, shapes, visit) or unknown
     return [[*leading, *shape[len(leading) :]] for shape in inferred]
+
+
+def _true_count(scope: Scope, mask: Variable) -> Length | None:
+    """Return the number of true entries of a shared mask or of its inverse, which a guard counts.
+
+    Models select observations so, and would otherwise keep the general graph's Ops.
+    """
+    if scope.parent is not None or mask.type.dtype != "bool":
+        return None
+    if isinstance(scalar_op_of(mask.owner), Invert):
+        if (inverse := _true_count(scope, mask.owner.inputs[0])) is not None:
+            size = integers.product(scope.symbols, scope.shape(mask))
+            return scope.symbols.formula("sub", [size, inverse], nonnegative=True)
+    elif isinstance(mask, SharedVariable) and mask in scope.inputs:
+        return scope.symbols.count(scope.inputs.index(mask))
+    return None
 
 
 def _note_core_lengths(scope: Scope, op: Blockwise, shapes: list[list[Length]]) -> None:
@@ -206,6 +227,9 @@ def output_items(scope: Scope, node: Apply, shapes: list[list[Length]]) -> Items
         lengths = [scope.scalar(v) for v in node.inputs]
         return (scope.constrain(type(op), lengths, node, 0).result,)
     out_type = node.outputs[0].type
+    if isinstance(op, Sum) and not out_type.ndim and out_type.dtype == "int64":
+        if (count := _true_count(scope, node.inputs[0])) is not None:
+            return (count,)
     if getattr(out_type, "ndim", 2) > 1 and integers.item_count(node.outputs[0]) != 1:
         return None
     if not integers.is_integer(node.outputs[0]):

@@ -5,7 +5,7 @@ number.
 """
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,8 @@ from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor, get_idx_list
 
-from pytensor_bcast.analysis.symbols import OVERFLOW, Length, Symbols
+from pytensor_bcast.analysis.formulas import OPERATIONS, OVERFLOW
+from pytensor_bcast.analysis.symbols import Length, Symbols
 from pytensor_bcast.compat import INDEX_READS, axis_and_operands
 from pytensor_bcast.ops.broadcast import BroadcastTo
 from pytensor_bcast.ops.checked import Checked
@@ -40,33 +41,9 @@ ARITHMETIC_OPS: tuple[type, ...] = (
     *(ps.ScalarOp, Elemwise, CAReduce, CumOp),
 )
 
-# By the name of the scalar Op's class. An Op with more inputs than its template is folded.
-_TEMPLATES = {
-    "Add": "{0} + {1}",
-    "Sub": "{0} - {1}",
-    "Mul": "{0} * {1}",
-    "IntDiv": "{0} // {1}",
-    "Mod": "{0} % {1}",
-    "Neg": "-{0}",
-    "Abs": "abs({0})",
-    "Sqr": "{0} * {0}",
-    "Sign": "int({0} > 0) - int({0} < 0)",
-    "Clip": "{1} if {0} < {1} else min({0}, {2})",
-    "Maximum": "max({0}, {1})",
-    "Minimum": "min({0}, {1})",
-    "EQ": "int({0} == {1})",
-    "NEQ": "int({0} != {1})",
-    "LT": "int({0} < {1})",
-    "LE": "int({0} <= {1})",
-    "GT": "int({0} > {1})",
-    "GE": "int({0} >= {1})",
-    "AND": "{0} & {1}",
-    "OR": "{0} | {1}",
-    "Switch": "{1} if {0} else {2}",
-}
-# These may leave the range of a narrow dtype, where Python's integers would not wrap.
-_MAY_OVERFLOW = {"Add", "Sub", "Mul", "IntDiv", "Neg", "Abs", "Sqr"}
-_KEEP_SIGN = {"Add", "Mul", "IntDiv", "Mod", "Minimum", "Sign"}
+_NAMES = {type(operation.op.scalar_op): name for name, operation in OPERATIONS.items()}
+_VARIADIC = {"add", "mul", "max", "min", "bit_and", "bit_or"}
+_KEEP_SIGN = {"add", "mul", "floordiv", "mod", "min"}
 
 
 def is_integer(variable: Variable) -> bool:
@@ -134,7 +111,7 @@ def node_items(symbols: Symbols, node: Apply, inputs: Sequence[Items | None]) ->
         count = item_count(out)
         return None if count is None or len(known[0]) != 1 else known[0] * count
     if isinstance(op, CAReduce) and out.type.ndim == 0 and known[0]:
-        items = _apply(symbols, op.scalar_op, known[0], out.type.dtype, folding=True)
+        items = _apply(symbols, op.scalar_op, known[0], out.type.dtype)
         return None if items is None else (items,)
     if isinstance(op, Elemwise | ps.ScalarOp):
         scalar_op = op.scalar_op if isinstance(op, Elemwise) else op
@@ -188,7 +165,7 @@ def uniform_items(symbols: Symbols, node: Apply, inputs: Sequence[Items | None])
     if isinstance(op, Join) and len(parts) > 1 and out.type.shape[-1] == len(items) <= MAX_ITEMS:
         return items
     if isinstance(op, CAReduce) and op.axis == (last,):
-        total = _apply(symbols, op.scalar_op, items, out.type.dtype, folding=True)
+        total = _apply(symbols, op.scalar_op, items, out.type.dtype)
         return None if total is None else (total,)
     return None
 
@@ -236,30 +213,31 @@ def _apply(
     args: Sequence[Length],
     dtype: str,
     input_dtype: str = "int64",
-    folding: bool = False,
 ) -> Length | None:
-    name = type(op).__name__.removeprefix("Scalar")
+    """Return the formula for a scalar Op on lengths, or None if it has none."""
+    apply, zero, x = partial(combine, symbols), symbols.constant(0), args[0]
     if isinstance(op, ps.Cast):
         if np.can_cast(input_dtype, dtype):
-            return args[0]
-        if dtype == "bool":
-            return symbols.formula("int({0} != 0)", args, True)
-        return _in_range(symbols, args[0], dtype)
-    if name in ("Second", "Identity", "Ceil", "Floor"):
+            return x
+        return apply("ne", x, zero) if dtype == "bool" else _in_range(symbols, x, dtype)
+    if isinstance(op, ps.Second | ps.Identity | ps.Ceil | ps.Floor):
         return args[-1]
-    if name == "Invert" and dtype == "bool":
-        return symbols.formula("1 - {0}", args, True)
-    if name not in _TEMPLATES:
+    if isinstance(op, ps.Invert) and dtype == "bool":
+        return apply("eq", x, zero)
+    if isinstance(op, ps.Sign):
+        return apply("max", apply("min", x, symbols.one), symbols.constant(-1))
+    if isinstance(op, ps.Clip):
+        is_low, below_top = apply("lt", x, args[1]), apply("min", x, args[2])
+        is_nonnegative = args[1].nonnegative and args[2].nonnegative
+        return symbols.formula("select", [is_low, args[1], below_top], is_nonnegative)
+    name, args = ("mul", [x, x]) if isinstance(op, ps.Sqr) else (_NAMES.get(type(op), ""), args)
+    if not name:
         return None
-    if name in _MAY_OVERFLOW and any(
-        n.kind == "constant" and abs(n.source) >= OVERFLOW for n in args
-    ):
+    may_overflow = OPERATIONS[name].may_overflow
+    if may_overflow and any(n.kind == "constant" and abs(n.source) >= OVERFLOW for n in args):
         return None
-    if folding or name in ("Add", "Mul", "Maximum", "Minimum", "AND", "OR"):
-        result = reduce(lambda a, b: combine(symbols, name, a, b), args)
-    else:
-        result = combine(symbols, name, *args)
-    return _in_range(symbols, result, dtype) if name in _MAY_OVERFLOW else result
+    result = reduce(partial(apply, name), args) if name in _VARIADIC else apply(name, *args)
+    return _in_range(symbols, result, dtype) if may_overflow else result
 
 
 def _in_range(symbols: Symbols, n: Length, dtype: str) -> Length:
@@ -267,67 +245,67 @@ def _in_range(symbols: Symbols, n: Length, dtype: str) -> Length:
     if dtype == "int64":  # Every formula is held to that range.
         return n
     low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    template = f"{{0}} if {low} <= {{0}} <= {min(high, OVERFLOW)} else {OVERFLOW}"
-    return symbols.formula(template, [n], low == 0)
+    above = combine(symbols, "ge", n, symbols.constant(low))
+    below = combine(symbols, "le", n, symbols.constant(min(high, OVERFLOW)))
+    fits = combine(symbols, "bit_and", above, below)
+    return symbols.formula("select", [fits, n, symbols.constant(OVERFLOW)], low == 0)
 
 
 def combine(symbols: Symbols, name: str, *args: Length) -> Length:
-    """Apply a scalar operation, with the identities that let inferred shapes compare equal."""
-    if name == "Switch":
+    """Apply an operation, with the identities that let inferred shapes compare equal."""
+    if name == "select":
         condition, a, b = args
         if condition.kind == "constant" or a is b:
             return a if a is b or condition.source else b
-        return symbols.formula(_TEMPLATES[name], args, a.nonnegative and b.nonnegative)
-    if name == "Clip":
-        return symbols.formula(_TEMPLATES[name], args, args[1].nonnegative and args[2].nonnegative)
-    if name in ("Add", "Mul", "Maximum", "Minimum", "EQ", "NEQ", "AND", "OR"):
+        return symbols.formula(name, args, a.nonnegative and b.nonnegative)
+    if name in (*_VARIADIC, "eq", "ne"):
         args = tuple(sorted(args, key=lambda arg: (arg.kind == "constant", arg.index)))
     a, b = args[0], args[-1]
     if len(args) == 2 and a.kind != "constant":
-        if b.is_constant({"Add": 0, "Sub": 0, "Mul": 1, "IntDiv": 1}.get(name)):
+        if b.is_constant({"add": 0, "sub": 0, "mul": 1, "floordiv": 1}.get(name)):
             return a
-        if a is b and name in ("Maximum", "Minimum"):
+        if a is b and name in ("max", "min"):
             return a
         if a.nonnegative and b.kind == "constant":
-            if name == "Maximum" and b.source <= 0:
+            if name == "max" and b.source <= 0:
                 return a
-            if (name == "EQ" and b.source < 0) or (name == "LT" and b.source <= 0):
+            if (name == "eq" and b.source < 0) or (name == "lt" and b.source <= 0):
                 return symbols.constant(0)
-    if name == "Abs" and a.nonnegative:
+    if name == "abs" and a.nonnegative:
         return a
     if name in _KEEP_SIGN:
         nonnegative = a.nonnegative and b.nonnegative
-    elif name == "Maximum":
+    elif name == "max":
         nonnegative = a.nonnegative or b.nonnegative
     else:
-        nonnegative = name not in ("Sub", "Neg", "AND", "OR")
-    return symbols.formula(_TEMPLATES[name], args, nonnegative)
+        nonnegative = name not in ("sub", "neg", "bit_and", "bit_or")
+    return symbols.formula(name, args, nonnegative)
 
 
 def product(symbols: Symbols, factors: Sequence[Length]) -> Length:
     """Return the product of lengths, which is the same in whatever order they come."""
     ordered = sorted(factors, key=lambda n: (n.kind == "constant", n.index))
-    return reduce(lambda a, b: combine(symbols, "Mul", a, b), ordered, symbols.one)
+    return reduce(partial(combine, symbols, "mul"), ordered, symbols.one)
 
 
 def range_length(symbols: Symbols, start: Length, stop: Length, step: Length) -> Length:
     """Return the length of `range(start, stop, step)`."""
-    span = combine(symbols, "Sub", stop, start)
+    apply = partial(combine, symbols)
+    span = apply("sub", stop, start)
     if step is not symbols.one:
-        span = symbols.formula("-(-{0} // {1})", (span, step))
-    return combine(symbols, "Maximum", span, symbols.constant(0))
+        span = apply("neg", apply("floordiv", apply("neg", span), step))
+    return apply("max", span, symbols.constant(0))
 
 
 def sliced(
     symbols: Symbols, n: Length, start: Length | None, stop: Length | None, step: Length | None
 ) -> Length:
     """Return the length of an axis after slicing. `x[1:]` and `x[:-1]` get the same one."""
-    step = step or symbols.one
+    apply, zero, step = partial(combine, symbols), symbols.constant(0), step or symbols.one
     if start is None and stop is None and (step is symbols.one or step.is_constant(-1)):
         return n
     if step is symbols.one:
-        if start is not None and start.is_constant(0):
-            start = None
+        start = None if start is zero else start
         if start is None and (stop is n or stop is None):
             return n
         front = start is None or (start.kind == "constant" and start.source >= 0)
@@ -335,11 +313,19 @@ def sliced(
         if front and back:
             cut = symbols.constant((start.source if start else 0) - (stop.source if stop else 0))
             # A Scan's buffer is its steps plus its initial states, which are then cut off.
-            if n.source == _TEMPLATES["Add"] and n.args[1] is cut and n.args[0].nonnegative:
+            if n.source == "add" and n.args[1] is cut and n.args[0].nonnegative:
                 return n.args[0]
-            return symbols.formula("max({0} - {1}, 0)", (n, cut), True)
-    parts = (n, start, stop, step)
-    given = [part for part in parts if part is not None]
-    slots = iter(range(4))
-    names = ", ".join("None" if part is None else f"{{{next(slots)}}}" for part in parts)
-    return symbols.formula(f"slice_length({names})", given, True)
+            return apply("max", apply("sub", n, cut), zero)
+    is_forward = apply("gt", step, zero)
+    low = apply("select", is_forward, zero, symbols.constant(-1))
+    high = apply("add", n, low)
+
+    def position(bound: Length | None, forward: Length, backward: Length) -> Length:
+        if bound is None:
+            return apply("select", is_forward, forward, backward)
+        if (is_negative := apply("lt", bound, zero)) is zero:
+            return apply("min", bound, high)
+        from_end = apply("max", apply("add", bound, n), low)
+        return apply("select", is_negative, from_end, apply("min", bound, high))
+
+    return range_length(symbols, position(start, low, high), position(stop, high, low), step)

@@ -1,12 +1,14 @@
 """Symbolic integers. A length is the set of atoms that it is the broadcast of."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-Kind = Literal["constant", "axis", "item", "formula", "join", "opaque"]
+from pytensor_bcast.analysis.formulas import compute
+
+T = TypeVar("T")
+Kind = Literal["constant", "axis", "item", "count", "formula", "join", "opaque"]
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
@@ -19,8 +21,10 @@ class Length:
         A bit set. It is empty for the constant 1, and has several bits only for a join.
     kind, source
         A "constant" has its value. An "axis" has an input's position and axis. An "item" has an
-        integer input's position and an index, None for a scalar. A "formula" has a template over
-        `args`. A "join" is the broadcast of `args`. An "opaque" one depends on the data.
+        integer input's position and an index, None for a scalar. A "count" has the position of a
+        shared mask, and is the number of its true entries. A "formula" has the name of an
+        operation on `args`. A "join" is the broadcast of `args`. An "opaque" one depends on the
+        data.
     """
 
     index: int
@@ -37,36 +41,22 @@ class Length:
         return self.kind == "constant" and self.source == value
 
 
-def slice_length(n: int, start: int | None, stop: int | None, step: int) -> int:
-    """The length of `range(n)[start:stop:step]`, written so that Numba can compile it too."""
-    low, high = (0, n) if step > 0 else (-1, n - 1)
-    first, last = (low, high) if step > 0 else (high, low)
-    if start is not None:
-        first = min(max(start + n if start < 0 else start, low), high)
-    if stop is not None:
-        last = min(max(stop + n if stop < 0 else stop, low), high)
-    return max(0, -((first - last) // step))
+def in_order(lengths: Iterable[Length]) -> list[Length]:
+    """Return the lengths and all that they are computed from, each after its arguments."""
+    found, stack = set(), list(lengths)
+    while stack:
+        if (length := stack.pop()) not in found:
+            found.add(length)
+            stack += length.args
+    return sorted(found, key=lambda length: length.index)
 
 
-#: What a formula may call, besides built-in functions.
-FORMULA_FUNCTIONS = {"slice_length": slice_length}
-#: A formula whose magnitude reaches this has no value. The graph's integers may have wrapped, and
-#: stock's rewrites round the constants of a sum or a product as if they were floats.
-OVERFLOW = 2**53
-
-
-@cache
-def formula_function(template: str, n_args: int) -> Callable[..., Any]:
-    """Compile a formula's template. Templates come from our own tables, never from a user."""
-    names = [f"a{i}" for i in range(n_args)]
-    return eval(f"lambda {', '.join(names)}: {template.format(*names)}", dict(FORMULA_FUNCTIONS))
-
-
-def _computed(template: str, args: Sequence[int]) -> int:
-    value = formula_function(template, len(args))(*args)
-    if abs(value) >= OVERFLOW:
-        raise OverflowError
-    return value
+def lower(lengths: Iterable[Length], emit: Callable[[Length, list[T]], T]) -> dict[Length, T]:
+    """Turn lengths into another form. `emit` gets each one with the forms of its arguments."""
+    forms: dict[Length, T] = {}
+    for length in in_order(lengths):
+        forms[length] = emit(length, [forms[arg] for arg in length.args])
+    return forms
 
 
 def evaluate(length: Length, args: Sequence[Any], inputs: Mapping[int, Any]) -> Any:
@@ -75,7 +65,9 @@ def evaluate(length: Length, args: Sequence[Any], inputs: Mapping[int, Any]) -> 
         if length.kind == "constant":
             return length.source
         if length.kind == "formula" and None not in args:
-            return _computed(length.source, args)
+            return compute(length.source, args)
+        if length.kind == "count":
+            return int(inputs[length.source[0]].sum())
         if length.kind in ("axis", "item"):
             position, index = length.source
             given = inputs[position]
@@ -134,16 +126,19 @@ class Symbols:
     def item(self, position: int, index: int | None) -> Length:
         return self._atom("item", (position, index), nonnegative=False)
 
+    def count(self, position: int) -> Length:
+        return self._atom("count", (position, None))
+
     def opaque(self, key: Hashable, nonnegative: bool = True) -> Length:
         return self._atom("opaque", key, nonnegative=nonnegative)
 
-    def formula(self, template: str, args: Sequence[Length], nonnegative: bool = False) -> Length:
+    def formula(self, operation: str, args: Sequence[Length], nonnegative: bool = False) -> Length:
         if all(arg.kind == "constant" for arg in args):
             try:
-                return self.constant(_computed(template, [arg.source for arg in args]))
+                return self.constant(compute(operation, [arg.source for arg in args]))
             except ArithmeticError:
-                return self.opaque((template, *args), False)
-        return self._atom("formula", template, args, nonnegative)
+                return self.opaque((operation, *args), False)
+        return self._atom("formula", operation, args, nonnegative)
 
     def join(self, lengths: Sequence[Length]) -> Length:
         """Return the broadcast of lengths, given that they do broadcast."""

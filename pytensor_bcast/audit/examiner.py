@@ -112,8 +112,8 @@ class Examiner:
             if (length := stack.pop()) not in needed:
                 needed.add(length)
                 stack += length.args
-        atoms = (n for n in needed if n.kind in ("axis", "item"))
-        self._deciding = sorted({(n.source[0], n.kind == "item") for n in atoms})
+        atoms = (n for n in needed if n.kind in ("axis", "item", "count"))
+        self._deciding = sorted({(n.source[0], n.kind != "axis") for n in atoms})
         self._bearers: dict[Length, list[tuple[Variable, int]]] = {}
         for variable in (out for node in self.scope.order for out in node.outputs):
             for axis, length in enumerate(self.scope.shapes.get(variable, ())):

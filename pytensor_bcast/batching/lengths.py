@@ -34,6 +34,7 @@ from pytensor_bcast.ops.lengths import (
     FitLengths,
     LengthCheck,
     axis_read_by,
+    shared_length,
 )
 from pytensor_bcast.ops.subgraph import Subgraph
 
@@ -49,9 +50,7 @@ def is_arithmetic(node: Apply) -> bool:
 def shape_of(variable: Variable) -> tuple[TensorVariable, ...]:
     """Return the lengths of a variable as read from its type, or else from its value."""
     return tuple(
-        pt.as_tensor(Shape_i(axis)(variable))
-        if length is None
-        else pt.constant(length, dtype="int64")
+        shared_length(variable, axis) if length is None else pt.constant(length, dtype="int64")
         for axis, length in enumerate(getattr(variable.type, "shape", ()))
     )
 

@@ -284,6 +284,13 @@ def axis_length(x: Variable, axis: int) -> TensorVariable:
     return AxisLength(axis % x.type.ndim).output(unlabelled(x))
 
 
+def shared_length(x: Variable, axis: int) -> TensorVariable:
+    """Return stock's `Shape_i`, tagged to stay one scalar under `vectorize_graph`."""
+    node = Shape_i(axis).make_node(x)
+    node.tag.is_shared_length = True
+    return cast(TensorVariable, node.outputs[0])
+
+
 def as_length(n: TensorLike) -> TensorVariable:
     """Convert an integer scalar to the int64 tensor that our Ops take."""
     n = as_tensor_variable(n)

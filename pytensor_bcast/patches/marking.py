@@ -5,9 +5,9 @@ from functools import wraps
 from typing import Any
 
 from pytensor.graph.basic import Apply, Variable
-from pytensor.graph.op import Op
 
 from pytensor_bcast import marks, state
+from pytensor_bcast.ops.lengths import shared_length
 
 
 def marking_init(stock: Callable[..., None]) -> Callable[..., None]:
@@ -32,9 +32,11 @@ def clone_with_new_inputs(stock: Callable, node: Apply, *args: object, **kwargs:
 
 
 def vectorize_node(
-    stock: Callable, op: Op, node: Apply, *inputs: Variable
+    stock: Callable, op: Any, node: Apply, *inputs: Variable
 ) -> Apply | Sequence[Variable]:
     """Vectorise a node, and give the result the node's mark."""
+    if hasattr(node.tag, "is_shared_length"):  # Stock would repeat it for each example.
+        return [shared_length(inputs[0], op.i + inputs[0].type.ndim - node.inputs[0].type.ndim)]
     result = stock(op, node, *inputs)
     marks.copy_mark(node, inputs, result.outputs if isinstance(result, Apply) else result)
     return result

@@ -287,12 +287,7 @@ def _nutpie() -> list[Patch]:
         Function(
             "nutpie.compile_pymc.compile_pymc_model",
             nutpie.compile_model,
-            "A model's mistakes are raised before sampling, which would swallow them.",
-        ),
-        Method(
-            "nutpie.compile_pymc.CompiledPyMCModel.with_data",
-            nutpie.with_data,
-            "New data must fit the pattern that was compiled.",
+            "Mistakes in a model or in new data raise before sampling, which would swallow them.",
         ),
     ]
 

@@ -85,6 +85,7 @@ class Builder:
         self.plan = placement.plan(scope, facts) if self._has_open_axis() else None
         for old, new in self.new.items():
             self.lengths.record(old, new)
+            self.lengths.integers |= {n: (new, i) for i, n in enumerate(scope.values.get(old, ()))}
 
     def _has_open_axis(self) -> bool:
         return any(

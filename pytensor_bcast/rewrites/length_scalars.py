@@ -3,13 +3,16 @@
 from collections.abc import Hashable, Iterator
 
 from pytensor.graph.basic import Apply, Variable
+from pytensor.tensor import as_tensor_variable, constant
 
 from pytensor_bcast.analysis import messages
 from pytensor_bcast.analysis.facts import Facts, Verdict
+from pytensor_bcast.analysis.formulas import OPERATIONS, OVERFLOW
 from pytensor_bcast.analysis.regions import Region
 from pytensor_bcast.analysis.scope import Constraint, Scope
-from pytensor_bcast.analysis.symbols import Length
+from pytensor_bcast.analysis.symbols import Length, lower
 from pytensor_bcast.compat import ifelse
+from pytensor_bcast.graphs import call
 from pytensor_bcast.ops.checked import carries_checks, checked
 from pytensor_bcast.ops.lengths import UnstretchedLengths, as_length, axis_length
 
@@ -24,6 +27,8 @@ class LengthScalars:
         #: Where each length can be read, by branch: a scalar, or a variable and an axis. Reading
         #: it in another branch would evaluate work that the graph may have to skip.
         self.sources: dict[Length, dict[Hashable, Variable | tuple[Variable, int]]] = {}
+        #: The integer inputs' elements, each with its input and its index.
+        self.integers: dict[Length, tuple[Variable, int]] = {}
         self.checks: dict[tuple[type, tuple[Length, ...], Hashable], Variable] = {}
         self.targets: dict[Constraint, Variable] = {}
         self.anchors: dict[Region | None, list[Variable]] = {}
@@ -112,8 +117,29 @@ class LengthScalars:
     def repeat_checks(self, inner: Scope, region: Region | None) -> None:
         """Check an inner graph's lengths outside too, since a rewrite may drop its node."""
         for constraint in _checked_outside(inner, set()):
+            if self.facts.needs_check(constraint):
+                for length in constraint.lengths:
+                    self._compute(length)
             if all(map(self._is_readable, constraint.lengths)):
                 self.check(constraint, region)
+
+    def _compute(self, length: Length) -> None:
+        """Make an inner graph's formula readable here, if all that it rests on is."""
+
+        def emit(each: Length, args: list[Variable | None]) -> Variable | None:
+            if each.kind == "constant":
+                return constant(each.source, dtype="int64") if abs(each.source) < OVERFLOW else None
+            if self._is_readable(each):
+                return self.scalar(each)
+            if each in self.integers:
+                variable, index = self.integers[each]
+                return as_tensor_variable(variable).ravel()[index].astype("int64")
+            if each.kind != "formula" or None in args:
+                return None
+            return call(OPERATIONS[each.source].op, *args).astype("int64")
+
+        if (scalar := lower([length], emit)[length]) is not None:
+            self.offer(length, scalar)
 
     def _is_readable(self, length: Length) -> bool:
         sources = self.sources.get(length, ())

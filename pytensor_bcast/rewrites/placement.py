@@ -121,19 +121,27 @@ def plan(scope: Scope, facts: Facts) -> dict[Apply, set[DemandKey]]:
     planned = {}
     merged = {scope.number(node.outputs[0]): node for node in scope.order}.values()
     uses = Counter(map(scope.number, [*scope.outputs, *(v for n in merged for v in n.inputs)]))
+    copies = Counter(scope.number(node.outputs[0]) for node in scope.order)
+    # For each copy of a shared node, whether each of its clients would absorb it if it were alone.
+    absorbing: dict[tuple[Apply | None, DemandKey], list[bool]] = {}
     for node in reversed(scope.order):
         asked = pending.pop(node, {})
         if is_pointwise(node):
             builds: dict[DemandKey, tuple[Demand, float]] = {}
             for key, (demand, depth) in asked.items():
                 depth = min(depth, MAX_DUPLICATED_DEPTH) if len(asked) > 1 else depth
-                is_moved = key and depth > 0 and not _ends_reduction(node)
+                clients = absorbing.get((node, key), [])
+                is_alone = len(clients) == 1 or copies[scope.number(node.outputs[0])] > 1
+                is_barrier = _ends_reduction(node) or (is_alone and any(clients))
+                is_moved = key and depth > 0 and not is_barrier
                 builds |= {key: (demand, depth - 1)} if is_moved else {(): ({}, inf)}
             planned[node] = set(builds)
             for demand, depth in builds.values():
                 for operand, needs in operand_demands(scope, facts, node, demand):
-                    is_barrier = uses[scope.number(operand)] > 1 and _absorbs(node, operand.owner)
-                    ask(operand, needs, 0 if is_barrier else depth)
+                    if uses[scope.number(operand)] > 1:
+                        clients = absorbing.setdefault((operand.owner, key_of(needs)), [])
+                        clients.append(_absorbs(node, operand.owner))
+                    ask(operand, needs, depth)
             if not isinstance(node.op, Elemwise):
                 for length in _valued_inputs(node)[1:]:
                     ask(length, {}, inf)

@@ -1,11 +1,14 @@
 """What the inputs' shapes decide: which variant fits them, or which constraint they break."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from numpy import count_nonzero
+
 from pytensor_bcast.analysis import messages
+from pytensor_bcast.analysis.formulas import OPERATIONS, OVERFLOW
 from pytensor_bcast.analysis.scope import Analysis, Constraint
-from pytensor_bcast.analysis.symbols import FORMULA_FUNCTIONS, OVERFLOW, Length, evaluate
+from pytensor_bcast.analysis.symbols import Length, evaluate, in_order, lower
 from pytensor_bcast.ops.lengths import (
     BroadcastLengths,
     EqualLengths,
@@ -38,8 +41,8 @@ class Guard:
         #: Where something stretches, a `Reshape` that stock drops would hide a wrong size.
         self._sizes = [pair for pair in sizes if all(map(self.symbols.is_decided, pair))]
         self._has_opaque_size = len(self._sizes) < len(sizes)
-        self._needed = _closure(n for each in [c.lengths for c in relevant] + pairs for n in each)
-        self._evaluated = _closure([*self._needed, *(n for pair in self._sizes for n in pair)])
+        self._needed = in_order(n for each in [c.lengths for c in relevant] + pairs for n in each)
+        self._evaluated = in_order([*self._needed, *(n for pair in self._sizes for n in pair)])
         #: All that gives a key its meaning. A stored key holds only where this is the same.
         self.signature = (
             [(n.atoms, n.kind, n.source, [a.atoms for a in n.args]) for n in self._decided()],
@@ -194,31 +197,34 @@ class Guard:
         text of the user's.
         """
         assumed = [self.assumptions(ones) for ones in variants]
-        needed = _closure(n for each in assumed for _, lengths in each for n in lengths)
-        names: dict[Length, str] = {}
-        lines, shapes = [], set()
-        for length in needed:
-            args = [names[arg] for arg in length.args]
+        lines: list[str] = []
+
+        def emit(length: Length, args: list[str]) -> str:
+            """Return an expression for a length. All but a constant are computed on a line."""
             if length.kind == "constant":
-                names[length] = f"({length.source!r})"
-            elif length.kind == "axis":
+                return f"({length.source!r})"
+            if length.kind == "axis":
                 position, axis = length.source
-                if position not in shapes:
-                    shapes.add(position)
-                    lines.append(f"s{position} = {read(position)}.shape")
-                names[length] = f"s{position}[{axis}]"
+                if (line := f"s{position} = {read(position)}.shape") not in lines:
+                    lines.append(line)
+                return f"s{position}[{axis}]"
+            if length.kind == "item":
+                position, index = length.source
+                code = f"as_int({read(position)}{'' if index is None else [index]})"
+            elif length.kind == "count":
+                code = f"count_nonzero({read(length.source[0])})"
+            elif length.kind == "formula":
+                code = f"{length.source}({', '.join(args)})"
             else:
-                if length.kind == "item":
-                    position, index = length.source
-                    code = f"as_int({read(position)}{'' if index is None else [index]})"
-                elif length.kind == "formula":
-                    code = length.source.format(*args)
-                else:
-                    code = "".join(f"{n} if {n} != 1 else " for n in args[:-1]) + args[-1]
-                names[length] = f"n{length.index}"
-                lines.append(f"n{length.index} = {code}")
-                if length.kind == "formula":
-                    lines.append(f"if abs(n{length.index}) >= {OVERFLOW}: raise OverflowError")
+                code = "".join(f"{n} if {n} != 1 else " for n in args[:-1]) + args[-1]
+            lines.append(f"n{length.index} = {code}")
+            if length.kind == "formula":
+                lines.append(
+                    f"if not -{OVERFLOW} < n{length.index} < {OVERFLOW}: raise OverflowError"
+                )
+            return f"n{length.index}"
+
+        names = lower((n for each in assumed for _, lengths in each for n in lengths), emit)
         tests = [
             " and ".join(_test(op, [names[n] for n in lengths]) for op, lengths in each) or "True"
             for each in assumed
@@ -228,7 +234,8 @@ class Guard:
 
 def define(name: str, lines: Sequence[str], scope: Mapping[str, object]) -> Callable:
     """Return the function whose header and body are `lines`, which may hold a guard's source."""
-    names: dict[str, Any] = {"as_int": int, **FORMULA_FUNCTIONS, **scope}
+    names: dict[str, Any] = {"as_int": int, "count_nonzero": count_nonzero}
+    names |= {name: each.function for name, each in OPERATIONS.items()} | dict(scope)
     exec(compile("\n    ".join(lines), f"<pytensor_bcast {name}>", "exec"), names)
     return names[name]
 
@@ -237,13 +244,3 @@ def _test(operator: str, names: Sequence[str]) -> str:
     if operator == "unstretched":
         return f"({names[0]} != 1{''.join(f' or {name} == 1' for name in names[1:])})"
     return f" {operator} ".join(names)
-
-
-def _closure(lengths: Iterable[Length]) -> list[Length]:
-    """Return the lengths and all that they are computed from, each after its arguments."""
-    found, stack = set(), list(lengths)
-    while stack:
-        if (length := stack.pop()) not in found:
-            found.add(length)
-            stack += length.args
-    return sorted(found, key=lambda length: length.index)

@@ -4,9 +4,10 @@ It has stock's type and arguments, and checks in compiled code what its variant 
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any, cast
+from contextvars import ContextVar
+from typing import Any
 
-from pytensor_bcast.analysis.symbols import slice_length
+from pytensor_bcast.analysis.formulas import select
 from pytensor_bcast.specialize.guard import define
 from pytensor_bcast.specialize.recipe import Variant
 from pytensor_bcast.specialize.router import Router
@@ -16,6 +17,11 @@ _MISFIT = (
     "broadcast, or other operands stretch than when it was first read. Call the PyTensor function "
     "itself, or compile again with data of the new shapes."
 )
+
+
+#: Whether whoever reads `jit_fn` now promises to call `raise_unless_fit` for all its inputs. That
+#: saves compiling the check, which Numba cannot cache.
+caller_checks: ContextVar[bool] = ContextVar("pytensor_bcast_caller_checks", default=False)
 
 
 def checked_jit_fn(vm: Router) -> Callable:
@@ -32,14 +38,19 @@ def raise_unless_fit(vm: Router, inputs: Mapping[int, object]) -> None:
     values = guard.evaluate(inputs)
     if (broken := guard.broken(values)) is not None:
         guard.raise_if_certain(broken, values)
-    ones = cast(Any, vm).jit_fn.bcast_ones
-    if ones is not None:
+    if (ones := _jit_variant(vm).ones) is not None:
         try:
             fits = _fits(vm, ones)(inputs)
         except (KeyError, ArithmeticError):  # An input is not given, or decides nothing.
             return
         if not fits:
             raise ValueError(_MISFIT)
+
+
+def _jit_variant(vm: Router) -> Variant:
+    if vm.jit_variant is None:
+        vm.jit_variant = _current_variant(vm)
+    return vm.jit_variant
 
 
 def _current_variant(vm: Router) -> Variant:
@@ -66,9 +77,9 @@ def _numba(vm: Router) -> Callable:
     from numba.extending import register_jitable
     from pytensor.link.numba.dispatch.basic import numba_njit
 
-    source, variant = vm.recipe.source, _current_variant(vm)
+    source, variant = vm.recipe.source, _jit_variant(vm)
     jit_fn = variant.vm.jit_fn
-    if variant.ones is not None:
+    if variant.ones is not None and not caller_checks.get():
         reads, [test] = source.guard.source([variant.ones], "x{}".format)
         arguments = ", ".join(f"x{i}" for i in range(len(source.variables)))
         lines = [
@@ -79,13 +90,12 @@ def _numba(vm: Router) -> Callable:
             f"return jit_fn({arguments})",
         ]
         scope: dict[str, object] = {
-            "slice_length": register_jitable(slice_length),
+            "select": register_jitable(select),
             "as_int": _numba_as_int(),
             "jit_fn": jit_fn,
             "MISFIT": _MISFIT,
         }
         jit_fn = numba_njit(define("checked_jit_fn", lines, scope), final_function=True)
-    jit_fn.bcast_ones = variant.ones
     return jit_fn
 
 
@@ -109,7 +119,7 @@ def _jax(vm: Router) -> Callable:
     from pytensor_bcast.link.jax.linker import StaticJit, static_positions
 
     source = vm.recipe.source
-    positions = {n.source[0] for n in source.guard.evaluate({}) if n.kind == "item"}
+    positions = {n.source[0] for n in source.guard.evaluate({}) if n.kind in ("item", "count")}
     positions.update(static_positions(vm.variants[0].maker.fgraph))
     if not positions:
         return jax.jit(_any(vm))

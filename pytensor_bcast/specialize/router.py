@@ -21,6 +21,7 @@ class Router:
         "_is_waiting",
         "_routes",
         "_tuned",
+        "jit_variant",
         "recipe",
         "variants",
     )
@@ -28,6 +29,8 @@ class Router:
     def __init__(self, recipe: Recipe, first: Variant, inputs: Sequence[Container]) -> None:
         self.variants = [first]
         self.recipe = recipe
+        #: The one variant that Numba's `jit_fn` runs, once that has been read.
+        self.jit_variant: Variant | None = None
         self._input_storage = inputs
         #: The variant that serves each key. One that cannot be built maps to the general graph.
         self._routes: dict[int | None, Variant] = {first.ones: first}

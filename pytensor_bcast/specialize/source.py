@@ -95,7 +95,7 @@ class Source:
             return "the general graph"
         words = []
         for atom in self.scope.symbols.each_atom(ones):
-            if atom.kind == "formula":
+            if atom.kind in ("formula", "count"):
                 words.append("a computed length")
             else:
                 position, index = atom.source

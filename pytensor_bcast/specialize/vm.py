@@ -62,9 +62,11 @@ class GuardedVM(Router):
         if name == "update_profile":
             return self._update_profile
         if name == "jit_fn":
-            if self._jit_fn is None:
-                from pytensor_bcast.specialize.jit import checked_jit_fn
+            from pytensor_bcast.specialize.jit import caller_checks, checked_jit_fn
 
+            if caller_checks.get():
+                return checked_jit_fn(self)
+            if self._jit_fn is None:
                 self._jit_fn = checked_jit_fn(self)
             return self._jit_fn
         return attribute

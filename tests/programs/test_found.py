@@ -5,7 +5,9 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 
-from tests.modes import PY
+from tests.modes import LAZY, PY
+from tests.programs.check import check
+from tests.programs.program import Call, Program
 
 
 @pytest.mark.parametrize("write", [pt.set_subtensor, pt.inc_subtensor])
@@ -57,3 +59,26 @@ def test_a_product_that_is_not_computed_hides_no_mismatch(specialize):
     function = pytensor.function([m, v], (m[1:].set(v) + m @ v).shape, mode=PY)
     with pytest.raises(ValueError, match="do not broadcast"):
         function(np.ones((1, 1)), np.ones(2))
+
+
+@pytest.mark.parametrize(
+    "line, goal, shapes",
+    [
+        ("each(lambda p, q: window(p, k, 2) * q, v0, v1)", "shape", ((2, 3), (3,))),
+        ("each(lambda p, q: p[1:] * q, v0, v1)[:, :0].sum(axis=1)", "shape", ((2, 3), (3,))),
+        (
+            "vectorize(lambda p, q: vmap(lambda r: r.reshape((1, -1)) * q, (0,))(p), v0, v1)",
+            "value",
+            ((2, 2, 3), (1,)),
+        ),
+        (
+            "vectorize(lambda p, q: vmap(lambda r, s: r[:k] + s[0], (0, None))(p, q), v0, v1)",
+            "value",
+            ((0, 1, 2), (2,)),
+        ),
+    ],
+)
+def test_nested_transforms(line, goal, shapes):
+    types = tuple((None,) * len(shape) for shape in shapes)
+    counts = check(Program(types, (line,), (2,), goal, (Call(shapes, (1, 1, 1), 0),)), LAZY)
+    assert counts["results"] + counts["errors"] == 3
