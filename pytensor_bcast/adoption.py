@@ -113,7 +113,10 @@ def adopt_released(order: Sequence[Apply]) -> None:
         if is_ours or follows or _RELEASED_FRAME in frame_names(node):
             released.add(node)
     if released:
-        adopt(_with_ancestors(unmarked, released), suspects_here())
+        # Without such a frame, our Ops may have been applied after `disable()`.
+        is_certain = any(_RELEASED_FRAME in frame_names(node) for node in released)
+        is_suspect = is_in_stock_gradient if is_certain else suspects_here()
+        adopt(_with_ancestors(unmarked, released), is_suspect)
         adopt(unmarked, may_be_in_stock_gradient)  # The other outputs may come from anywhere.
 
 

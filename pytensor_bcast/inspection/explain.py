@@ -7,6 +7,7 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors, graph_inputs
 
 from pytensor_bcast import state
+from pytensor_bcast.analysis.scope import Analysis
 from pytensor_bcast.analysis.values import shared_values
 from pytensor_bcast.analysis.walk import analyse
 from pytensor_bcast.compat import Function, FunctionMaker, is_pymc_model
@@ -99,7 +100,9 @@ def _inputs(outputs: Sequence[Variable], cuts: Sequence[Variable]) -> list[Varia
 def _findings(
     inputs: Sequence[Variable], outputs: Sequence[Variable], given: Mapping[int, object]
 ) -> list[Finding]:
-    scope = analyse(inputs, outputs)
+    scope = analyse(
+        inputs, outputs, Analysis(trust_products=True, reads_marks=state.switches.enabled)
+    )
     places = find_places(scope)
     known, origins = evaluate(scope, given), Origins()
     names = ModelNames(inputs, frozenset())

@@ -9,6 +9,7 @@ from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor import TensorType, add
 
 from pytensor_bcast.analysis import describe
+from pytensor_bcast.analysis.scope import Analysis
 from pytensor_bcast.analysis.symbols import Length
 from pytensor_bcast.analysis.values import shared_values
 from pytensor_bcast.analysis.walk import analyse
@@ -51,7 +52,7 @@ class ModelGraph:
         outputs += [node.outputs[0] for node in observations.values()]
         roots = graph_inputs([*outputs, *model.data_vars, *model.dim_lengths.values()])
         inputs = [v for v in roots if not isinstance(v, Constant)]
-        self.scope = analyse(inputs, outputs)
+        self.scope = analyse(inputs, outputs, Analysis(trust_products=True, reads_marks=False))
         bound = values.bind(inputs, given)
         current = shared_values(inputs) | self._resized_dims(inputs, bound) | bound
         self._data = {inputs[i]: value for i, value in current.items()}

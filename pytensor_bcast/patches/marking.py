@@ -54,6 +54,8 @@ def freeze(
 
         is_marked = not may_broadcast(strict_nodes(order).intersection(order))
     marks.set_marks([frozen], is_marked)
+    if is_marked:  # PyTensor also freezes graphs whose nodes are frozen already.
+        marks.set_marks(frozen.apply_nodes, True)
     return frozen
 
 

@@ -36,7 +36,7 @@ class _DataAxis(NamedTuple):
         return BroadcastError(text if line is None else f"{text}\n  {SourceLine(*line)}")
 
     def contradiction(self) -> BroadcastError | None:
-        """Return the error for an axis that is not as long as its dim."""
+        """Return the error for an axis that has length 1 where its dim does not, or the reverse."""
         if (dim := self.history["dims"][self.axis]) is None:
             return None
         name, length = dim
@@ -44,7 +44,8 @@ class _DataAxis(NamedTuple):
             n = int(length.get_value())
         else:
             n = int(length.eval(mode=Mode("py", "None")))
-        if n == self.history["now"][self.axis]:
+        own = self.history["now"][self.axis]
+        if n == own or 1 not in (n, own):  # Other misfits make nothing stretch.
             return None
         return self.error(f"which is its dim `{name}`, but the dim has length {n}. {ADVICE}")
 

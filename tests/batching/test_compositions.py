@@ -47,6 +47,7 @@ def test_vectorised_scan_with_outputs_of_two_ranks_runs_on_jax():
     assert_allclose(sums, [[15, 30]])
 
 
+@pytest.mark.filterwarnings("ignore:`axes` should not be")  # NumPy's, about stock's call.
 @pytest.mark.parametrize(
     "function, shape",
     [
@@ -88,7 +89,7 @@ def test_mapped_gradient_of_a_loop_with_a_done_flag():
         def step(value, done):
             return 2 * value, 2 * value > 10
 
-        return while_loop(lambda _, done: ~done, step, (x, pt.as_tensor(False)), max_steps=8)[0]
+        return while_loop(lambda _, done: ~done, step, (x, np.array(False)), max_steps=8)[0]
 
     x = pt.vector("x")
     assert vmap(grad(doubled))(x).eval({x: [1.0, 3.0, 7.0]}, mode=PY).tolist() == [16, 4, 2]

@@ -171,3 +171,18 @@ def test_predicting_with_the_old_outcome_names_the_remedy(in_container):
         found = pm.sample_posterior_predictive(posterior, predictions=True, progressbar=False)
     assert found.predictions["y"].shape == (1, 2, 5)
     assert model.coords["obs"] == tuple(range(5))
+
+
+def test_shared_mask_leaves_none_of_our_ops_in_the_compiled_density():
+    with pm.Model() as model:
+        mean, is_censored = pm.Flat("b") * pm.Data("x", MANY), pm.Data("censored", MANY > 2)
+        pm.Normal("y", mean[~is_censored], observed=pm.Data("seen", MANY[:3]))
+        pm.Potential("rest", mean[is_censored] * pm.Data("weight", [1.0, 2.0]))
+    dlogp = model.compile_dlogp()
+    assert not any("bcast" in type(n.op).__module__ for n in dlogp.f.maker.fgraph.apply_nodes)
+    assert_allclose(dlogp({"b": 0.0}), [1 + 4 + 3 + 8])
+    pm.set_data({"censored": MANY > 3, "seen": MANY[:4]}, model)
+    assert_allclose(dlogp({"b": 0.0}), [1 + 4 + 9 + 4 + 8])
+    pm.set_data({"censored": MANY > 1, "seen": MANY[:2]}, model)
+    with refused("length 3", "length 2"):
+        dlogp({"b": 0.0})
