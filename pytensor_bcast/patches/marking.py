@@ -7,6 +7,7 @@ from typing import Any
 from pytensor.graph.basic import Apply, Variable
 
 from pytensor_bcast import marks, state
+from pytensor_bcast.adoption import frozen_graphs, strict_nodes
 from pytensor_bcast.ops.lengths import shared_length
 
 
@@ -49,13 +50,17 @@ def freeze(
     order = list(order)
     frozen, is_marked = stock(inputs, outputs, order, *args, **kwargs), True
     if not all(map(marks.mark_of, order)):
-        from pytensor_bcast.adoption import strict_nodes
         from pytensor_bcast.analysis.walk import may_broadcast
 
         is_marked = not may_broadcast(strict_nodes(order).intersection(order))
     marks.set_marks([frozen], is_marked)
     if is_marked:  # PyTensor also freezes graphs whose nodes are frozen already.
         marks.set_marks(frozen.apply_nodes, True)
+    # Frozen nodes are interned, so one may hold an equal Op that was built before the import.
+    for node, interned in zip(order, frozen.toposort(), strict=True):
+        if interned.op is not node.op:
+            pairs = zip(frozen_graphs(node.op), frozen_graphs(interned.op), strict=False)
+            marks.set_marks((theirs for ours, theirs in pairs if marks.mark_of(ours)), True)
     return frozen
 
 

@@ -173,6 +173,18 @@ def test_function_keeps_broadcasting_in_inner_graphs_after_disable(step):
             np.testing.assert_allclose(each(np.array(X, ndmin=x.ndim), Y), [(1 / (X + Y)).sum()])
 
 
+def test_nested_inner_graph_broadcasts_when_it_is_built_again_after_the_import():
+    def build():
+        x, y = pt.vectors("x", "y")
+        return wrapped(wrapped(x * y, x, y)[0], x, y)[0], x, y
+
+    with disabled():
+        older = build()
+    product, x, y = build()
+    assert product.owner.op == older[0].owner.op or not hasattr(product.owner.op.fgraph, "bind")
+    assert product.eval({x: X, y: Y}, mode=PY).tolist() == [6, 10, 14]
+
+
 OLDER_MODEL = """
     import pickle, cloudpickle, numpy as np, pymc as pm, pytensor, pytensor.tensor as pt
     from tests.modes import PY
