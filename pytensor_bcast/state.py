@@ -22,9 +22,6 @@ watcher: ContextVar[Any] = ContextVar("pytensor_bcast_watcher", default=None)
 #: While a user's function is traced: for each variable that is cloned, the one it first came from.
 originals: ContextVar[dict[Any, Any] | None] = ContextVar("pytensor_bcast_originals", default=None)
 
-#: Whether `grad(fn)`, `hessian(fn)` or another function transform is building a derivative.
-in_transform: ContextVar[bool] = ContextVar("pytensor_bcast_in_transform", default=False)
-
 _explicit: ContextVar[bool] = ContextVar("pytensor_bcast_explicit", default=False)
 _accelerated: ContextVar[bool] = ContextVar("pytensor_bcast_accelerated", default=False)
 

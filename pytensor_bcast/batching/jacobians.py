@@ -21,7 +21,6 @@ from pytensor_bcast.batching.subgraphs import is_value, pull_back
 from pytensor_bcast.batching.tracing import is_rng
 from pytensor_bcast.batching.vmap import vmap
 from pytensor_bcast.graphs import substitute
-from pytensor_bcast.state import in_transform
 
 Variables = Sequence[Variable]
 Blocks = list[list[TensorVariable]]
@@ -46,11 +45,7 @@ def _typed(block: Variable, *variables: Variable) -> TensorVariable:
 
 def _pull(outputs: Variables, inputs: Variables, seeds: Variables) -> list[Variable | None]:
     """Return the gradient for each input, or None if no output depends on it."""
-    token = in_transform.set(True)
-    try:
-        terms = pull_back(outputs, inputs, seeds)
-    finally:
-        in_transform.reset(token)
+    terms = pull_back(outputs, inputs, seeds)
     for term in terms:
         if isinstance(term.type, NullType):
             raise NullTypeGradError(term.type.why_null)

@@ -39,7 +39,7 @@ def debug_maker(
     if options.get("fgraph") is not None:
         return stock(maker, inputs, outputs, *args, **options)
     source = Source.of(inputs, outputs)
-    inputs, specs = source.general(protect_inputs=False, first=True)
+    inputs, specs = source.general(first=True)
     maker.check_unused_inputs(source.inputs, source.outputs, options.get("on_unused_input"))
     options["on_unused_input"] = "ignore"
     with state.explicit_graph():

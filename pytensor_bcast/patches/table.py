@@ -4,7 +4,7 @@ from functools import partial
 
 from pytensor.tensor import argmax
 
-from pytensor_bcast import gradient, state
+from pytensor_bcast import gradient
 from pytensor_bcast.compat import DEBUG_PACKAGE, PULLBACK, PUSHFORWARD
 from pytensor_bcast.patches import (
     compilation,
@@ -172,8 +172,7 @@ GRADIENTS: list[Patch] = [
     Method(
         "pytensor.scan.op.Scan.L_op",
         derivatives.scan_pullback,
-        "The gradient of a Scan's gradient is wrong. It is mended for our function transforms.",
-        when=state.in_transform.get,
+        "The gradient of a Scan's gradient is wrong.",
         before="3.0",
         upstream_bug=True,
     ),

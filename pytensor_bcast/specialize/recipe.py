@@ -139,10 +139,12 @@ class Recipe:
     def specs(self, ones: int | None, first: bool, short: ShortAxes = ()) -> Specs:
         """Return a variant's graph, or the general one for None."""
         with state.explicit_graph(False), compat.without_test_values():
-            if ones is not None:
-                return self.source.variant(ones, first, short)
-            protect = bool(self.source.guard.constraints)
-            return self.source.general(protect and not self.options.get("accept_inplace"), first)
+            source = self.source
+            specs = source.general(first) if ones is None else source.variant(ones, first, short)
+        if source.checks_in_graph(ones):
+            for spec in specs[0]:  # Nothing is updated in place, so that an error loses nothing.
+                spec.mutable = False
+        return specs
 
     def maker(self, ones: int | None, first: bool, short: ShortAxes = ()) -> ExplicitMaker:
         inputs, outputs = self.specs(ones, first, short)

@@ -129,17 +129,20 @@ class Source:
         facts = Facts(self.scope.analysis, ones)
         return any(c.in_branch and facts.needs_check(c) for c in self.scope.analysis.constraints)
 
-    def general(self, protect_inputs: bool, first: bool) -> Specs:
-        """Return the graph that is right for any lengths.
+    def checks_in_graph(self, ones: int | None) -> bool:
+        """Whether a variant, or the general graph, may fail a check on lengths while it runs.
 
-        With `protect_inputs` it updates no input in place, so that an error loses nothing.
+        The answer is no for a graph that was written to work in place, which cannot be protected.
         """
+        facts = Facts(self.scope.analysis, ones)
+        if any(node.op.destroy_map for node in self.scope.order):
+            return False
+        return any(map(facts.needs_check, self.scope.analysis.constraints))
+
+    def general(self, first: bool) -> Specs:
+        """Return the graph that is right for any lengths."""
         # Analysed anew: unlike a guard, this graph may rely on the products that it evaluates.
-        results = make_explicit(self.variables, self.results)
-        inputs, outputs = self._specs(self.variables, results, first)
-        for spec in inputs if protect_inputs else ():
-            spec.mutable = False
-        return inputs, outputs
+        return self._specs(self.variables, make_explicit(self.variables, self.results), first)
 
     def variant(self, ones: int, first: bool, short: ShortAxes = ()) -> Specs:
         """Return the graph for inputs that pass the guard's test for `ones`."""

@@ -10,7 +10,7 @@ from pytensor.link.utils import raise_with_op
 
 from pytensor_bcast.specialize import hooks
 from pytensor_bcast.specialize.guard import define
-from pytensor_bcast.specialize.recipe import Recipe, Variant
+from pytensor_bcast.specialize.recipe import Recipe, Variant, is_jax
 from pytensor_bcast.specialize.router import MAX_VARIANTS as MAX_VARIANTS
 from pytensor_bcast.specialize.router import Router
 
@@ -137,6 +137,10 @@ class GuardedVM(Router):
                 self._tuned = None if variant is self._tuned else self._tuned
                 self._add(variant.ones, general)
                 return outputs
+        if variant.ones is not None and type(error) is ValueError and is_jax(variant.maker.linker):
+            # A moving slice keeps its full length on JAX, so a clipped one misfits while tracing.
+            # The general graph gets as far as the error that says so.
+            return self._runners[self.route(None)]()
         vm = variant.vm
         if hasattr(vm, "position_of_error"):  # Name the node, as a stock function does.
             thunk = vm.thunks[vm.position_of_error] if hasattr(vm, "thunks") else None

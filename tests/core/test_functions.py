@@ -395,3 +395,16 @@ def test_length_of_a_fourier_transform_is_decided_by_the_inputs():
     spectrum = np.fft.rfft([1.0, 2.0, 4.0, 8.0]).real
     value, gradient = function([[1.0, 2.0, 4.0, 8.0]], [2.0])
     np.testing.assert_allclose([*value, *gradient], [*2 * spectrum, spectrum.sum()])
+
+
+@pytest.mark.parametrize("accept_inplace", [False, True])
+def test_mismatch_that_depends_on_the_data_updates_nothing(specialize, accept_inplace):
+    x, y = pt.vectors("x", "y")
+    total = shared(np.zeros(3))
+    updated = total[1:].inc(1.0)
+    out = x[x > updated[0]] * y
+    options = {"updates": {total: updated}, "accept_inplace": accept_inplace}
+    function = pytensor.function([x, y], out, mode=PY, **options)
+    with pytest.raises(ValueError, match="length 3"):
+        function([1.0, 2.0, 3.0], [1.0, 2.0])
+    assert total.get_value().tolist() == [0, 0, 0]

@@ -3,7 +3,6 @@
 from functools import partial
 
 import numpy as np
-import pytensor
 import pytest
 from pytensor.graph.replace import clone_replace, graph_replace
 
@@ -57,9 +56,7 @@ def test_derivatives(name, specialize):
     patterns = stretching(case)[-1:] if specialize else case.patterns((0, 1, 3))
     if name == "ifelse":  # The gradient runs through both branches, so both must broadcast.
         patterns = accepted(CASES["multiply"], patterns)
-    # Stock 2.38 gives wrong second derivatives, and so tangents, through a Scan's state.
-    is_wrong_on_stock = name in RECURRENT and pytensor.__version__.startswith("2.")
-    check_derivatives(case, LAZY, patterns, second_order=not is_wrong_on_stock)
+    check_derivatives(case, LAZY, patterns)
 
 
 @every_case

@@ -137,6 +137,8 @@ def _vectorised(node: Apply, core: Apply, known: Values) -> Callable:
 def jax_funcify_slice_positions(op: SlicePositions, **kwargs: object) -> Callable:
     def slice_positions(n: int, start: jax.Array, span: int) -> jax.Array:
         [span] = concrete(op, (span,))
+        if not is_traced(n) and n == 0:  # JAX refuses to trace a read from an empty axis.
+            op.check(n, np.zeros(1), span)
         first, last = (jnp.clip(jnp.where(i < 0, i + n, i), 0, n) for i in (start, start + span))
         is_whole = jnp.all(-(-jnp.maximum(last - first, 0) // op.step) == op.count(span))
         first = checked(first, is_whole, op.check, n, start, span)
