@@ -30,34 +30,34 @@ __version__ = "0.4.0"
 
 if TYPE_CHECKING:
     from pytensor_bcast import testing
-    from pytensor_bcast.batching.cond import cond
-    from pytensor_bcast.batching.transforms import grad, hessian, jacfwd, jacrev, value_and_grad
-    from pytensor_bcast.batching.trees import tree_map
-    from pytensor_bcast.batching.vmap import vmap
-    from pytensor_bcast.batching.while_loop import while_loop
-    from pytensor_bcast.inspection.assume import assume_not_one, assume_same_length
-    from pytensor_bcast.inspection.check import check
-    from pytensor_bcast.inspection.explain import explain
-    from pytensor_bcast.inspection.watch import watch
+    from pytensor_bcast.diagnostics.assume import assume_not_one, assume_same_length
+    from pytensor_bcast.diagnostics.check import check
+    from pytensor_bcast.diagnostics.explain import explain
+    from pytensor_bcast.diagnostics.watch import watch
     from pytensor_bcast.patches.third_party import register_broadcasting
     from pytensor_bcast.static_size.boxes import nms
     from pytensor_bcast.static_size.counting import bincount, repeat, unique
     from pytensor_bcast.static_size.selection import argwhere, compress, flatnonzero, nonzero
     from pytensor_bcast.static_size.views import as_strided, sliding_window_view
+    from pytensor_bcast.transforms.cond import cond
+    from pytensor_bcast.transforms.derivatives import grad, hessian, jacfwd, jacrev, value_and_grad
+    from pytensor_bcast.transforms.trees import tree_map
+    from pytensor_bcast.transforms.vmap import vmap
+    from pytensor_bcast.transforms.while_loop import while_loop
 else:
     # The same names by module. They load on first use, so that the import stays quick.
     _LAZY = {
         name: module
         for module, names in {
-            "batching.cond": "cond",
-            "batching.transforms": "grad hessian jacfwd jacrev value_and_grad",
-            "batching.trees": "tree_map",
-            "batching.vmap": "vmap",
-            "batching.while_loop": "while_loop",
-            "inspection.assume": "assume_not_one assume_same_length",
-            "inspection.check": "check",
-            "inspection.explain": "explain",
-            "inspection.watch": "watch",
+            "transforms.cond": "cond",
+            "transforms.derivatives": "grad hessian jacfwd jacrev value_and_grad",
+            "transforms.trees": "tree_map",
+            "transforms.vmap": "vmap",
+            "transforms.while_loop": "while_loop",
+            "diagnostics.assume": "assume_not_one assume_same_length",
+            "diagnostics.check": "check",
+            "diagnostics.explain": "explain",
+            "diagnostics.watch": "watch",
             "patches.third_party": "register_broadcasting",
             "static_size.boxes": "nms",
             "static_size.counting": "bincount repeat unique",

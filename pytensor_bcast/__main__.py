@@ -2,7 +2,7 @@
 
 import sys
 
-from pytensor_bcast.audit.command import main
+from pytensor_bcast.diagnostics.audit.command import main
 
 if __name__ == "__main__":
     sys.exit(main())

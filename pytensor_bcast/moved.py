@@ -7,7 +7,7 @@ import sys
 from importlib import import_module
 from types import ModuleType
 
-#: By its path in format 1, each module whose classes a pickle may name, and where they are now.
+#: Each module that a pickle of an earlier format may name, and where its classes are now.
 MOVED = {
     **{
         f"ops.{tool}.{module}": f"{tool}.ops.{module}"
@@ -21,7 +21,9 @@ MOVED = {
     },
     "ops.batching": "batching.ops",
     "ops.static_size": "static_size.ops",
-    "ops.watched": "inspection.ops",
+    "ops.watched": "diagnostics.ops",
+    "inspection": "diagnostics",
+    "inspection.ops": "diagnostics.ops",
 }
 
 

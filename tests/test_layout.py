@@ -32,7 +32,7 @@ CORE = [
     "gradient",
 ]
 CORE += ["rewrites", "link", "specialize", "patches", "pymc", "switch"]
-TOOLS = {"accelerate", "batching", "static_size", "inspection", "testing", "audit"}
+TOOLS = {"accelerate", "batching", "static_size", "transforms", "diagnostics", "testing"}
 
 
 def imports_of(module):

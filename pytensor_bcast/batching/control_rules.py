@@ -20,8 +20,8 @@ from pytensor_bcast.batching.rules import (
     is_batched,
 )
 from pytensor_bcast.batching.tracing import is_rng
-from pytensor_bcast.batching.vmap import vmap
 from pytensor_bcast.ops.subgraph import Subgraph
+from pytensor_bcast.transforms.vmap import vmap
 
 #: How many numbers an example may have in an operand that is copied to join two batch axes.
 _MOST_COPIED = 16

@@ -6,12 +6,12 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort, walk
 
 from pytensor_bcast.analysis.walk import analyse
-from pytensor_bcast.batching.cond import choose
 from pytensor_bcast.batching.lengths import ShapeInference
 from pytensor_bcast.batching.subgraphs import is_dense
 from pytensor_bcast.batching.tracing import inputs_of, is_rng
 from pytensor_bcast.compat import IfElse
 from pytensor_bcast.graphs import cloned, inherit, rebuild, substitute
+from pytensor_bcast.transforms.cond import choose
 
 Predicate = Callable[[Variable], bool]
 

@@ -13,11 +13,11 @@ from pytensor.tensor import as_tensor_variable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import TensorType, integer_dtypes
 
-from pytensor_bcast.batching import trees
 from pytensor_bcast.batching.lowering import dims_of, is_named, lower
 from pytensor_bcast.compat import move_default_update
 from pytensor_bcast.graphs import Replacements, rebuild
 from pytensor_bcast.state import originals
+from pytensor_bcast.transforms import trees
 
 
 def is_rng(variable: Variable) -> bool:

@@ -4,7 +4,7 @@ from importlib import import_module
 from pathlib import Path
 
 from pytensor_bcast import switch
-from pytensor_bcast.inspection import patches as watching
+from pytensor_bcast.diagnostics import patches as watching
 
 PAGE = Path(__file__).parents[2] / "docs" / "patches.md"
 MARK = "<!-- The rest of this page is generated. -->\n"

@@ -14,7 +14,6 @@ from tests.modes import LAZY
 
 every_case = pytest.mark.parametrize("name", CASES)
 NO_GRADIENT = {"choose", "choose from a list", "ravel_multi_index", "broadcast_shape"}
-RECURRENT = {"scan, state", "scan, grown state", "scan, taps"}
 
 
 def accepted(case, patterns):

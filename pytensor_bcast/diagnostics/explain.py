@@ -1,0 +1,150 @@
+"""`explain`: where a graph, a compiled function or a PyMC model may broadcast."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.traversal import ancestors, graph_inputs
+
+from pytensor_bcast import state
+from pytensor_bcast.analysis.scope import Analysis
+from pytensor_bcast.analysis.values import shared_values
+from pytensor_bcast.analysis.walk import analyse
+from pytensor_bcast.compat import Function, FunctionMaker, is_pymc_model
+from pytensor_bcast.diagnostics.advice import Origins
+from pytensor_bcast.diagnostics.findings import Finding, failed_checks, judge, rank
+from pytensor_bcast.diagnostics.model_names import ModelNames
+from pytensor_bcast.diagnostics.models import ModelGraph
+from pytensor_bcast.diagnostics.places import find_places
+from pytensor_bcast.diagnostics.report import Report
+from pytensor_bcast.diagnostics.rows import VariantRow
+from pytensor_bcast.diagnostics.values import Given, bind, evaluate
+from pytensor_bcast.specialize.marked_inputs import is_marked
+from pytensor_bcast.specialize.vm import GuardedVM
+
+if TYPE_CHECKING:
+    from pymc import Model
+
+_REWRITTEN = "This function no longer has the graph as it was written, so this is the compiled one."
+
+
+def explain(
+    target: "Variable | Sequence[Variable] | Function | Model",
+    values: Given | None = None,
+    *,
+    show_all: bool = False,
+) -> Report:
+    """List the places that may broadcast, and what happens at each. Nothing is run or compiled.
+
+    Parameters
+    ----------
+    target : Variable, sequence of Variables, compiled function or PyMC model
+    values : mapping, optional
+        From inputs, or their names, to arrays or shapes. A tuple is a shape, and may hold None.
+        Shared variables that it leaves out have their current values.
+    show_all : bool
+        Whether to display the harmless places too, and not only count them. `rows` has them all.
+
+    Returns
+    -------
+    Report
+        Print it, show it in a notebook, or read its `rows`. Rows that stretch come first.
+
+    Examples
+    --------
+    >>> import pytensor.tensor as pt
+    >>> x, y = pt.vectors("x", "y")
+    >>> [row] = explain(x * y).rows
+    >>> row["verdict"], row["declaration"]
+    ('decided at run time', 'x, y = assume_same_length(x, y, axis=0)')
+    >>> [row] = explain(x * y, {x: [2.0], y: (3,)}).rows
+    >>> row["verdict"], row["reason"]
+    ('stretches for these values', '`x` has length 1 and stretches to 3')
+    """
+    values = {} if values is None else values
+    if not isinstance(values, Mapping):
+        raise TypeError(
+            f"`values` must map inputs to arrays or shapes, but is a {type(values).__name__}."
+        )
+    with state.explicit_graph(False):
+        if is_pymc_model(target):
+            findings, note = ModelGraph(target, values).findings()
+            return Report(findings, show_all, note=note)
+        # PyMC wraps the functions that it compiles.
+        for each in (
+            target,
+            getattr(target, "f", None),
+            getattr(target, "_pytensor_function", None),
+        ):
+            if isinstance(each, Function):
+                return _of_function(each, values, show_all)
+        outputs = [target] if isinstance(target, Variable) else target
+        if not isinstance(outputs, Sequence) or not all(isinstance(v, Variable) for v in outputs):
+            raise TypeError(
+                "explain takes a variable, a list of variables, a compiled function or a PyMC "
+                f"model, but got a {type(target).__name__}."
+            )
+        # As in `eval`, a value may be given for an intermediate variable.
+        cuts = [key for key in values if isinstance(key, Variable) and not is_marked(key)]
+        inputs = _inputs(outputs, cuts)
+        given = {**shared_values(inputs), **bind(inputs, values)}
+        return Report(_findings(inputs, outputs, given), show_all)
+
+
+def _inputs(outputs: Sequence[Variable], cuts: Sequence[Variable]) -> list[Variable]:
+    reached = set(ancestors(outputs, cuts))
+    roots = [*graph_inputs(outputs, cuts), *(cut for cut in cuts if cut in reached)]
+    return [v for v in dict.fromkeys(roots) if not isinstance(v, Constant)]
+
+
+def _findings(
+    inputs: Sequence[Variable], outputs: Sequence[Variable], given: Mapping[int, object]
+) -> list[Finding]:
+    scope = analyse(
+        inputs, outputs, Analysis(trust_products=True, reads_marks=state.switches.enabled)
+    )
+    places = find_places(scope)
+    known, origins = evaluate(scope, given), Origins()
+    names = ModelNames(inputs, frozenset())
+    worst: dict[object, Finding] = {}
+    for place in places:  # Those of one term of a log-density fold into one row.
+        finding, key = judge(place, known, origins), place.term or place
+        if place.term is not None:
+            finding.variable, finding.operation = names.term(place), "logp"
+        worst[key] = min(worst.get(key, finding), finding, key=rank)
+    return [*failed_checks(scope, known), *worst.values()]
+
+
+def _of_function(function: Function, values: Given, show_all: bool) -> Report:
+    maker, note = function.maker, None
+    if (recipe := getattr(maker, "recipe", None)) is not None:
+        inputs, outputs = recipe.source.variables, recipe.source.results
+    elif (original := getattr(maker, "original", None)) is not None:
+        inputs, outputs = original.graph()
+    else:
+        inputs, outputs, note = maker.fgraph.inputs, maker.fgraph.outputs, _REWRITTEN
+    stored = zip(maker.inputs, function.input_storage, strict=True)
+    given = {i: cell.storage[0] for i, (spec, cell) in enumerate(stored) if spec.value is not None}
+    # A copy or a pickle has inputs of its own, which the user's variables match by name.
+    keys = [spec.variable for spec in maker.inputs]
+    names = {v.name for v in keys} - {None}
+    values = {
+        key.name if isinstance(key, Variable) and key not in keys and key.name in names else key: v
+        for key, v in values.items()
+    }
+    given |= bind(keys, values)
+    return Report(_findings(inputs, outputs, given), show_all, _variants(function), note)
+
+
+def _variants(function: Function) -> list[VariantRow]:
+    built: list[tuple[str, FunctionMaker]] = [("one graph for all inputs", function.maker)]
+    if isinstance(vm := function.vm, GuardedVM):
+        built = [(vm.recipe.source.describe(v.ones), v.maker) for v in vm.variants]
+    return [
+        VariantRow(
+            description=text,
+            nodes=len(its.fgraph.apply_nodes),
+            seconds=getattr(its, "seconds", None),
+        )
+        for text, its in built
+    ]
