@@ -23,6 +23,8 @@ from pytensor.gradient import DisconnectedType, disconnected_type
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
+from pytensor.link.jax.linker import JAXLinker
+from pytensor.link.numba.linker import NumbaLinker
 from pytensor.tensor import blockwise, special, subtensor
 from pytensor.tensor.basic import Join, constant
 from pytensor.tensor.elemwise import Elemwise
@@ -194,6 +196,13 @@ def is_generated_derivative(op: Op) -> bool:
 def ignores_duplicates(op: Op) -> bool:
     """Whether an Op that increments at an index adds only once where indices repeat."""
     return getattr(op, "ignore_duplicates", False)
+
+
+def backend_of(linker: object) -> str | None:
+    """Return "numba" or "jax" for a linker of that back end or of a subclass, and else None."""
+    if isinstance(linker, NumbaLinker):
+        return "numba"
+    return "jax" if isinstance(linker, JAXLinker) else None
 
 
 def is_pymc_model(candidate: object) -> bool:

@@ -1,13 +1,17 @@
 """Route compilation and rewriting through our first pass."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
+from pytensor.graph.rewriting.basic import GraphRewriter
+from pytensor.tensor.basic import infer_shape_db
 
 from pytensor_bcast import compat, state
+from pytensor_bcast.rewrites.database import OurPass, Unmark
 
 
 def function_maker(inputs: Any, outputs: Any, mode: Any = None, **options: Any) -> Any:
@@ -44,3 +48,28 @@ def debug_maker(
     options["on_unused_input"] = "ignore"
     with state.explicit_graph():
         return stock(maker, inputs, source.as_given(specs), *args, **options)
+
+
+def run_explicitly(
+    stock: Callable[..., object],
+    rewriter: GraphRewriter,
+    fgraph: FunctionGraph,
+    *args: Any,
+    **kw: Any,
+) -> object:
+    """Apply a rewriter so that it drops no broadcast; see `rewrites/by_hand.py`."""
+    # Static shape inference and PyMC's log-density rewrites have protections of their own.
+    if rewriter is infer_shape_db._cached_default_query:
+        vars(fgraph)["is_static_shape"] = True
+    is_protected = not {"is_static_shape", "has_explicit_parameters"}.isdisjoint(vars(fgraph))
+    if is_protected or state.is_explicit() or isinstance(rewriter, OurPass | Unmark):
+        return stock(rewriter, fgraph, *args, **kw)
+
+    from pytensor_bcast.rewrites.by_hand import run_soundly
+
+    return run_soundly(partial(stock, **kw), rewriter, fgraph, *args)
+
+
+def is_stock_rewriter(cls: type) -> bool:
+    """Whether a class of rewriter is PyTensor's, and has an `apply` of its own."""
+    return cls.__module__.startswith("pytensor.") and "apply" in vars(cls)

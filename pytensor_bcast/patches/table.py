@@ -31,7 +31,6 @@ from pytensor_bcast.patches.base import (
     while_explicit,
     while_implicit,
 )
-from pytensor_bcast.rewrites import database
 
 _OP_FROM_GRAPH = "pytensor.compile.builders.OpFromGraph"
 
@@ -81,14 +80,14 @@ COMPILATION: list[Patch] = [
     ),
     Method(
         "pytensor.graph.rewriting.basic.GraphRewriter.rewrite",
-        database.run_explicitly,
+        compilation.run_explicitly,
         "Broadcasts are made explicit before shape inference is attached to a graph.",
     ),
     Overrides(
         "pytensor.graph.rewriting.basic.GraphRewriter.apply",
-        database.run_explicitly,
+        compilation.run_explicitly,
         "Broadcasts are made explicit before any rewrite of `optdb` can drop one.",
-        where=database.is_stock_rewriter,
+        where=compilation.is_stock_rewriter,
     ),
     Method(
         f"{_OP_FROM_GRAPH}.clone_with_inner_graph",

@@ -1,16 +1,13 @@
 """Our rewrites in PyTensor's database. Each imports its code when a graph needs it."""
 
 from collections.abc import Callable
-from functools import partial
 from types import UnionType
-from typing import Any
 
 from pytensor.compile.mode import optdb
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import GraphRewriter
 from pytensor.scan.op import Scan
-from pytensor.tensor.basic import infer_shape_db
 
 from pytensor_bcast import state
 from pytensor_bcast.graphs import holds
@@ -34,7 +31,7 @@ class OurPass(GraphRewriter):
             self.run(fgraph)
 
 
-class _Unmark(GraphRewriter):
+class Unmark(GraphRewriter):
     """Makes a graph strict when stock rewrites it after `disable()`.
 
     Stock changes nodes in place, and may reduce its gradient to nodes of the forward graph.
@@ -66,7 +63,7 @@ def register() -> None:
         if name not in optdb:
             optdb.register(name, rewriter, *tags, position=position)
     if "bcast_unmark" not in (canonicalize := optdb["canonicalize"]):
-        canonicalize.register("bcast_unmark", _Unmark(), "fast_run", "fast_compile", "bcast")
+        canonicalize.register("bcast_unmark", Unmark(), "fast_run", "fast_compile", "bcast")
 
 
 # Stock's first passes are at -1. Every linker requires the tag "minimum_compile".
@@ -197,28 +194,3 @@ def _assumptions_first(fgraph: FunctionGraph) -> None:
     from pytensor_bcast.rewrites.ordering import assumptions_first
 
     assumptions_first(fgraph)
-
-
-def run_explicitly(
-    stock: Callable[..., object],
-    rewriter: GraphRewriter,
-    fgraph: FunctionGraph,
-    *args: Any,
-    **kw: Any,
-) -> object:
-    """Apply a rewriter so that it drops no broadcast; see `by_hand.py`."""
-    # Static shape inference and PyMC's log-density rewrites have protections of their own.
-    if rewriter is infer_shape_db._cached_default_query:
-        vars(fgraph)["is_static_shape"] = True
-    is_protected = not {"is_static_shape", "has_explicit_parameters"}.isdisjoint(vars(fgraph))
-    if is_protected or state.is_explicit() or isinstance(rewriter, OurPass | _Unmark):
-        return stock(rewriter, fgraph, *args, **kw)
-
-    from pytensor_bcast.rewrites.by_hand import run_soundly
-
-    return run_soundly(partial(stock, **kw), rewriter, fgraph, *args)
-
-
-def is_stock_rewriter(cls: type) -> bool:
-    """Whether a class of rewriter is PyTensor's, and has an `apply` of its own."""
-    return cls.__module__.startswith("pytensor.") and "apply" in vars(cls)
