@@ -4,17 +4,21 @@ A model's graph holds none of our Ops, so a fresh process would take stock's gra
 model that was built without us has no marks, so it would stay strict; see `marks.py`.
 """
 
-from collections.abc import Callable
-from typing import Any
+from __future__ import annotations
 
-from pymc import Model
-from pymc.logprob.abstract import MeasurableOp
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import applys_between
 
 from pytensor_bcast import adoption, compat
 from pytensor_bcast.marks import mark_of
 from pytensor_bcast.pymc import data_history
+from pytensor_bcast.rewrites.draws import is_draw
+
+if TYPE_CHECKING:  # A pickle may import this module first, and PyMC's import needs it whole.
+    from pymc import Model
 
 _MARKER = "_bcast_marker"
 #: The attribute of a model whose nodes were marked as they were built, or have been adopted.
@@ -73,5 +77,5 @@ def adopting(name: str) -> property:
 def adopt_draws(outputs: list[Variable]) -> None:
     """Adopt the variables of an older model, which `pm.draw` is given without that model."""
     nodes = list(applys_between([], outputs))
-    if any(isinstance(node.op, MeasurableOp) and mark_of(node) is None for node in nodes):
+    if any(is_draw(node) and mark_of(node) is None for node in nodes):
         adoption.adopt(nodes, adoption.may_be_in_stock_gradient)

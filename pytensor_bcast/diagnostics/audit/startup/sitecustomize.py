@@ -15,7 +15,7 @@ def _start() -> None:
     sys.path[:] = [entry for entry in sys.path if entry != here]
     # The program may start the interpreter of another environment.
     if os.environ.get("PYTENSOR_BCAST_AUDIT_PREFIX") == sys.prefix:
-        root = os.path.normpath(os.path.join(here, "..", "..", ".."))
+        root = os.path.normpath(os.path.join(here, "..", "..", "..", ".."))
         if spec := PathFinder.find_spec("pytensor_bcast", [root]):
             sys.modules[spec.name] = module_from_spec(spec)  # Its `__init__` has not run.
             import_module("pytensor_bcast.diagnostics.audit.dormant").start()
