@@ -1,4 +1,4 @@
-"""Write the tables of `docs/patches.md` from the rows: `python -m tests.core.patches_page`."""
+"""Write the tables of `docs/reference/patches.md`: `python -m tests.core.patches_page`."""
 
 from importlib import import_module
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from pytensor_bcast import switch
 from pytensor_bcast.diagnostics import patches as watching
 
-PAGE = Path(__file__).parents[2] / "docs" / "patches.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "patches.md"
 MARK = "<!-- The rest of this page is generated. -->\n"
 TITLES = {"pytensor": "PyTensor", "pymc": "PyMC", "nutpie": "nutpie"}
 

@@ -90,7 +90,7 @@ def test_every_public_name_exists():
 
 
 def test_the_manual_lists_every_public_name():
-    page = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "reference" / "api.md").read_text()
     assert [name for name in pytensor_bcast.__all__ if f"`{name}" not in page] == []
 
 

@@ -21,7 +21,7 @@ def subclasses(cls):
 
 
 def test_the_docs_list_the_same_rows():
-    text = (Path(__file__).parents[2] / "docs" / "static_size.md").read_text()
+    text = (Path(__file__).parents[2] / "docs" / "how_to" / "static_size.md").read_text()
     section = text.partition("## Ops whose shape depends on values")[2]
     listed = [line for line in section.splitlines() if line.startswith("| `")]
     assert listed == [f"| `{row.op}` | {row.depends_on} | {row.advice} |" for row in TABLE]
