@@ -27,6 +27,7 @@ CORE = [
     "graphs",
     "adoption",
     "compat",
+    "indexing",
     "ops",
     "analysis",
     "gradient",
