@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
 
 from pytensor.graph.basic import Apply, Constant, Variable
-from pytensor.graph.traversal import ancestors, toposort, walk
+from pytensor.graph.traversal import toposort, walk
 
 from pytensor_bcast.analysis.walk import analyse
-from pytensor_bcast.batching.lengths import ShapeInference
+from pytensor_bcast.batching.lengths import ShapeComparison
 from pytensor_bcast.batching.subgraphs import is_dense
 from pytensor_bcast.batching.tracing import inputs_of, is_rng
 from pytensor_bcast.compat import IfElse
@@ -69,14 +69,13 @@ def _readers(node: Apply, nodes: Sequence[Apply], uncertain: Collection[Variable
         if any(variable.owner in after for variable in other.inputs):
             after.add(other)
     outside = {v for other in after for v in other.inputs if v.owner not in after}
-    inputs = {*outside, *node.outputs}
-    shapes = ShapeInference(inputs)
+    varying = {*uncertain, *(v for other in after - {node} for v in other.outputs)}
+    shapes = ShapeComparison({*outside, *node.outputs}, varying, ragged=uncertain)
 
     def is_ragged(variable: Variable) -> bool:
         if variable.owner is node or variable.owner not in after:
             return variable in uncertain
-        sources = ancestors(shapes.of(variable), blockers=inputs)
-        return not is_dense(variable) or any(source in uncertain for source in sources)
+        return not is_dense(variable) or shapes.verdict(variable) != "same"
 
     needed = {other for other in after if any(map(is_ragged, [*other.inputs, *other.outputs]))}
     for other in reversed(nodes):

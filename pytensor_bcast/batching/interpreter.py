@@ -4,7 +4,6 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from functools import cached_property
 
 import pytensor.tensor as pt
-from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import copy_stack_trace
@@ -15,15 +14,11 @@ from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.type import TensorType
 
 from pytensor_bcast.adoption import adopt_released
-from pytensor_bcast.batching.empty import or_typical
+from pytensor_bcast.analysis.inner import has_inner_graph
+from pytensor_bcast.batching.expected_shapes import expected_shapes, with_typical_lengths
 from pytensor_bcast.batching.fixed_lengths import with_fixed_lengths
 from pytensor_bcast.batching.ifelse import as_conds
-from pytensor_bcast.batching.lengths import (
-    ShapeInference,
-    expected_shapes,
-    length_if_empty,
-    window_bounds,
-)
+from pytensor_bcast.batching.lengths import ShapeComparison, length_if_empty, windows
 from pytensor_bcast.batching.ops.examplewise import Examplewise, RowLoop
 from pytensor_bcast.batching.ops.results import Result
 from pytensor_bcast.batching.ragged import FOUND, RaggedError, Raggedness, counts_data, stays_ragged
@@ -46,7 +41,7 @@ def _window_arithmetic(region: Sequence[Apply], inputs: Container[Variable]) -> 
 
     Inside the loop, they show JAX that a window has a fixed length.
     """
-    bounds = [bound for node in region for bound in window_bounds(node)]
+    bounds = [b for node in region for s in windows(node).values() for b in (s.start, s.stop)]
     given = [
         v
         for v in ancestors(bounds)
@@ -138,10 +133,16 @@ class _Batcher:
                 if is_batched(new, old):
                     self.varying.add(old)
 
-    def causes(self, shapes: ShapeInference, outputs: Sequence[Variable]) -> set[Variable | None]:
-        """Return what may make the shapes of `outputs` differ between the examples."""
-        lengths = (length for output in outputs for length in shapes.of(output))
-        return {cause for n in lengths for cause in shapes.causes(n, self.varying, self.env)}
+    def may_be_ragged(self, node: Apply) -> bool:
+        """Whether a node's outputs may differ in shape, in a way that its rule would not notice."""
+        op = node.op
+        if has_inner_graph(op) and has_rule(op) and not has_stock_rule(op):
+            return False  # Our rule batches the inner graph, which checks each of its nodes.
+        if not any(None in getattr(output.type, "shape", ()) for output in node.outputs):
+            return False
+        shapes = ShapeComparison(dict.fromkeys(node.inputs), self.varying)
+        verdicts = set(map(shapes.verdict, node.outputs))
+        return "differs" in verdicts or ("unknown" in verdicts and not has_rule(op))
 
     def apply_rule(self, node: Apply, inputs: Sequence[Variable]) -> Sequence[Variable]:
         """Return a node's batched outputs, or raise NotImplementedError if it needs a loop."""
@@ -150,10 +151,7 @@ class _Batcher:
             if not all(_is_stackable(variable) or is_rng(variable) for variable in checked):
                 raise NotImplementedError
             # `Blockwise` would stretch or cut later examples to the shape of the first.
-            # The rule for an inner graph judges its nodes one by one.
-            is_entered = isinstance(node.op, OpFromGraph) and not has_stock_rule(node.op)
-            causes = set() if is_entered else self.causes(ShapeInference(self.env), node.outputs)
-            if not causes <= set(node.outputs) or (causes and not has_rule(node.op)):
+            if self.may_be_ragged(node):
                 raise NotImplementedError
         return batch_node(node.op, node, self.size, *inputs)
 
@@ -168,8 +166,8 @@ class _Batcher:
         return boundary
 
     @cached_property
-    def lengths(self) -> ShapeInference:
-        return ShapeInference(self.boundary)
+    def shapes(self) -> ShapeComparison:
+        return ShapeComparison(self.boundary, self.varying, self.env)
 
     def defer(self, node: Apply, inner_op: Op | None = None) -> None:
         """Leave a node to the loop over the examples, and give its outputs placeholders."""
@@ -178,10 +176,9 @@ class _Batcher:
         op = inherited[0].op if inherited else inner_op or node.op
         self.varying.update(variable for variable in node.outputs if not is_rng(variable))
         for output in node.outputs:
-            causes = self.causes(self.lengths, [output])
             if is_rng(output):
                 self.env[output] = output.type()
-            elif causes or not _is_stackable(output):
+            elif not _is_stackable(output) or self.shapes.verdict(output) != "same":
                 certain = not _is_stackable(output) or (
                     stays_ragged(node, self.ragged)
                     if inherited
@@ -222,6 +219,7 @@ class _Batcher:
             self.loop(region, [v for n in region if n in done for v in n.outputs if v in needed])
         )
         self.ragged = {}
+        vars(self).pop("shapes", None)  # The loop has checked that its results are not ragged.
         for variable in (variable for node in redo for variable in node.outputs):
             if variable not in self.replace:
                 self.env.pop(variable, None)
@@ -264,7 +262,7 @@ class _Batcher:
         graph = Subgraph([scalars.get(variable, variable) for variable in inputs], outputs)
         given = {v: self.env.get(v, v) for v in self.boundary}
         shapes = expected_shapes(graph, operands, mapped)
-        shapes[: len(arrays)] = or_typical(shapes, arrays, given, self.varying, self.size)
+        shapes[: len(arrays)] = with_typical_lengths(shapes, arrays, given, self.varying, self.size)
         expected = [[shape] for shape in shapes]
         stacked = RowLoop([graph], mapped, results).apply(self.size, operands, expected)
 

@@ -10,7 +10,7 @@ from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.tensor import TensorLike
 from pytensor.tensor.type import TensorType
 
-from pytensor_bcast.batching.lengths import expected_shapes
+from pytensor_bcast.batching.expected_shapes import expected_shapes
 from pytensor_bcast.batching.ops.examplewise import Cond
 from pytensor_bcast.batching.ops.results import Result
 from pytensor_bcast.batching.subgraphs import is_differentiable

@@ -5,9 +5,10 @@ import pytensor.tensor as pt
 import pytest
 import scipy.signal
 from pytensor.graph.traversal import toposort
+from pytensor.raise_op import Assert
 from pytensor.tensor.signal import convolve1d
 
-from pytensor_bcast import vmap
+from pytensor_bcast import cond, vmap
 from pytensor_bcast.batching.ops.examplewise import RowLoop
 from tests.batching.helpers import assert_close, compile_for, evaluate, normal, symbols
 from tests.batching.test_law import INDEX, MATRIX, VECTOR, N, check
@@ -118,3 +119,43 @@ def test_nested_windows_without_examples():
     fn = compile_for(inputs, windows)
     for k in (starts, starts[:0], starts[:, :0]):
         assert_close(fn(LONG[0], k), LONG[0][k[..., None] + np.arange(2)])
+
+
+#: A guard, a branch that is valid only where it holds, and the other branch's length.
+GUARDED = {
+    "window": (lambda x, n: n + 2 <= x.shape[0], lambda x, n: x[n : n + 2], 2),
+    "division": (lambda x, n: pt.neq(n, 9), lambda x, n: x[: 2 // (9 - n)], 2),
+    "broadcast": (lambda x, n: pt.eq(n, 2), lambda x, n: pt.ones(n) * x[:2], 2),
+    "assertion": (lambda x, n: n < 3, lambda x, n: pt.ones(Assert()(n, n < 3)), 2),
+}
+
+
+@pytest.mark.parametrize("guard, branch, length", GUARDED.values(), ids=GUARDED)
+def test_an_untaken_branch_with_invalid_lengths_does_not_raise(guard, branch, length):
+    def chosen(x, n):
+        return cond(guard(x, n), lambda: branch(x, n), lambda: pt.zeros(length))
+
+    assert_close(evaluate(chosen, LONG[0], np.array(9)), np.zeros(length))
+
+
+DERIVED = {
+    "rounded": lambda xp, v: v[: xp.ceil(v.shape[0] / 4).astype("int64")],
+    "float_range": lambda xp, v: xp.arange(0, v.shape[0] / 2, 0.5),
+    "int32": lambda xp, v: v[: xp.abs(v.shape[0]).astype("int32") - np.int32(2)],
+    "reshape": lambda xp, v: v.reshape((2, -1)),
+    "nested_reshape": lambda xp, v: (
+        vmap(lambda m: m.reshape((-1, 2)))(v[None]) if xp is pt else v.reshape(1, -1, 2)
+    ),
+}
+
+
+@pytest.mark.parametrize("fn", DERIVED.values(), ids=DERIVED)
+def test_an_empty_batch_gets_the_lengths_that_a_branch_computes(fn):
+    chosen = vmap(lambda v: cond(v[0] > 0, lambda: fn(pt, v), lambda: -fn(pt, v)))
+    assert evaluate(chosen, LONG[:0]).shape == (0, *fn(np, LONG[0]).shape)
+
+
+def test_a_shared_mask_needs_no_loop():
+    rows, mask = symbols(LONG, LONG[0] > 0)
+    outputs = [vmap(lambda v: pt.grad((v[mask] ** 2).sum(), v))(rows)]
+    assert not any(isinstance(node.op, RowLoop) for node in toposort(outputs))
