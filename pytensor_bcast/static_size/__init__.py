@@ -1,6 +1,6 @@
-"""Fixed-size forms of operations whose output length depends on the data, and windows."""
+"""Fixed-size forms of operations whose output length depends on the data; sliding windows."""
 
-# Imported for what they register. An unpickled Op needs that too, and imports this package.
+# Register the rewrite and the dispatches here, so that unpickling one of the Ops does so too.
 from pytensor_bcast import link as _link
 from pytensor_bcast.static_size.rewrites import windows  # noqa: F401
 

@@ -1,10 +1,11 @@
-"""Checks of users' arguments. Every error names the function and the argument."""
+"""Validate the public functions' arguments. Each error names the function and the argument."""
 
 import operator
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from numpy.lib.array_utils import normalize_axis_index
 from pytensor.graph.basic import Constant, Variable
 from pytensor.tensor import TensorLike, TensorVariable
 
@@ -49,12 +50,8 @@ def as_items(function: str, name: str, value: Any) -> tuple[Any, ...]:
 
 
 def axis_index(function: str, axis: object, ndim: int) -> int:
-    """Return `axis` counted from the front."""
-    return int(
-        np.lib.array_utils.normalize_axis_index(
-            static_int(function, "axis", axis), ndim, f"{function}: `axis`"
-        )
-    )
+    """Return `axis` as a non-negative index."""
+    return normalize_axis_index(static_int(function, "axis", axis), ndim, f"{function}: `axis`")
 
 
 def of_rank(function: str, name: str, value: TensorLike, *ranks: int) -> TensorVariable:
@@ -70,14 +67,14 @@ def of_rank(function: str, name: str, value: TensorLike, *ranks: int) -> TensorV
 
 
 def real(function: str, name: str, x: TensorVariable) -> TensorVariable:
-    """Return a tensor whose elements must have an order."""
+    """Return `x`, or raise if it is complex."""
     if x.type.numpy_dtype.kind == "c":
         raise TypeError(f"{function}: `{name}` must be real, but has dtype {x.type.dtype}.")
     return x
 
 
 def as_int64(function: str, name: str, x: TensorVariable) -> TensorVariable:
-    """Return a tensor of integers or booleans as int64. What does not fit saturates."""
+    """Return a tensor of integers or booleans as int64. Larger values are clipped."""
     if x.type.numpy_dtype.kind not in "biu" and 0 not in x.type.shape:
         raise TypeError(f"{function}: `{name}` must hold integers, but has dtype {x.type.dtype}.")
     if x.type.dtype == "uint64":

@@ -1,4 +1,4 @@
-"""Fixed-size selection of boxes."""
+"""Non-maximum suppression with a result of fixed size."""
 
 import numpy as np
 import pytensor.tensor as pt
@@ -19,7 +19,7 @@ def nms(
 ) -> TensorVariable:
     """Return the indices of the boxes that greedy non-maximum suppression keeps.
 
-    Boxes are visited by descending score, and the lower index first in a tie. A box is kept unless
+    Boxes are visited by descending score, with ties in the order given. A box is kept unless
     its intersection over union with one already kept is above the threshold.
 
     Parameters
@@ -41,7 +41,7 @@ def nms(
     array([ 1,  2, -1])
     """
     if isinstance(iou_threshold, float):
-        iou_threshold = np.float64(iou_threshold)  # Or `floatX` would round it.
+        iou_threshold = np.float64(iou_threshold)  # Do not round it to `floatX`.
     boxes = real("nms", "boxes", of_rank("nms", "boxes", boxes, 2))
     scores = real("nms", "scores", of_rank("nms", "scores", scores, 1))
     threshold = real("nms", "iou_threshold", of_rank("nms", "iou_threshold", iou_threshold, 0))

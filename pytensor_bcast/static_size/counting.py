@@ -112,7 +112,7 @@ def repeat(
     op = RepeatIndex(static_int("repeat", "total_repeat_length", total_repeat_length, 0))
     counts = pt.atleast_1d(as_int64("repeat", "repeats", repeats))
     if isinstance(repeats, Constant):
-        op.check_repeats(repeats.data)
+        op.check_values((), (), repeats.data)
     if axis is None:
         axis, gather = 0, Gather(x.type.ndim, 0)
     else:
@@ -137,7 +137,7 @@ def bincount(x: TensorLike, weights: TensorLike | None = None, *, length: int) -
     Returns
     -------
     TensorVariable
-        Of the dtype that the sum of `weights` has, and int64 without them.
+        The bins. Their dtype is that of `weights.sum()`, or int64 without weights.
 
     Examples
     --------
@@ -150,6 +150,6 @@ def bincount(x: TensorLike, weights: TensorLike | None = None, *, length: int) -
         return ScatterAdd(1, 0)(pt.ones_like(index), index, length)
     weights = of_rank("bincount", "weights", weights, 1)
     total = weights.sum()
-    # Add up as `sum` does: float32 would stop counting at 2**24.
+    # Accumulate in the dtype that `sum` uses: float32 would stop counting at 2**24.
     bins = ScatterAdd(1, 0)(weights.astype(total.owner.op.acc_dtype), index, length)
     return bins.astype(total.type.dtype)

@@ -1,7 +1,6 @@
 """Strided views and sliding windows. The results are copies, which never alias their input."""
 
 from collections.abc import Sequence
-from math import prod
 
 import numpy as np
 import pytensor.tensor as pt
@@ -9,7 +8,7 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.tensor import TensorLike, TensorVariable
 
 from pytensor_bcast.static_size.arguments import as_int64, as_items, axis_index, of_rank, static_int
-from pytensor_bcast.static_size.ops.as_strided import AsStrided, check_bounds
+from pytensor_bcast.static_size.ops.as_strided import AsStrided
 from pytensor_bcast.static_size.ops.sliding_window import SlidingWindows
 
 Integers = Sequence[int | Variable] | int | np.ndarray | Variable
@@ -26,8 +25,8 @@ def as_strided(
 ) -> TensorVariable:
     """Return the tensor whose element at `index` is `x.ravel()[offset + dot(index, strides)]`.
 
-    Strides and offset count elements in the C order of `x`, whatever its memory layout, and under
-    `vmap` in that of each example. The gradient adds up over elements that overlap.
+    Strides and offset count elements in the C order of `x`, whatever its memory layout. Under
+    `vmap` they are relative to each example. The gradient sums over elements that overlap.
 
     Parameters
     ----------
@@ -58,11 +57,11 @@ def as_strided(
             f"as_strided: `strides` must have one entry for each of the {len(lengths)} axes of "
             f"`shape`, but has {len(layout) - 1}."
         )
-    constants = [int(n.data) for n in lengths + layout if isinstance(n, Constant)]
+    op = AsStrided(x.type.ndim, len(lengths))
+    constants = tuple(int(n.data) for n in lengths + layout if isinstance(n, Constant))
     if None not in x.type.shape and len(constants) == len(lengths + layout):
-        view = tuple(constants[: len(lengths)])
-        check_bounds(prod(x.type.shape), view, *constants[len(lengths) :])
-    return AsStrided(x.type.ndim, len(lengths))(x, *layout, *lengths)
+        op.check_values([x.type.shape], constants[: len(lengths)], *constants[len(lengths) :])
+    return op(x, *layout, *lengths)
 
 
 def sliding_window_view(
@@ -77,14 +76,14 @@ def sliding_window_view(
     ----------
     x : tensor_like
     window_shape : int or sequence of int
-        The length of the window on each of `axis`.
+        The length of the window on each axis in `axis`.
     axis : int or sequence of int, optional
         The axes to slide along; one may be given more than once. By default, all of them.
 
     Returns
     -------
     TensorVariable
-        Each of `axis` is shortened by its window's length less 1, and the window axes come last.
+        Each axis in `axis` has one entry for each window position, and the window axes come last.
 
     Examples
     --------

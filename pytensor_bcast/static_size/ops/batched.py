@@ -1,7 +1,7 @@
-"""The base of Ops that take leading batch axes themselves, since `Blockwise` loops in Python on C.
+"""Base classes for Ops that handle leading batch axes natively. `Blockwise` loops in Python on C.
 
-A subclass describes one example: its shapes, what they must satisfy, and a kernel per back end.
-The loop over examples, the checks, the types and the batching rule follow from that.
+A subclass describes one example: its output shapes, the requirements on its input shapes, and its
+kernels. The base class derives the loop over examples, the checks, the types and the batching rule.
 """
 
 from collections.abc import Iterator, Sequence
@@ -22,13 +22,14 @@ from pytensor_bcast.compat import PortableOp, is_disconnected
 from pytensor_bcast.ops.broadcast import sum_to_shape
 from pytensor_bcast.ops.c_code import SelfVersionedCOp, support_source
 from pytensor_bcast.ops.lengths import as_length, axis_length, broadcast_lengths
-from pytensor_bcast.static_size.ops.batched_c import loop_source
+from pytensor_bcast.static_size.ops.arrays import Array
 from pytensor_bcast.static_size.ops.expression import Expression
+from pytensor_bcast.static_size.ops.loop_source import c_loop
 from pytensor_bcast.static_size.ops.shared_value import shared_value
 
-#: Lengths: ints, `Expression`s, or in `core_output_shapes` also symbolic scalars.
+#: A tuple of ints or `Expression`s. In `core_output_shapes` it may also hold symbolic scalars.
 Shape = tuple[Any, ...]
-#: Conditions, each with the message of the ValueError for when it is false.
+#: Conditions, each with the message of the ValueError that is raised if it is false.
 Requirements = Iterator[tuple[bool | Expression, str]]
 
 
@@ -40,7 +41,7 @@ def static_value(scalar: Variable) -> int | Expression:
 
 
 class BatchedOp(PortableOp, SelfVersionedCOp):
-    """An Op on examples, whose operands may carry leading batch axes.
+    """An Op that is defined for one example, and whose operands may have leading batch axes.
 
     The inputs are the operands, then any scalar lengths, which all examples share. Batch axes
     follow NumPy's broadcasting at run time, and a shared operand is not copied per example.
@@ -49,10 +50,13 @@ class BatchedOp(PortableOp, SelfVersionedCOp):
 
     #: The files in `c_code/` that the kernel needs.
     c_files: ClassVar[tuple[str, ...]]
-    #: The name of the kernel. It gets `kernel_arguments` and then the outputs, as flat arrays.
+    #: The name of the C and Numba kernels. They get `kernel_arguments`, then the outputs to fill.
+    #: Their arrays are flat and contiguous.
     kernel: ClassVar[str]
-    #: For a kernel that refuses some values by returning false, the message of the ValueError.
+    #: The message of the ValueError, for a kernel that returns false on invalid values. Such an Op
+    #: also defines `accepts` and `check_values`, which get the operands from `first_checked` on.
     refusal: ClassVar[str | None] = None
+    first_checked: ClassVar[int] = 0
     batch_mismatch: ClassVar[str] = "The batch axes of the operands do not broadcast."
 
     if TYPE_CHECKING:  # For an Op with several outputs, use `make_node`.
@@ -73,15 +77,26 @@ class BatchedOp(PortableOp, SelfVersionedCOp):
         raise NotImplementedError
 
     def requirements(self, shapes: Sequence[Shape], lengths: Shape) -> Requirements:
-        """Yield all that the kernels assume about the shapes of one example."""
+        """Yield every condition on the shapes of one example that the kernels rely on."""
         yield from ()
 
     def kernel_arguments(self, operands: Shape, shapes: Sequence[Shape], lengths: Shape) -> Shape:
         """Return the C and Numba kernels' arguments, given one example of each operand."""
         raise NotImplementedError
 
-    def compute(self, *inputs: Any) -> Sequence[np.ndarray]:
-        """Compute the outputs in NumPy, from operands with equal batch axes, then int lengths."""
+    def accepts(self, shapes: Sequence[Shape], lengths: Shape, *values: Array) -> Array:
+        """Whether `check_values` would pass. JAX can trace this."""
+        raise NotImplementedError
+
+    def check_values(self, shapes: Sequence[Shape], lengths: Shape, *values: Array) -> None:
+        """Raise `refusal`, with details, if any example has invalid values."""
+
+    def compute(self, *inputs: Any) -> Sequence[Array]:
+        """Compute the outputs from operands with equal batch shapes, followed by int lengths.
+
+        The caller casts and reshapes the results. JAX runs this too, on one example, unless the
+        Op has its own implementation in `link/jax/`.
+        """
         raise NotImplementedError
 
     def split_shapes(self, shapes: Sequence[Shape]) -> tuple[list[Shape], list[Shape]]:
@@ -147,8 +162,10 @@ class BatchedOp(PortableOp, SelfVersionedCOp):
         lengths = tuple(int(n) for n in inputs[len(cores) :])
         self.check(cores, lengths)
         batch = self.batch_shape(batches)
+        if prod(batch):
+            self.check_values(cores, lengths, *inputs[self.first_checked : len(cores)])
         operands = [np.broadcast_to(x, batch + s) for x, s in zip(inputs, cores, strict=False)]
-        # Like the native kernels, let NaN and infinity pass in silence.
+        # The native kernels do not warn about NaN or infinity, so neither does this.
         with np.errstate(all="ignore"):
             results = self.compute(*operands, *lengths)
         shapes = self.core_output_shapes(cores, lengths)
@@ -176,21 +193,16 @@ class BatchedOp(PortableOp, SelfVersionedCOp):
         ]
 
     def c_support_code_apply(self, node: Apply, name: str) -> str:
-        # This header doubles the time to compile, so only those who need it get it.
+        # This header doubles the compile time, so include it only for complex inputs.
         is_complex = any(v.type.numpy_dtype.kind == "c" for v in node.inputs)
         return "#include <complex>\n" if is_complex else ""
 
     def c_code(
-        self,
-        node: Apply,
-        name: str,
-        inputs: Sequence[str],
-        outputs: Sequence[str],
-        sub: dict[str, str],
+        self, node: Apply, name: str, inputs: list[str], outputs: list[str], sub: dict[str, str]
     ) -> str:
         if any(v.type.dtype == "float16" for v in node.inputs):
             raise NotImplementedError("C has no float16")
-        return loop_source(node, inputs, outputs, sub["fail"])
+        return c_loop(node, inputs, outputs, sub["fail"])
 
 
 class IndexOp(BatchedOp):
@@ -214,7 +226,7 @@ class IndexOp(BatchedOp):
 
 
 class LinearOp(BatchedOp):
-    """A `BatchedOp` that is linear in its first input; the others say where elements go."""
+    """A `BatchedOp` that is linear in its first input; the others are indices or lengths."""
 
     def transpose(self, cotangent: Variable, *inputs: Variable) -> Variable:
         """Apply the adjoint Op to each example."""
@@ -247,7 +259,7 @@ class LinearOp(BatchedOp):
 
 
 def zero_gradient(x: Variable) -> Variable:
-    """Return zeros of the shape of `x` and of a dtype that a derivative may have."""
+    """Return zeros like `x`, but of dtype `floatX` if `x` is discrete."""
     return zeros_like(x, dtype=config.floatX if x.type.dtype in discrete_dtypes else None)
 
 
@@ -256,18 +268,12 @@ def symbolic_shape(x: Variable) -> Shape:
     return tuple(axis_length(x, axis) for axis in range(x.type.ndim))
 
 
-def flatten_core(x: np.ndarray, ndim: int) -> np.ndarray:
-    """Join the last `ndim` axes, also of an empty array, where a length of -1 is ambiguous."""
-    cut = x.ndim - ndim
-    return x.reshape(*x.shape[:cut], prod(x.shape[cut:]))
-
-
 @_vectorize_node.register(BatchedOp)
 def _vectorize_batched(op: BatchedOp, node: Apply, *inputs: Variable) -> Apply:
     old_batch_ndims = [x.type.ndim - n for x, n in zip(node.inputs, op.core_ndims, strict=False)]
     operands = []
     for old, new, old_batch_ndim in zip(node.inputs, inputs, old_batch_ndims, strict=False):
-        # The new axes must come before those that any other operand had already.
+        # Align the new batch axes in front of the old batch axes of every operand.
         added, missing = new.type.ndim - old.type.ndim, max(old_batch_ndims) - old_batch_ndim
         if added and missing:
             order = (*range(added), *"x" * missing, *range(added, new.type.ndim))

@@ -1,14 +1,14 @@
-"""Arithmetic on lengths that are not known yet, kept as text that is valid in C and in Python."""
+"""Arithmetic on run-time lengths, as source text that is valid in both C and Python."""
 
 from typing import SupportsInt, TypeAlias
 
-Operand: TypeAlias = "Expression | SupportsInt"
+IntLike: TypeAlias = "Expression | SupportsInt"
 
 
 class Expression:
     """An integer, a condition or an array in generated code.
 
-    Shape rules written for ints also run on these, so one rule serves every back end.
+    It overloads the operators, so a shape rule written for ints also generates source code.
 
     Examples
     --------
@@ -26,32 +26,32 @@ class Expression:
         raise TypeError(f"{self} is known only at run time")
 
     def item(self) -> "Expression":
-        """Return the first element, where this stands for a flat array."""
+        """Return the first element of the flat array that this expression stands for."""
         return Expression(f"{self}[0]")
 
-    def _combine(self, operator: str, other: Operand) -> "Expression":
+    def _combine(self, operator: str, other: IntLike) -> "Expression":
         return Expression(f"({self} {operator} {render(other)})")
 
-    def __add__(self, other: Operand) -> "Expression":
+    def __add__(self, other: IntLike) -> "Expression":
         return self._combine("+", other)
 
-    def __sub__(self, other: Operand) -> "Expression":
+    def __sub__(self, other: IntLike) -> "Expression":
         return self._combine("-", other)
 
-    def __mul__(self, other: Operand) -> "Expression":
+    def __mul__(self, other: IntLike) -> "Expression":
         return self._combine("*", other)
 
-    def __ge__(self, other: Operand) -> "Expression":
+    def __ge__(self, other: IntLike) -> "Expression":
         return self._combine(">=", other)
 
-    def __eq__(self, other: Operand) -> "Expression":  # type: ignore[override]
+    def __eq__(self, other: IntLike) -> "Expression":  # type: ignore[override]
         return self._combine("==", other)
 
     __radd__ = __add__
     __rmul__ = __mul__
 
 
-def render(value: "Operand | tuple[Operand, ...]", brackets: str = "()") -> str:
+def render(value: "IntLike | tuple[IntLike, ...]", brackets: str = "()") -> str:
     """Write an expression, an int or a tuple of them as source; `brackets` enclose a tuple."""
     if isinstance(value, tuple):
         items = "".join(f"{render(item, brackets)}, " for item in value)

@@ -1,4 +1,4 @@
-"""Reading and adding at indices that differ between examples: each is the other's gradient.
+"""Gather and scatter-add with per-example indices. Each Op is the other's gradient.
 
 Under `vectorize_graph`, PyTensor's own indexing falls back to `Blockwise` for such indices.
 """
@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-import numpy as np
 from pytensor.graph.basic import Variable
 
+from pytensor_bcast.static_size.ops.arrays import Array, add_at, take
 from pytensor_bcast.static_size.ops.batched import LinearOp, Requirements, Shape, symbolic_shape
 
 
 class _Indexed(LinearOp):
-    """An index counts items in C order over `ndim` axes; an item has rank `item_ndim`."""
+    """An Op whose flat indices run over `ndim` axes, and select items of rank `item_ndim`."""
 
     __props__ = ("ndim", "item_ndim")
     c_files = ("gather",)
@@ -40,14 +40,10 @@ class Gather(_Indexed):
         x, (size,) = shapes
         return (*operands, size, prod(x[: self.ndim]), prod(x[self.ndim :]))
 
-    def compute(self, *inputs: Any) -> Sequence[np.ndarray]:
+    def compute(self, *inputs: Any) -> Sequence[Array]:
         x, index = inputs
         batch, core = index.shape[:-1], x.shape[index.ndim - 1 :]
-        n, item = prod(core[: self.ndim]), core[self.ndim :]
-        valid = np.nonzero((index >= 0) & (index < n))
-        out = np.zeros(index.shape + item, x.dtype)
-        out[valid] = x.reshape(*batch, n, *item)[(*valid[:-1], index[valid])]
-        return [out]
+        return [take(x.reshape(*batch, prod(core[: self.ndim]), *core[self.ndim :]), index)]
 
     def transpose(self, cotangent: Variable, *inputs: Variable) -> Variable:
         x, index = inputs
@@ -74,13 +70,9 @@ class ScatterAdd(_Indexed):
         size, *item = shapes[0]
         return (*operands, size, prod(lengths), prod(item))
 
-    def compute(self, *inputs: Any) -> Sequence[np.ndarray]:
+    def compute(self, *inputs: Any) -> Sequence[Array]:
         items, index, *shape = inputs
-        n = prod(shape)
-        valid = np.nonzero((index >= 0) & (index < n))
-        out = np.zeros((*index.shape[:-1], n, *items.shape[index.ndim :]), items.dtype)
-        np.add.at(out, (*valid[:-1], index[valid]), items[valid])
-        return [out]
+        return [add_at(items, index, prod(shape))]
 
     def transpose(self, cotangent: Variable, *inputs: Variable) -> Variable:
         return Gather(self.ndim, self.item_ndim)(cotangent, inputs[1])

@@ -1,16 +1,16 @@
 """Greedy non-maximum suppression."""
 
 from collections.abc import Sequence
-from types import ModuleType
-from typing import Any
 
 import numpy as np
 
+from pytensor_bcast.static_size.ops.arrays import Array
 from pytensor_bcast.static_size.ops.batched import IndexOp, Requirements, Shape
 
 
-def intersection_over_union(xp: ModuleType, a: Any, b: Any) -> Any:
-    """Return the overlap of boxes, with `xp` NumPy or `jax.numpy`. Without an area it is 0."""
+def intersection_over_union(a: Array, b: Array) -> Array:
+    """Return the intersection over union of boxes. It is 0 for a box without an area."""
+    xp = a.__array_namespace__()
     sides = xp.minimum(a[..., 2:], b[..., 2:]) - xp.maximum(a[..., :2], b[..., :2])
     shared = sides.prod(-1)
     union = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1) - shared
@@ -18,7 +18,7 @@ def intersection_over_union(xp: ModuleType, a: Any, b: Any) -> Any:
 
 
 class NonMaxSuppression(IndexOp):
-    """`NonMaxSuppression(size)(boxes, scores, threshold)`: the boxes kept, padded with -1.
+    """`NonMaxSuppression(size)(boxes, scores, threshold)` gives the kept indices, padded with -1.
 
     Overlaps are computed in float64, whatever the dtype of the boxes.
     """
@@ -26,13 +26,10 @@ class NonMaxSuppression(IndexOp):
     __props__ = ("size",)
     c_files = ("sort", "nms")
     kernel = "nms"
+    core_ndims = (2, 1, 0)
 
     def __init__(self, size: int) -> None:
         self.size = size
-
-    @property
-    def core_ndims(self) -> tuple[int, ...]:
-        return (2, 1, 0)
 
     def core_output_shapes(self, shapes: Sequence[Shape], lengths: Shape) -> list[Shape]:
         return [(self.size,)]
@@ -62,6 +59,6 @@ class NonMaxSuppression(IndexOp):
                 alive.any(-1), np.take_along_axis(order, best, -1)[..., 0], -1
             )
             box = np.take_along_axis(boxes, best[..., None], -2)
-            alive &= ~(intersection_over_union(np, box, boxes) > threshold[..., None])
+            alive &= ~(intersection_over_union(box, boxes) > threshold[..., None])
             np.put_along_axis(alive, best, False, -1)
         return [out]

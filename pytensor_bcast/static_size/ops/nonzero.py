@@ -1,15 +1,14 @@
-"""The positions of the first nonzero elements."""
+"""The Op behind the fixed-size `nonzero`."""
 
 from collections.abc import Sequence
 from math import prod
 
-import numpy as np
-
-from pytensor_bcast.static_size.ops.batched import IndexOp, Shape, flatten_core
+from pytensor_bcast.static_size.ops.arrays import Array, add_at, flatten_core
+from pytensor_bcast.static_size.ops.batched import IndexOp, Shape
 
 
 class StaticNonzero(IndexOp):
-    """The first `size` nonzero elements of an example of rank `ndim`, one row of indices each.
+    """Find the first `size` nonzero elements of an example of rank `ndim`, as rows of indices.
 
     Rows past the last nonzero element hold -1. If `flat`, a row holds one index, in C order.
     """
@@ -37,13 +36,12 @@ class StaticNonzero(IndexOp):
     def kernel_arguments(self, operands: Shape, shapes: Sequence[Shape], lengths: Shape) -> Shape:
         return (*operands, self.indexed_shape(shapes[0]), self.size)
 
-    def compute(self, *inputs: np.ndarray) -> Sequence[np.ndarray]:
+    def compute(self, *inputs: Array) -> Sequence[Array]:
         [x] = inputs
-        shape = self.indexed_shape(x.shape[x.ndim - self.ndim :])
-        mask = flatten_core(x != 0, self.ndim)
-        rank = mask.cumsum(-1) - 1
-        *example, position = found = np.nonzero(mask & (rank < self.size))
-        out = np.full((*mask.shape[:-1], self.size, len(shape)), -1)
-        if position.size:
-            out[(*example, rank[found])] = np.stack(np.unravel_index(position, shape), -1)
-        return [out]
+        xp, mask = x.__array_namespace__(), flatten_core(x, self.ndim) != 0
+        # Positions count from 1 here, so that 0 marks the padding.
+        positions = xp.broadcast_to(xp.arange(1, mask.shape[-1] + 1), mask.shape)
+        flat = add_at(positions, mask * mask.cumsum(-1) - 1, self.size) - 1
+        shape = [max(n, 1) for n in self.indexed_shape(x.shape[x.ndim - self.ndim :])]
+        rows = xp.stack([flat // prod(shape[i + 1 :]) % n for i, n in enumerate(shape)], -1)
+        return [xp.where(flat[..., None] < 0, -1, rows)]

@@ -1,32 +1,28 @@
-"""The source of each element of a repetition."""
+"""The Op behind the fixed-size `repeat`."""
 
 from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-import numpy as np
-
+from pytensor_bcast.static_size.ops.arrays import Array, add_at
 from pytensor_bcast.static_size.ops.batched import IndexOp, Requirements, Shape
 
 
 class RepeatIndex(IndexOp):
     """`RepeatIndex(size)(repeats, *shape)` is `arange(prod(shape)).repeat(repeats)`.
 
-    The result is cut to `size`, or padded with the last index. Cumulative sums could compute it,
-    but not refuse a negative count: an `Assert` loops when batched, and JAX drops it.
+    The result is cut to `size`, or padded with the last index. A graph of stock Ops could compute
+    it, but could not reject a negative count: an `Assert` loops when batched, and JAX drops it.
     """
 
     __props__ = ("size",)
     c_files = ("repeat",)
     kernel = "repeat_index"
     refusal = "repeat: `repeats` must not be negative."
+    core_ndims = (1,)
 
     def __init__(self, size: int) -> None:
         self.size = size
-
-    @property
-    def core_ndims(self) -> tuple[int, ...]:
-        return (1,)
 
     def core_output_shapes(self, shapes: Sequence[Shape], lengths: Shape) -> list[Shape]:
         return [(self.size,)]
@@ -43,19 +39,17 @@ class RepeatIndex(IndexOp):
     def kernel_arguments(self, operands: Shape, shapes: Sequence[Shape], lengths: Shape) -> Shape:
         return (*operands, shapes[0][0], prod(lengths), self.size)
 
-    def check_repeats(self, repeats: np.ndarray) -> None:
-        """Raise if a count is negative."""
-        if np.any(repeats < 0):
-            raise ValueError(f"{self.refusal} Got {np.min(repeats)}.")
+    def accepts(self, shapes: Sequence[Shape], lengths: Shape, *values: Array) -> Array:
+        return (values[0] >= 0).all()
 
-    def compute(self, *inputs: Any) -> Sequence[np.ndarray]:
+    def check_values(self, shapes: Sequence[Shape], lengths: Shape, *values: Array) -> None:
+        if not self.accepts(shapes, lengths, *values):
+            raise ValueError(f"{self.refusal} Got {values[0].min()}.")
+
+    def compute(self, *inputs: Any) -> Sequence[Array]:
         repeats, *shape = inputs
-        self.check_repeats(repeats)
-        batch = repeats.shape[:-1]
-        # Clipping changes nothing that is kept, and the sums cannot overflow.
-        counts = np.broadcast_to(np.minimum(repeats, self.size), (*batch, prod(shape)))
+        xp, batch = repeats.__array_namespace__(), repeats.shape[:-1]
+        # Clipping keeps the sums from overflowing, and does not change the first `size` results.
+        counts = xp.broadcast_to(xp.minimum(repeats, self.size), (*batch, prod(shape)))
         ends = counts.cumsum(-1)[..., :-1]
-        inside = np.nonzero(ends < self.size)
-        steps = np.zeros((*batch, self.size), np.int64)
-        np.add.at(steps, (*inside[:-1], ends[inside]), 1)
-        return [steps.cumsum(-1)]
+        return [add_at(xp.ones_like(ends), ends, self.size).cumsum(-1)]

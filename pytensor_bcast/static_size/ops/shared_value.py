@@ -4,14 +4,16 @@ from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorVariable, as_tensor_variable
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
-from pytensor.tensor.subtensor import Subtensor, indices_from_subtensor
+from pytensor.tensor.subtensor import Subtensor
+
+from pytensor_bcast.indexing import Indexing, is_whole
 
 
 def shared_value(value: Variable, batch_ndim: int) -> TensorVariable:
     """Return the one value that all examples of a batched variable hold.
 
     `vectorize_graph` turns the shape of a batched variable into one copy per example. This undoes
-    that, through the arithmetic that lengths take part in.
+    that, also where the shape has gone through arithmetic, a reduction or indexing.
     """
     x = as_tensor_variable(value)
     if batch_ndim <= 0:
@@ -30,8 +32,8 @@ def shared_value(value: Variable, batch_ndim: int) -> TensorVariable:
     if isinstance(op, CAReduce) and op.axis and min(op.axis) >= batch_ndim:
         return op.clone(axis=[a - batch_ndim for a in op.axis])(shared_value(inputs[0], batch_ndim))
     if isinstance(op, Subtensor):
-        indices = indices_from_subtensor(inputs[1:], op.idx_list)
-        if all(isinstance(i, slice) and i == slice(None) for i in indices[:batch_ndim]):
+        indices = Indexing.of(x.owner).keys
+        if all(map(is_whole, indices[:batch_ndim])):
             return shared_value(inputs[0], batch_ndim)[indices[batch_ndim:]]
     raise ValueError(
         "`shape` differs between the examples of a batch, so the results cannot be stacked. "

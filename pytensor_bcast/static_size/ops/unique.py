@@ -1,11 +1,10 @@
-"""Where the smallest distinct elements are."""
+"""The Op behind the fixed-size `unique`."""
 
 from collections.abc import Sequence
 from math import prod
 
-import numpy as np
-
-from pytensor_bcast.static_size.ops.batched import IndexOp, Requirements, Shape, flatten_core
+from pytensor_bcast.static_size.ops.arrays import Array, add_at, flatten_core, take
+from pytensor_bcast.static_size.ops.batched import IndexOp, Requirements, Shape
 
 
 class StaticUnique(IndexOp):
@@ -13,7 +12,7 @@ class StaticUnique(IndexOp):
 
     `index` and `counts` are cut or padded to `size`: the first with the position of the minimum,
     the second with 0. NaNs count as one value, the largest. An empty example has no minimum; it
-    gives an `index` of 0 if `allow_empty`, and is refused otherwise.
+    gives an `index` of 0 if `allow_empty`, and raises otherwise.
     """
 
     __props__ = ("size", "ndim", "allow_empty")
@@ -43,23 +42,13 @@ class StaticUnique(IndexOp):
     def kernel_arguments(self, operands: Shape, shapes: Sequence[Shape], lengths: Shape) -> Shape:
         return (*operands, prod(shapes[0]), self.size)
 
-    def compute(self, *inputs: np.ndarray) -> Sequence[np.ndarray]:
+    def compute(self, *inputs: Array) -> Sequence[Array]:
         x = flatten_core(inputs[0], self.ndim)
-        *batch, n = x.shape
-        order = np.argsort(x, axis=-1, kind="stable")
-        ordered = np.take_along_axis(x, order, -1)
-        is_first = np.ones(x.shape, bool)
-        before, after = ordered[..., :-1], ordered[..., 1:]
-        is_first[..., 1:] = (before != after) & (before == before)
-        rank = is_first.cumsum(-1) - 1
-
-        inverse = np.empty_like(rank)
-        np.put_along_axis(inverse, order, rank, -1)
-        index, counts = np.zeros((2, *batch, self.size), np.int64)
-        if n:
-            index[...] = order[..., :1]
-        firsts = np.nonzero(is_first & (rank < self.size))
-        index[(*firsts[:-1], rank[firsts])] = order[firsts]
-        kept = np.nonzero(rank < self.size)
-        np.add.at(counts, (*kept[:-1], rank[kept]), 1)
-        return [index, inverse, counts]
+        xp = x.__array_namespace__()
+        order = xp.argsort(x, axis=-1, stable=True)
+        ordered = xp.take_along_axis(x, order, -1)
+        previous = xp.concatenate([ordered[..., :1], ordered[..., :-1]], -1)
+        rank = ((previous != ordered) & (previous == previous)).cumsum(-1)
+        counts = add_at(xp.ones_like(rank), rank, self.size)
+        index = take(order, xp.where(counts > 0, counts.cumsum(-1) - counts, 0))
+        return [index, add_at(rank, order, x.shape[-1]), counts]

@@ -1,4 +1,4 @@
-"""Reductions over sliding windows on the last axes that never build the windows.
+"""Reductions over sliding windows on the last axes, computed without building the windows.
 
 The native kernels cut an axis into blocks of one window's length. A window is then the tail of
 one block and the head of the next, so the cost does not grow with the window. Nothing is ever
@@ -22,31 +22,28 @@ from pytensor_bcast.static_size.ops.batched import (
     Shape,
     zero_gradient,
 )
-from pytensor_bcast.static_size.ops.window_count import count_windows, covered_length, window_fits
+from pytensor_bcast.static_size.ops.sliding_window import count_windows, covered_length, window_fits
 
 
 class WindowSum(LinearOp):
     """The sum of each window.
 
-    With `spread`, the adjoint: the input has one value for each window, and each element gets the
-    sum over the windows that hold it.
+    With `spread` it is the adjoint: the input has one value for each window, and each output
+    element is the sum over the windows that contain it.
     """
 
     __props__ = ("window", "spread")
     c_files = ("window_reduce",)
     kernel = "window_sum"
+    core_ndims = (1,)
 
     def __init__(self, window: int, spread: bool) -> None:
         self.window = window
         self.spread = spread
 
     @property
-    def core_ndims(self) -> tuple[int, ...]:
-        return (1,)
-
-    @property
     def padding(self) -> int:
-        """The number of zeros that, put at both ends, make this a plain sum of windows."""
+        """The zero padding at each end with which the adjoint is an ordinary window sum."""
         return self.window - 1 if self.spread else 0
 
     def core_output_shapes(self, shapes: Sequence[Shape], lengths: Shape) -> list[Shape]:
@@ -74,13 +71,10 @@ class WindowMax(BatchedOp):
     __props__ = ("window",)
     c_files = ("window_reduce",)
     kernel = "window_max"
+    core_ndims = (1,)
 
     def __init__(self, window: int) -> None:
         self.window = window
-
-    @property
-    def core_ndims(self) -> tuple[int, ...]:
-        return (1,)
 
     def core_output_shapes(self, shapes: Sequence[Shape], lengths: Shape) -> list[Shape]:
         return [(count_windows(shapes[0][0], self.window),)]
@@ -115,8 +109,8 @@ class WindowMax(BatchedOp):
 class MatchedWindowSum(LinearOp):
     """The derivatives of a maximum over windows on the last `len(window)` axes.
 
-    `MatchedWindowSum(...)(values, x, peaks)` is a `WindowSum` of `values` in which an element and
-    a window are linked only where the element of `x` equals the window's entry in `peaks`.
+    `MatchedWindowSum(...)(values, x, peaks)` is a `WindowSum` of `values` that keeps only the
+    terms for which the element of `x` equals the window's maximum in `peaks`.
     """
 
     __props__ = ("window", "spread")

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
-from pytensor.graph.op import Op
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
+from pytensor_bcast.graphs import call
 from pytensor_bcast.ops.broadcast import BroadcastTo, Resize
 from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.static_size.ops.sliding_window import SlidingWindows
@@ -20,24 +20,20 @@ _DEPTH = 8
 
 
 class Window(NamedTuple):
-    """Windows of `length` elements, which lie along `axis` and slide along `slide`."""
+    """A window layout: its `length` elements lie along `axis`, and `slide` indexes the windows."""
 
     axis: int
     slide: int
     length: int
 
 
-def _apply(op: Op, *inputs: Variable) -> TensorVariable:
-    return pt.as_tensor_variable(op(*inputs))
-
-
 def find_windows(
     x: Variable, axis: int, depth: int = _DEPTH
 ) -> tuple[TensorVariable, Window] | None:
-    """If `x` holds windows along `axis`, return what they are windows of, and how they lie.
+    """If `x` holds windows along `axis`, return their base array and their layout.
 
-    The first result keeps `axis`, at length 1. Ops that commute with taking windows are moved
-    onto it, so that `-windows(y).T` is found to be windows of `-y[:, None].T`.
+    The base keeps `axis`, with length 1. Ops that commute with taking windows are applied to the
+    base, so `-windows(y).T` is recognised as windows of `-y[:, None].T`.
     """
     if x.owner is None or len(x.owner.outputs) > 1 or depth == 0:
         return None
@@ -54,11 +50,11 @@ def find_windows(
         order, source = list(op.new_order), op.new_order[axis]
         found = None if source == "x" else find_windows(inputs[0], source, depth - 1)
         if found and found[1].slide in order:
-            return _apply(op, found[0]), Window(axis, order.index(found[1].slide), found[1].length)
+            return call(op, found[0]), Window(axis, order.index(found[1].slide), found[1].length)
     elif isinstance(op, Checked | Resize):
         found = find_windows(inputs[0], axis, depth - 1)
         if found and not {axis, found[1].slide} & set(getattr(op, "axes", ())):
-            return _apply(op, found[0], *inputs[1:]), found[1]
+            return call(op, found[0], *inputs[1:]), found[1]
     elif isinstance(op, Elemwise):
         return _in_elemwise(x, axis, depth)
     return None
@@ -100,7 +96,7 @@ def _times(a: TensorVariable | None, b: TensorVariable | None) -> TensorVariable
 
 
 class TermFinder:
-    """Writes a cotangent of windows as a sum of `Term`s."""
+    """Decomposes the cotangent of sliding windows into a sum of `Term`s."""
 
     def __init__(self, cotangent: Variable, windows: Sequence[Window]) -> None:
         self.type = cotangent.type
@@ -111,7 +107,7 @@ class TermFinder:
         return all(x.type.broadcastable[window.axis] for window in self.windows)
 
     def base_of(self, x: TensorVariable) -> TensorVariable | None:
-        """Return what `x` holds the windows of, if they lie like those of the cotangent."""
+        """Return the base of `x`, if `x` holds windows with the same layout as the cotangent."""
         if any(
             x.type.broadcastable[w.slide] > self.type.broadcastable[w.slide] for w in self.windows
         ):
@@ -140,13 +136,13 @@ class TermFinder:
         terms = self.terms(pt.atleast_Nd(inputs[0], n=x.type.ndim), depth - 1)
         if terms and isinstance(op, Checked):
             first = terms[0]
-            return [first._replace(weight=_apply(op, self._weight(first), *inputs[1:])), *terms[1:]]
+            return [first._replace(weight=call(op, self._weight(first), *inputs[1:])), *terms[1:]]
         if terms and isinstance(op, BroadcastTo):
             return self._stretch(terms, dict(zip(op.axes, inputs[1:], strict=True)))
         return terms
 
     def _stretch(self, terms: list[Term], lengths: dict[int, Variable]) -> list[Term] | None:
-        """Apply a `BroadcastTo` to each factor: nothing may stretch by itself after rewriting."""
+        """Apply a `BroadcastTo` to each factor, since an explicit graph broadcasts no other way."""
         if any(window.slide in lengths for window in self.windows) and any(
             term.scale is not None or term.base is not None for term in terms
         ):
@@ -157,12 +153,7 @@ class TermFinder:
             return terms
         op = BroadcastTo(lengths)
         return [
-            Term(
-                *(
-                    None if factor is None else _apply(op, factor, *lengths.values())
-                    for factor in term
-                )
-            )
+            Term(*(None if x is None else call(op, x, *lengths.values()) for x in term))
             for term in terms
         ]
 
@@ -178,7 +169,7 @@ class TermFinder:
                 if self.is_uniform(peaks) and (base := self.base_of(windows)) is not None:
                     return [Term(peaks=peaks, base=base)]
             return None
-        # Sums and products of booleans or small integers are not those of real numbers.
+        # Boolean and integer arithmetic saturates or wraps, so it cannot be split into terms.
         if x.type.numpy_dtype.kind not in "fc":
             return None
         if isinstance(op, ps.Second | ps.Cast):
@@ -194,7 +185,7 @@ class TermFinder:
             parts[-1] = [term._replace(weight=-self._weight(term)) for term in parts[-1]]
         if isinstance(op, ps.Add | ps.Sub | ps.Neg):
             return [term for part in parts for term in part]
-        # Multiplying out a difference could lose digits that it keeps.
+        # Expanding `(a - b) * c` into `a * c - b * c` could lose precision.
         if any(len(part) > 1 for part in parts):
             return None
         factors = [part[0] for part in parts]

@@ -39,7 +39,8 @@ def _replacing(node: Apply, result: TensorVariable) -> list[Variable]:
 def reduce_without_windows(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
     """`sum(SlidingWindows(x), -1)` -> `WindowSum(x)`, and likewise for `max`.
 
-    A mean is a sum and a minimum is a maximum by now. Axes of other kinds are reduced afterwards.
+    Canonicalisation has written `mean` with `Sum`, and `min` with `Max`. Reduced axes that are not
+    window axes get an ordinary reduction afterwards.
     """
     x, is_sum = pt.as_tensor_variable(node.inputs[0]), isinstance(node.op, Sum)
     dtype = node.op.acc_dtype if is_sum else x.type.dtype
@@ -105,7 +106,7 @@ def spread_without_windows(fgraph: FunctionGraph, node: Apply) -> list[Variable]
 
 @node_rewriter([AxisLength])
 def measure_without_windows(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
-    """Infer a length of windows. For JAX, shape inference leaves `AxisLength` alone."""
+    """Compute a length of `SlidingWindows(x)` from `x`. On JAX, shape inference does not."""
     source = node.inputs[0].owner
     if source is None or not isinstance(source.op, SlidingWindows):
         return None
@@ -114,7 +115,7 @@ def measure_without_windows(fgraph: FunctionGraph, node: Apply) -> list[Variable
 
 
 class WindowRewriter(GraphRewriter):
-    """Runs the rewrites above. A graph without windows pays only for one look at its Ops."""
+    """Runs the rewrites above. A graph without windows costs only one pass over its Ops."""
 
     def __init__(self) -> None:
         self.walker = out2in(
@@ -129,6 +130,6 @@ class WindowRewriter(GraphRewriter):
             self.walker.apply(fgraph)
 
 
-# After stabilisation, which must still see `log(sum(exp(windows)))` whole. Before specialisation,
-# which resolves the shapes that are left of the windows, and makes the patterns less regular.
+# After stabilisation, which must match `log(sum(exp(windows)))` first. Before specialisation, which
+# replaces the remaining uses of the windows' shapes by inferred ones, and obscures the patterns.
 optdb.register("windowed_reductions", WindowRewriter(), "fast_run", position=1.7)

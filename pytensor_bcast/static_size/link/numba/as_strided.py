@@ -1,76 +1,39 @@
-"""Kernels of strided reading and of the overlap-add."""
+"""The Numba kernel of strided views, of sliding windows, and of their adjoints."""
 
+import numpy as np
 from numpy import ndarray
 
-from pytensor_bcast.static_size.link.numba.batched import exact_njit, kernel_of
-from pytensor_bcast.static_size.ops.as_strided import AsStrided, OverlapAdd
+from pytensor_bcast.static_size.link.numba.batched import exact_njit, kernel
+from pytensor_bcast.static_size.ops.as_strided import is_inside
+from pytensor_bcast.static_size.ops.batched import Shape
+
+_is_inside = exact_njit(is_inside)
 
 
-@exact_njit
-def _is_inside(size: int, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> bool:
-    if not 0 <= offset < size:
-        return False
-    below, above = offset, size - 1 - offset
-    for axis in range(len(shape)):
-        moves, step = shape[axis] - 1, strides[axis]
-        if moves == 0:
-            continue
-        # Divide the room that is left: multiplying the stride could overflow.
-        if step > above // moves or step < -(below // moves):
-            return False
-        above -= moves * max(step, 0)
-        below += moves * min(step, 0)
-    return True
-
-
-@exact_njit
-def _start_of(run: int, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> int:
-    """Return the position in the base of a run along the last axis of the view."""
-    for axis in range(len(shape) - 2, 0, -1):
-        offset += run % shape[axis] * strides[axis]
-        run //= shape[axis]
-    return offset + run * strides[0]
-
-
-@kernel_of(AsStrided)
-def as_strided(
-    base: ndarray,
-    size: int,
-    shape: tuple[int, ...],
-    strides: tuple[int, ...],
-    offset: int,
-    view: ndarray,
+@kernel
+def strided(
+    x: ndarray, size: int, shape: Shape, strides: Shape, offset: int, adjoint: int, out: ndarray
 ) -> bool:
-    if len(view) == 0:
+    """Copy a view out of the base `x`, or if `adjoint`, add the view `x` to a base of zeros."""
+    if adjoint:
+        for i in range(size):
+            out[i] = 0
+    view_size, n, step = len(x) if adjoint else len(out), shape[-1], strides[-1]
+    if view_size == 0:
         return True
     if not _is_inside(size, shape, strides, offset):
         return False
-    n, step = shape[-1], strides[-1]
-    for run in range(len(view) // n):
-        start = _start_of(run, shape, strides, offset)
-        for k in range(n):
-            view[run * n + k] = base[start + k * step]
-    return True
-
-
-@kernel_of(OverlapAdd)
-def overlap_add(
-    view: ndarray,
-    size: int,
-    shape: tuple[int, ...],
-    strides: tuple[int, ...],
-    offset: int,
-    base: ndarray,
-) -> bool:
-    for i in range(size):
-        base[i] = 0
-    if len(view) == 0:
-        return True
-    if not _is_inside(size, shape, strides, offset):
-        return False
-    n, step = shape[-1], strides[-1]
-    for run in range(len(view) // n):
-        start = _start_of(run, shape, strides, offset)
-        for k in range(n):
-            base[start + k * step] += view[run * n + k]
+    for run in range(view_size // n):
+        start, rest = offset, run
+        for axis in range(len(shape) - 2, 0, -1):
+            start += rest % shape[axis] * strides[axis]
+            rest //= shape[axis]
+        start += rest * strides[0]
+        # Unsigned indices avoid Numba's test for a negative index.
+        if adjoint:
+            for k in range(n):
+                out[np.uint64(start + k * step)] += x[np.uint64(run * n + k)]
+        else:
+            for k in range(n):
+                out[np.uint64(run * n + k)] = x[np.uint64(start + k * step)]
     return True

@@ -1,18 +1,15 @@
-"""Kernels that find positions and move the elements at them."""
+"""Numba kernels of `nonzero`, `repeat`, gather and scatter-add."""
 
 from numpy import ndarray
 
-from pytensor_bcast.static_size.link.numba.batched import kernel_of
-from pytensor_bcast.static_size.ops.gather import Gather, ScatterAdd
-from pytensor_bcast.static_size.ops.nonzero import StaticNonzero
-from pytensor_bcast.static_size.ops.repeat import RepeatIndex
+from pytensor_bcast.static_size.link.numba.batched import kernel
 
 
-@kernel_of(StaticNonzero)
+@kernel
 def nonzero(x: ndarray, shape: tuple[int, ...], size: int, out: ndarray) -> None:
     ndim = len(shape)
     end = 0
-    # Store every position and advance past the nonzero ones: a branch here mispredicts.
+    # Store each position, but advance only after a nonzero one. A branch would mispredict.
     for i in range(len(x)):
         if end >= len(out):
             break
@@ -27,7 +24,7 @@ def nonzero(x: ndarray, shape: tuple[int, ...], size: int, out: ndarray) -> None
                 out[row] //= shape[axis]
 
 
-@kernel_of(RepeatIndex)
+@kernel
 def repeat_index(repeats: ndarray, count: int, n: int, size: int, out: ndarray) -> bool:
     for i in range(count):
         if repeats[i] < 0:
@@ -42,7 +39,7 @@ def repeat_index(repeats: ndarray, count: int, n: int, size: int, out: ndarray) 
     return True
 
 
-@kernel_of(Gather)
+@kernel
 def gather(x: ndarray, index: ndarray, size: int, n: int, item: int, out: ndarray) -> None:
     for i in range(size):
         if 0 <= index[i] < n:
@@ -53,7 +50,7 @@ def gather(x: ndarray, index: ndarray, size: int, n: int, item: int, out: ndarra
                 out[i * item + k] = 0
 
 
-@kernel_of(ScatterAdd)
+@kernel
 def scatter_add(items: ndarray, index: ndarray, size: int, n: int, item: int, out: ndarray) -> None:
     for i in range(len(out)):
         out[i] = 0

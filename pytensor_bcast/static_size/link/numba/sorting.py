@@ -1,11 +1,9 @@
-"""Kernels that visit the elements in sorted order."""
+"""Numba kernels of `unique` and `nms`, and the sort that both use."""
 
 import numpy as np
 from numpy import ndarray
 
-from pytensor_bcast.static_size.link.numba.batched import exact_njit, kernel_of
-from pytensor_bcast.static_size.ops.nms import NonMaxSuppression
-from pytensor_bcast.static_size.ops.unique import StaticUnique
+from pytensor_bcast.static_size.link.numba.batched import exact_njit, kernel
 
 #: Runs of this length are sorted by counting, which is quadratic but vectorises.
 _RUN = 32
@@ -13,10 +11,10 @@ _RUN = 32
 
 @exact_njit
 def _sorted_positions(x: ndarray, descending: bool) -> ndarray:
-    """Return the positions of the elements in sorted order. Ties keep theirs; NaNs come last.
+    """Return a stable argsort of `x`, with NaNs last.
 
-    A merge sort without branches on the data. Numba's `argsort` is several times slower on short
-    rows, and takes seconds to compile.
+    This is a merge sort without branches on the data. Numba's `argsort` is several times slower
+    on short rows, and takes seconds to compile.
     """
     n = len(x)
     order, spare_order = np.empty(n, np.int64), np.empty(n, np.int64)
@@ -42,7 +40,7 @@ def _sorted_positions(x: ndarray, descending: bool) -> ndarray:
             middle, stop = min(start + width, count), min(start + 2 * width, count)
             left, right, to = start, middle, start
             while left < middle and right < stop:
-                # Store both, the loser in the next slot: a choice here would become a branch.
+                # Store both keys, the larger in the next slot. Choosing one would be a branch.
                 a, b = np.uint64(left), np.uint64(right)
                 from_right = int(keys[b] < keys[a])
                 to_a, to_b = np.uint64(to + from_right), np.uint64(to + 1 - from_right)
@@ -66,7 +64,7 @@ def _sorted_positions(x: ndarray, descending: bool) -> ndarray:
     return order
 
 
-@kernel_of(StaticUnique)
+@kernel
 def unique(
     x: ndarray, n: int, size: int, index: ndarray, inverse: ndarray, counts: ndarray
 ) -> None:
@@ -85,7 +83,7 @@ def unique(
             counts[rank] += 1
 
 
-@kernel_of(NonMaxSuppression)
+@kernel
 def nms(boxes: ndarray, scores: ndarray, threshold: float, n: int, size: int, out: ndarray) -> None:
     # One row for each coordinate of the boxes kept, so that the loop over them vectorises.
     kept = np.empty((5, min(n, size)))

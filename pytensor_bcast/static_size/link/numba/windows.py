@@ -1,6 +1,6 @@
-"""Kernels of sliding windows and of the reductions over them.
+"""Numba kernels of the reductions over sliding windows.
 
-Inner loops index with unsigned integers, which spares them Numba's test for a negative index.
+Inner loops index with unsigned integers, which avoids Numba's test for a negative index.
 """
 
 from collections.abc import Callable
@@ -8,25 +8,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy import ndarray
 
-from pytensor_bcast.static_size.link.numba.batched import exact_njit, kernel_of
-from pytensor_bcast.static_size.ops.sliding_window import AddWindows, SlidingWindows
-from pytensor_bcast.static_size.ops.window_reduce import MatchedWindowSum, WindowMax, WindowSum
-
-
-@kernel_of(SlidingWindows)
-def sliding_windows(x: ndarray, count: int, item: int, window: int, out: ndarray) -> None:
-    for i in range(count * item):
-        for k in range(window):
-            out[np.uint64(i * window + k)] = x[np.uint64(i + k * item)]
-
-
-@kernel_of(AddWindows)
-def add_windows(windows: ndarray, count: int, item: int, window: int, out: ndarray) -> None:
-    for i in range(len(out)):
-        out[i] = 0
-    for i in range(count * item):
-        for k in range(window):
-            out[np.uint64(i + k * item)] += windows[np.uint64(i * window + k)]
+from pytensor_bcast.static_size.link.numba.batched import exact_njit, kernel
 
 
 def _window_reducer(combine: Callable) -> Callable:
@@ -66,7 +48,7 @@ _sum_windows = _window_reducer(_add)
 _max_windows = _window_reducer(_larger)
 
 
-@kernel_of(WindowSum)
+@kernel
 def window_sum(x: ndarray, n: int, window: int, padding: int, out: ndarray) -> None:
     if padding == 0:
         _sum_windows(x, window, out)
@@ -77,12 +59,12 @@ def window_sum(x: ndarray, n: int, window: int, padding: int, out: ndarray) -> N
     _sum_windows(padded, window, out)
 
 
-@kernel_of(WindowMax)
+@kernel
 def window_max(x: ndarray, n: int, window: int, out: ndarray) -> None:
     _max_windows(x, window, out)
 
 
-@kernel_of(MatchedWindowSum)
+@kernel
 def matched_window_sum(
     values: ndarray,
     x: ndarray,

@@ -4,7 +4,7 @@ template <class T>
 void nonzero(const T* x, Lengths shape, npy_intp size, npy_int64* out) {
     const npy_intp n = product(shape.begin(), shape.end()), ndim = shape.size();
     npy_intp found = 0;
-    // Store every position and advance past the nonzero ones: a branch here mispredicts.
+    // Store each position, but advance only after a nonzero one. A branch would mispredict.
     for (npy_intp i = 0; i < n && found < size; ++i) {
         out[found * ndim] = i;
         found += x[i] != T(0);

@@ -1,6 +1,6 @@
 namespace bcast {
 
-// Each window is the tail of the block that it starts in, combined with a head of the next block.
+// With `x` cut into blocks of that length, a window is one block's tail and the next one's head.
 template <class T, class Combine>
 void reduce_windows(const T* x, npy_intp n, npy_intp window, T* out, Combine combine) {
     const npy_intp count = n - window + 1;
