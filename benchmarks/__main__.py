@@ -1,4 +1,4 @@
-"""`python -m benchmarks`: every figure is a ratio of two sides that take turns in one run."""
+"""Run a benchmark suite. Each figure is a ratio of two timings that are interleaved in one run."""
 
 import argparse
 import os
@@ -15,14 +15,14 @@ def main() -> None:
     parser.add_argument("suite", nargs="?", choices=SUITES, default=SUITES[0])
     backends = ("numba", "c", "jax")
     parser.add_argument("--backends", nargs="+", choices=backends, default=backends)
-    parser.add_argument("--only", default="", help="the workloads whose name holds this text")
+    parser.add_argument("--only", default="", help="run workloads whose name contains this")
     parser.add_argument("--no-general", action="store_true", help="leave out specialize=False")
     parser.add_argument("--json", type=Path, help="also write the ratios to this file")
     options = parser.parse_args()
 
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ[name] = "1"
-    if hasattr(os, "sched_setaffinity"):  # Or the sides may run on cores that are unequally busy.
+    if hasattr(os, "sched_setaffinity"):  # Pin to one core, so that both sides see the same load.
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
     os.environ["JAX_ENABLE_X64"] = "1"

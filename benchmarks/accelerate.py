@@ -1,4 +1,4 @@
-"""`accelerate=True` on Numba, over stock and over jitted JAX: models, workloads and nutpie."""
+"""Time `accelerate=True` on Numba relative to stock and to JAX: models, workloads and nutpie."""
 
 import json
 import time
@@ -14,7 +14,7 @@ from benchmarks.sides import Side, best_seconds, cache_restored, warm_up
 from benchmarks.workloads import WORKLOADS, Workload
 
 ROUNDS = 150
-#: Below this, a peak is Python's own bookkeeping and the parameters.
+#: A memory peak below this is only Python's overhead and the parameters.
 SMALLEST_PEAK = 16 * 1024
 COLUMNS = ("stock us", "run", "jax", "compile", "memory", "memory x10")
 
@@ -63,7 +63,7 @@ class Density:
 
 
 def compare(work: Density | Workload) -> dict[str, float]:
-    """Return one row of ratios. JAX gets a model's data as constants, which suits it best."""
+    """Return one row of ratios. JAX gets a model's data as constants, its fastest case."""
     sides, larger = {}, {}
     for name in ("twin", "accelerated"):
         with cache_restored():
@@ -95,7 +95,7 @@ def compare(work: Density | Workload) -> dict[str, float]:
 
 
 def whole_runs() -> dict[str, float]:
-    """Return nutpie's CPU time per gradient over stock's, and how far the posteriors differ."""
+    """Return nutpie's CPU time per gradient relative to stock, and the gap between posteriors."""
     import arviz
     import nutpie
 
@@ -130,7 +130,7 @@ def _print(name: str, row: dict[str, float]) -> None:
 
 
 def main(only: str, output: Path | None) -> None:
-    pytensor_bcast.disable()  # PyMC keeps some rewriters, and stock's side must have its own.
+    pytensor_bcast.disable()  # PyMC stores rewriters on import, and the baseline needs stock's.
     from benchmarks.models import MODELS
 
     warm_up("numba")

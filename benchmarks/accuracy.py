@@ -1,4 +1,4 @@
-"""Errors and speed of the vector maths: ``python -m benchmarks.accuracy [function ...]``.
+"""Measure the vector maths' error and speed: ``python -m benchmarks.accuracy [function ...]``.
 
 The tests check the same errors on fewer points.
 """
@@ -33,7 +33,7 @@ class Case:
 
     exact: Callable
     scipy: Callable
-    #: The first is the ordinary range, on which it is timed.
+    #: The first interval is the typical range, which is also used for timing.
     intervals: list[tuple[float, float]]
 
 
@@ -52,7 +52,7 @@ def _log1mexp(x):
 
 
 def _clipped(function, limit=2000):
-    """Spare mpmath the arguments at which the result has long stopped changing."""
+    """Clip arguments beyond which the result is constant, since mpmath is slow on them."""
     return lambda x: function(max(min(x, limit), -limit))
 
 
@@ -114,7 +114,7 @@ def loop(module, name, dtype, width):
 @cache
 @global_compiler_lock
 def compiled(name, dtype, width):
-    """`loop`, compiled as Numba compiles a function that has every fast-math flag."""
+    """Compile `loop` as Numba compiles a function that has every fast-math flag."""
     library = cpu_target.target_context.codegen().create_library(name)
     module = library.create_ir_module(name)
     symbol = loop(module, name, dtype, width).name
@@ -169,9 +169,9 @@ def exact_values(name, *args):
 
 
 def error_floor(name, x):
-    """The magnitude whose ulp is the unit of error where the result is smaller.
+    """Return a floor on the magnitude at which an ulp of error is measured.
 
-    It is 0 but for negative arguments of the two functions that have zeros there.
+    It is 0 except for negative arguments of `gammaln` and `digamma`, which have roots there.
     """
     if name == "gammaln":
         return np.where(x < 0, 1.0, 0.0)
@@ -181,7 +181,7 @@ def error_floor(name, x):
 
 
 def ulps(results, exact, floors):
-    """The errors of results, in units in the last place of the exact values."""
+    """Return the errors of results, in units in the last place of the exact values."""
     info, errors = np.finfo(results.dtype), []
     overflow = mpf(2) ** info.maxexp
     for result, value, floor in zip(results.tolist(), exact, floors.tolist(), strict=True):
@@ -192,7 +192,7 @@ def ulps(results, exact, floors):
 
 
 def worst_error(name, dtype, size):
-    """The largest error in ulp, and the arguments that give it."""
+    """Return the largest error in ulp, and the arguments that give it."""
     args = arguments(name, dtype, size)
     errors = ulps(evaluate(name, *args), exact_values(name, *args), error_floor(name, args[0]))
     return errors.max(), [arg[errors.argmax()].item() for arg in args]
@@ -214,7 +214,7 @@ def _timed_arguments(name, dtype):
 
 
 def vector_time(name, dtype, vector_bytes):
-    """Nanoseconds for each element."""
+    """Return the nanoseconds per element of the vector function."""
     x, y = _timed_arguments(name, dtype)
     out = np.empty_like(x)
     function = compiled(name, dtype, vector_bytes // x.itemsize)
@@ -223,7 +223,7 @@ def vector_time(name, dtype, vector_bytes):
 
 
 def stock_time(name, dtype):
-    """Nanoseconds for each element in stock PyTensor's Numba loop."""
+    """Return the nanoseconds per element of stock PyTensor's Numba loop."""
     import pytensor
     import pytensor.tensor as pt
 

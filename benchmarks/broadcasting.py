@@ -1,4 +1,7 @@
-"""Run time, cold compile time and peak memory, over the hand-annotated twin on stock PyTensor."""
+"""Measure run time, cold compile time and peak memory, relative to the twin on stock PyTensor.
+
+The twin is the same graph with its lengths of 1 declared in the types.
+"""
 
 import json
 from collections.abc import Sequence
@@ -14,13 +17,13 @@ from benchmarks.sides import Side, best_seconds, warm_up
 from benchmarks.workloads import LARGE, WORKLOADS, Workload
 
 ROUNDS = 150
-#: Below this, a peak is Python's own bookkeeping and not arrays.
+#: A memory peak below this is only Python's overhead.
 SMALLEST_PEAK = 64 * 1024
 COLUMNS = ("run", "compile", "memory", "general", "jit", "torch")
 
 
 def compare(workload: Workload, backend: str, others: Sequence[str]) -> dict[str, float]:
-    """Return ratios over the twin. The sides take turns, and each one's best round counts."""
+    """Return ratios to the twin, from the best of each side's interleaved timings."""
     sides = {name: Side(workload, backend, name) for name in ("twin", "ours", *others)}
     twin, ours = sides["twin"], sides["ours"]
     for side in sides.values():
@@ -48,7 +51,7 @@ def _print(name: str, row: dict[str, float]) -> None:
 def main(backends: Sequence[str], only: str, general: bool, output: Path | None) -> None:
     workloads = [w for w in WORKLOADS if only in w.name]
     if find_spec("pymc"):
-        # Once, before the sides fork. PyMC keeps some rewriters, and the twin's must be stock's.
+        # Import once, before forking. PyMC stores rewriters on import, and the twin needs stock's.
         pytensor_bcast.disable()
         import_module("pymc")
     else:

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.chart RATIOS.json CHART.svg`: draw what `--json` wrote."""
+"""`python -m benchmarks.chart RATIOS.json CHART.svg`: plot the ratios that `--json` wrote."""
 
 import json
 import sys
@@ -11,7 +11,7 @@ Table = dict[str, dict[str, dict[str, float]]]
 
 
 def back_ends(table: Table) -> Figure:
-    """Run time over the twin, for the suite `broadcasting`."""
+    """Plot the run time relative to the twin, for the suite `broadcasting`."""
     names = list(dict.fromkeys(name for rows in table.values() for name in rows))
     figure, panels = plt.subplots(1, len(table), sharey=True, figsize=(9, 4.8), squeeze=False)
     for panel, (backend, rows) in zip(panels[0], table.items(), strict=True):
@@ -33,7 +33,7 @@ def back_ends(table: Table) -> Figure:
 
 
 def models(table: Table) -> Figure:
-    """Run time over stock, for the suite `accelerate`."""
+    """Plot the run time relative to stock, for the suite `accelerate`."""
     names = sorted(table["as written"], key=lambda name: table["as written"][name]["run"])
     figure, panel = plt.subplots(figsize=(7, 3.6))
     for shift, form in [(-0.2, "as written"), (0.2, "frozen")]:

@@ -1,4 +1,4 @@
-"""Ten everyday PyMC models, written with `dims` and `pm.Data`, on simulated data."""
+"""Ten common PyMC models, written with `dims` and `pm.Data`, on simulated data."""
 
 from collections.abc import Callable
 

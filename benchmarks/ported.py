@@ -1,4 +1,4 @@
-"""Run time of batched programs over their originals in jitted JAX, and cold compile time."""
+"""Measure batched programs' run time relative to jitted JAX, and their cold compile time."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -50,7 +50,7 @@ class Original:
 
 
 def compare(program: Program, backends: Sequence[str]) -> dict[str, float]:
-    """Return one row of the table. The sides take turns, and each one's best round counts."""
+    """Return one row of the table, from the best of each side's interleaved timings."""
     sides = {"jit": Side(Original(program), "jax", "ours")}
     try:
         for backend in backends:

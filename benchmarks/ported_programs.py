@@ -13,7 +13,7 @@ import pytensor_bcast as pb
 
 
 def _scan(step, init, xs=None, length=None):
-    """`lax.scan` for a tuple of states and one output at each step, or none."""
+    """Emulate `lax.scan`, for a tuple of states and at most one output per step."""
     sequences = [] if xs is None else [xs]
 
     def flat_step(*args):
@@ -39,7 +39,7 @@ PYTENSOR = SimpleNamespace(
 
 
 def jax_library():
-    """The same verbs from JAX, which is imported only in the process that runs it."""
+    """Return the JAX counterpart of `PYTENSOR`. Only the process that runs JAX imports it."""
     import jax
     from jax import lax
 

@@ -1,4 +1,4 @@
-"""Time per gradient evaluation of whole samplers, over the twin on stock PyMC.
+"""Time whole samplers per gradient evaluation, relative to the twin on stock PyMC.
 
 Run it as `python -m benchmarks samplers`. The twin declares only the axes that stretch.
 """
@@ -31,7 +31,7 @@ def side(ours: bool) -> Iterator[None]:
 
 
 def hierarchical(stretch: bool, declare: bool) -> pm.Model:
-    """Varying intercepts and a slope. With `stretch`, slope and weights have length 1."""
+    """Build a varying-intercepts model. With `stretch`, slope and weights have length 1."""
     rng = np.random.default_rng(0)
     group, x = rng.integers(N_GROUPS, size=N_ROWS), rng.normal(size=N_ROWS)
     y = rng.normal(size=N_GROUPS)[group] + 0.5 * x + rng.normal(size=N_ROWS)
@@ -95,7 +95,7 @@ def nutpie_nuts(model: pm.Model) -> Run:
 
 
 def compare(sampler: Callable[[pm.Model], Run], stretch: bool) -> tuple[float, float]:
-    """Return the least CPU time per gradient of our side and of the twin, which take turns."""
+    """Return the least CPU time per gradient of our model and of the twin, in interleaved runs."""
     runs, best = {}, {True: np.inf, False: np.inf}
     for ours in best:
         with side(ours):

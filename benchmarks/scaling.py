@@ -1,4 +1,4 @@
-"""Costs that grow with the graph or the number of calls, over stock PyTensor."""
+"""Measure costs that grow with graph size or the number of calls, relative to stock PyTensor."""
 
 import gc
 import subprocess
@@ -19,7 +19,7 @@ import pytensor_bcast
 from benchmarks.sides import seconds_per_call
 from benchmarks.workloads import gaussian
 
-# Numba's rewrites with no compilation behind them.
+# Runs the rewrites of the Numba mode, but compiles nothing.
 REWRITES_ONLY = Mode("py", "fast_run").excluding("cxx_only")
 
 

@@ -1,4 +1,4 @@
-"""One side of a comparison: a process that compiles a workload cold, then times it on request."""
+"""Run each side of a comparison in a process that compiles cold, then times calls on request."""
 
 import gc
 import multiprocessing
@@ -23,19 +23,19 @@ MODES = {"numba": "NUMBA", "c": "CVM", "jax": "JAX"}
 
 
 def cpu_seconds() -> float:
-    """CPU time of this process and of the compilers that it ran. Other load disturbs it little."""
+    """Return the CPU time of this process and its compilers, which other load barely affects."""
     times = os.times()
     return time.process_time() + times.children_user + times.children_system
 
 
 def warm_up(backend: str) -> None:
-    """Pay the back end's own start-up, which is the same on both sides."""
+    """Compile a small function, so that the back end's start-up cost is not measured."""
     x = pt.ivector()
     np.asarray(pytensor.function([x], x.cumsum(), mode=MODES[backend])([1]))
 
 
 def finished(function: Callable, backend: str) -> Callable:
-    """JAX returns before it has computed."""
+    """Wrap a function to wait for its result, since JAX dispatches asynchronously."""
     return (lambda *args: function(*args)[0].block_until_ready()) if backend == "jax" else function
 
 
@@ -47,7 +47,7 @@ def seconds_per_call(function: Callable, args: list, repeats: int) -> float:
 
 
 def _library(workload: Workload, name: str) -> tuple[Callable, list]:
-    """The same work, written directly in JAX or PyTorch."""
+    """Return the workload written directly in JAX or PyTorch, and its arguments."""
     values, first = workload.arguments(), workload.first_parameter
     if name == "jit":
         import jax
@@ -71,7 +71,7 @@ def _library(workload: Workload, name: str) -> tuple[Callable, list]:
 
 
 def _peak_bytes(function: Callable, args: list, backend: str) -> int:
-    """What one call allocates at its peak. JAX bypasses Python's allocator, so XLA must say."""
+    """Return one call's peak allocation. JAX bypasses Python's allocator, so ask XLA instead."""
     if backend == "jax":
         vm = function.vm.variants[-1].vm if hasattr(function.vm, "variants") else function.vm
         shared = [cell.storage[0] for cell in function.input_storage[len(args) :]]
@@ -87,8 +87,8 @@ def _peak_bytes(function: Callable, args: list, backend: str) -> int:
 def _compiled(workload: Workload, backend: str, side: str) -> tuple[float, Callable, list]:
     """Return when the compilation began, the function and its arguments.
 
-    Now and then stock leaves a `Blockwise` to Numba's object mode, which makes the `MvNormal` twin
-    ten times slower. That would flatter us, so it gets another try.
+    Stock sometimes runs a `Blockwise` in Numba's object mode, which makes the `MvNormal` twin
+    ten times slower. That would bias the ratio in our favour, so it is compiled again.
     """
     for _ in range(20):
         start = cpu_seconds()
@@ -112,7 +112,7 @@ def _serve(pipe: Any, workload: Workload, backend: str, side: str) -> None:
     else:
         if backend == "jax":  # JAX does not survive a fork once it has started.
             warm_up(backend)
-        gc.freeze()  # Or one side pays by chance for a collection of all that the imports made.
+        gc.freeze()  # Otherwise either side may pay for a full garbage collection of the imports.
         start, function, args = _compiled(workload, backend, side)
         results = [np.asarray(result) for result in function(*args)]
         pipe.send((cpu_seconds() - start, results))
@@ -126,7 +126,7 @@ def _serve(pipe: Any, workload: Workload, backend: str, side: str) -> None:
 
 @contextmanager
 def cache_restored() -> Iterator[None]:
-    """Remove what is compiled inside, so that the next side starts as cold as this one."""
+    """Delete the cache entries made in this block, so that the next side also compiles cold."""
     cache = Path(pytensor.config.base_compiledir)
     before = set(cache.rglob("*"))
     yield
@@ -135,7 +135,10 @@ def cache_restored() -> Iterator[None]:
 
 
 class Side:
-    """`side` is "twin" (stock), "ours", "general", "accelerated", "jit" (plain JAX) or "torch"."""
+    """A subprocess that compiles and times one side of a comparison.
+
+    `side` is "twin" (stock), "ours", "general", "accelerated", "jit" (plain JAX) or "torch".
+    """
 
     def __init__(
         self, workload: Workload, backend: str, side: str, keep_cache: bool = False
@@ -163,7 +166,7 @@ class Side:
 
 
 def best_seconds(sides: Mapping[str, Side], rounds: int) -> dict[str, float]:
-    """Return each side's time for a call. They take turns of 2 ms, and the best one counts."""
+    """Return each side's best time per call, over interleaved rounds of 2 ms."""
     repeats = {name: max(1, int(0.002 / side.seconds(3))) for name, side in sides.items()}
     times = [
         {name: side.seconds(repeats[name]) for name, side in sides.items()} for _ in range(rounds)

@@ -1,4 +1,4 @@
-"""Time the static-size operations on Numba beside jitted JAX, on one core, in float64.
+"""Time the static-size operations on Numba against jitted JAX, on one core, in float64.
 
 Run `python -m benchmarks static_size`. Each workload is written in JAX in several ways, and the
 fastest is the baseline. Results are compared before anything is timed. A time is the least CPU
@@ -109,7 +109,7 @@ WORKLOADS = [
 
 
 def measure(values, ours, forms):
-    """Return the milliseconds that our form, under None, and each JAX form take."""
+    """Return the milliseconds for each JAX form by name, and for ours under the key None."""
     inputs = [pt.tensor(dtype="float64", shape=(None,) * value.ndim) for value in values]
     calls = {None: partial(pytensor.function(inputs, ours(*inputs), mode="NUMBA"), *values)}
     on_device = jax.device_put(values)

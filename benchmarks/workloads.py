@@ -1,4 +1,4 @@
-"""The work that is timed: a value with its gradient, with and without a stretched operand."""
+"""The timed workloads: a value and its gradient, with and without a stretched operand."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ class Workload:
         values = self.arguments()
 
         def declare(shape: Sequence[int], for_jax: Sequence[int] = ()) -> Type:
-            """The twin also declares the axes without which stock cannot run the work on JAX."""
+            """Return a static shape. On JAX the twin also declares the axes that stock needs."""
             needed = for_jax if twin and mode == "JAX" else ()
             return tuple(
                 n if (twin and n == 1) or i in needed else None for i, n in enumerate(shape)
@@ -172,7 +172,7 @@ def mvnormal_model(y, spread, declare):
 
 
 def _both(name, cost, shapes, **options):
-    """A workload in which nothing stretches, and one in which the `None` lengths are 1."""
+    """Yield a workload in which nothing stretches, and one in which each length `s(n)` is 1."""
     make = partial(Workload, cost=cost, **options)
     yield make(name, shapes=shapes(lambda n: n))
     yield make(f"{name}, stretched", shapes=shapes(lambda n: 1))

@@ -15,21 +15,21 @@ from mpmath import mp, mpf
 mp.dps = 100
 TARGET = Path(__file__).parents[1] / "pytensor_bcast/accelerate/maths/coefficients.py"
 NODES = 80
-#: Relative error of the finished function that an approximation may cause.
+#: The relative error in the final function that an approximation may cause.
 TOLERANCES = {"DOUBLE": 2.0**-55, "SINGLE": 2.0**-25, "WIDENED": 2.0**-27}
 DIGAMMA_ZERO = mp.findroot(mp.digamma, 1.46)
 
 
 @dataclass
 class Fit:
-    """A function to approximate. Its error times `weight` is the finished function's."""
+    """A function to approximate. `weight` converts its error to that of the final function."""
 
     function: Callable
     weight: Callable
     interval: tuple
     #: The denominator's degree minus the numerator's, or None for a polynomial.
     excess: int | None = None
-    #: Maps the interval, in which the nodes are Chebyshev's, to the function's argument.
+    #: Maps the Chebyshev nodes in `interval` to the function's argument.
     spread: Callable = mpf
 
     def nodes(self):
@@ -43,7 +43,7 @@ def evaluate(coefficients, x):
 
 
 def solve(points, degree, lower_degree, rounds):
-    """Fit ``P / Q`` by least squares, reweighted towards the least maximum error (Lawson)."""
+    """Fit ``P / Q`` by least squares, reweighted towards the minimax fit (Lawson's method)."""
     denominator, emphasis = [1], [mpf(1)] * len(points)
     terms = [
         [x**i for i in range(degree + 1)] + [-y * x**i for i in range(1, lower_degree + 1)] + [y]
@@ -62,7 +62,7 @@ def solve(points, degree, lower_degree, rounds):
         errors = [
             abs(w * (evaluate(numerator, x) / evaluate(denominator, x) - y)) for x, y, w in points
         ]
-        if step >= 3 or not lower_degree:  # The denominator has to settle first.
+        if step >= 3 or not lower_degree:  # The denominator must converge first.
             emphasis = [e * error / max(errors) for e, error in zip(emphasis, errors, strict=True)]
     return numerator, denominator, max(errors)
 
@@ -83,7 +83,7 @@ def approximate(name, fit, tolerance):
 
 
 def parts(value, *steps):
-    """Split a number into multiples of each ``2**-step``, and what is left."""
+    """Split a number into multiples of each ``2**-step``, and a remainder."""
     result = []
     for step in steps:
         result.append(mp.floor(value * 2**step) / 2**step)
@@ -156,10 +156,10 @@ SPECIAL = {
 
 
 def tables(name):
-    """The approximations and the split constants of one format."""
+    """Return the approximations and the split constants for one floating-point format."""
     tolerance = TOLERANCES[name]
     fits = {"exp": (EXP, tolerance), "log": (LOG, tolerance)}
-    # A leading part leaves room for the bits of the integer that multiplies it.
+    # Keep the leading part short, so that its product with an integer exponent is exact.
     step = 15 if name == "SINGLE" else 41
     result = {"ln2": parts(mp.log(2), step)}
     if name != "WIDENED":

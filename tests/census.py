@@ -1,7 +1,7 @@
-"""Count how often `rewrite_graph` gives stock's Ops, over generated programs and PyMC models.
+"""Count how often `rewrite_graph` gives the same Ops as stock, on programs and PyMC models.
 
-It also checks that each rewritten program is right in all its calls, and that no variable of a
-rewritten model gains a dependency on a draw. Run it as `python -m tests.census`.
+It also checks that each rewritten program matches NumPy in all its calls, and that no variable of
+a rewritten model gains a dependency on a draw. Run it as `python -m tests.census`.
 """
 
 import argparse
@@ -26,12 +26,12 @@ SAME = "exactly stock's Ops"
 
 
 def _counts(fgraph):
-    """Count Ops by name, without the addresses that the names of PyMC's transforms hold."""
+    """Count Ops by name, ignoring the memory addresses in the names of PyMC's transforms."""
     return Counter(re.sub(r" at 0x\w+", "", name) for name in op_counts(fgraph).elements())
 
 
 def compare(build):
-    """Return how the outputs that a function builds differ from stock's: a kind, and details."""
+    """Run `build` with and without the package. Return the kind of difference, and details."""
     ours = FunctionGraph(outputs=build(), clone=False)
     with stock():
         try:
@@ -90,7 +90,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.census", description=__doc__)
     parser.add_argument("--programs", type=int, default=500, help="how many to generate")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--models", nargs="*", help="their names; by default, all that can load")
+    parser.add_argument("--models", nargs="*", help="model names; by default, all available")
     parser.add_argument("--examples", type=int, default=3, help="how many to list of each kind")
     options = parser.parse_args()
     logging.disable()  # PyTensor logs each failed rewrite before it raises.

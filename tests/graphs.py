@@ -1,4 +1,4 @@
-"""Aids for tests that look at graphs or compare with stock PyTensor."""
+"""Helpers for tests that inspect graphs or compare with stock PyTensor."""
 
 from collections import Counter
 from contextlib import contextmanager
@@ -31,12 +31,12 @@ def all_nodes(fgraph):
 
 
 def op_classes(fgraph):
-    """The names of the Op classes in a graph and its inner graphs."""
+    """Return the names of the Op classes in a graph and its inner graphs."""
     return {type(node.op).__name__ for node in all_nodes(fgraph)}
 
 
 def op_counts(fgraph):
-    """How often each Op appears, with the scalar Ops of fused nodes counted one by one."""
+    """Count each Op in a graph. The scalar Ops of fused nodes are counted one by one."""
     counts = Counter()
     for node in all_nodes(fgraph):
         fused = getattr(getattr(node.op, "scalar_op", None), "fgraph", None)
@@ -49,12 +49,12 @@ def op_counts(fgraph):
 
 
 def last_variant(function):
-    """The graph of the variant that was built last."""
+    """Return the graph of the variant that was built last."""
     return function.vm.variants[-1].maker.fgraph
 
 
 def finite_differences(function, args, position, step=1e-6):
-    """The gradient of a scalar NumPy function for one argument, by central differences."""
+    """Differentiate a scalar NumPy function by `args[position]`, with central differences."""
     gradient = np.zeros(np.shape(args[position]))
     for index in np.ndindex(gradient.shape):
         for sign in (1, -1):

@@ -1,4 +1,4 @@
-"""The static-size operations and our rewrites, on the extreme values of each dtype.
+"""The static-size operations and our rewrites match NumPy on the extreme values of each dtype.
 
 CI runs a few dtypes on the back ends that are slow to compile. Set `ALL_DTYPES=1` to run them all.
 """
@@ -33,12 +33,12 @@ def extremes(dtype):
 
 
 def total(x, axis):
-    """Add up in the dtype that PyTensor uses."""
+    """Sum in the dtype that PyTensor uses."""
     return x.sum(axis, dtype=pt.vector(dtype=x.dtype.name).sum().dtype)
 
 
 def static_sizes(ops, v):
-    """Results of the static-size operations. `ops` is this package, or its NumPy reference."""
+    """Apply the static-size operations of `ops`: this package, or its NumPy reference."""
     windows = ops.sliding_window_view(v, 2)
     found = {
         "nonzero": ops.nonzero(v, size=7)[0],
@@ -61,7 +61,7 @@ def static_sizes(ops, v):
 
 
 def as_counts(ops, v):
-    """Results for which the extremes are counts or indices."""
+    """Apply the operations that take `v` as counts or indices."""
     if ops is pb:
         return {
             "bincount": pb.bincount(v, length=6),
@@ -75,7 +75,7 @@ def as_counts(ops, v):
 
 
 def rewritten(v, one):
-    """Graphs that reach our rewrites. `one` has length 1."""
+    """Build graphs that trigger our rewrites. `one` has length 1."""
     rows = v.reshape((4, 2))
     return {
         "stretched maximum": pt.maximum(v, one),
@@ -93,6 +93,7 @@ def rewritten(v, one):
 
 
 def in_numpy(v, one):
+    """Return the expected values of `rewritten`."""
     rows = v.reshape((4, 2))
     return {
         "stretched maximum": np.maximum(v, one),
@@ -129,7 +130,7 @@ def assert_agree(inputs, outputs, backend, values, expected):
 
 
 @every_backend_and_dtype
-def test_static_size_operations_at_the_extremes(backend, dtype):
+def test_static_size_operations_match_numpy_on_extreme_values(backend, dtype):
     pb.enable(accelerate=backend == "accelerated")
     v, values = pt.vector("v", dtype=dtype), extremes(dtype)
     outputs, expected = static_sizes(pb, v), static_sizes(reference, values)
@@ -140,7 +141,7 @@ def test_static_size_operations_at_the_extremes(backend, dtype):
 
 
 @every_backend_and_dtype
-def test_general_graph_at_the_extremes(backend, dtype):
+def test_general_graph_matches_numpy_on_extreme_values(backend, dtype):
     if (backend, dtype) == ("py", "uint64"):
         pytest.skip("Stock's fused `maximum` raises OverflowError on the Python linker.")
     pb.enable(specialize=False, accelerate=backend == "accelerated")

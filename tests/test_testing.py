@@ -1,4 +1,4 @@
-"""The checker must pass sound graphs, and catch each kind of fault on the right path."""
+"""`assert_rewrites_equivalent` passes correct graphs, and reports each bug on the right path."""
 
 import numpy as np
 import pytensor
@@ -56,7 +56,7 @@ def paths_in(message):
 
 
 class Square(PortableOp, Op):
-    """Its gradient is multiplied by `factor`."""
+    """Computes `x ** 2`. Its gradient is multiplied by `factor`, which makes it wrong unless 1."""
 
     __props__ = ("factor",)
 
@@ -100,21 +100,21 @@ SOUND = {
 
 @pytest.mark.filterwarnings("ignore:.*(RandomStream|default_update)", "ignore:.*return_next_rng")
 @pytest.mark.parametrize("graph", SOUND.values(), ids=SOUND)
-def test_sound_graphs_pass(graph):
+def test_correct_graphs_pass(graph):
     assert_rewrites_equivalent(*graph(), max_patterns=4)
 
 
-def test_inner_graphs_pass():
+def test_scan_and_ifelse_pass():
     assert_rewrites_equivalent([m, x], _scan(), max_patterns=2, gradients=False)
     guarded = ifelse(pt.eq(x.shape[0], y.shape[0]), (x * y).sum(), x.sum())
     assert_rewrites_equivalent([x, y], guarded, mode=LAZY, gradients=False)
 
 
-def test_another_back_end():
+def test_a_correct_graph_passes_on_numba():
     assert_rewrites_equivalent([x], pt.exp(x), mode=NUMBA, gradients=False, max_patterns=1)
 
 
-def test_a_kink_is_no_fault():
+def test_a_non_differentiable_point_passes():
     assert_rewrites_equivalent([x], abs(x) + pt.maximum(x, 0), values=[[0.0, 1.0, -1.0]])
 
 
@@ -138,7 +138,7 @@ def test_catches_a_rewrite_that_is_wrong_for_negative_values(register):
 
 
 def test_catches_a_rewrite_that_is_wrong_only_when_an_operand_stretches(register):
-    # The classic fault: the operand that is dropped may have given the result its length.
+    # A typical bug: the dropped operand may have determined the length of the result.
     register([pytensor_bcast.BroadcastTo], lambda fgraph, node: node.inputs[:1])
     message = failure([x, y], (x + 0 * y).sum())
     assert "pattern: axis 0 of `x` has length 1.\n" in message
@@ -156,7 +156,7 @@ def test_catches_a_rewrite_that_is_wrong_only_for_declared_ones(register):
     assert paths_in(message) == ["specialised", "twin"]
 
 
-def test_catches_a_fault_in_the_general_graph_alone(register):
+def test_catches_a_bug_that_affects_only_the_general_graph(register):
     register([pytensor_bcast.SumToShape], lambda fgraph, node: [node.inputs[0][: node.inputs[1]]])
     message = failure([x, y], x * y)
     assert "axis 0 of `x` has length 1." in message
@@ -175,7 +175,7 @@ def test_catches_a_rewrite_that_is_wrong_only_at_length_zero(register):
     assert "raises IndexError where the unrewritten graph returns a result" in message
 
 
-def test_catches_a_lost_error(register):
+def test_catches_a_rewrite_that_drops_a_length_check(register):
     def unchecked(fgraph, node):
         return [node.inputs[0]]
 
@@ -197,7 +197,7 @@ def test_catches_a_slightly_wrong_gradient(dtype, factor):
     assert_rewrites_equivalent([a, b], wrong, gradients=False, max_patterns=1)
 
 
-def test_a_sampled_failure_is_shrunk(register):
+def test_a_sampled_failure_is_shrunk_to_the_smallest_pattern(register):
     def wrong_if_both_static(fgraph, node):
         return [node.inputs[0]] if node.inputs[0].type.shape == (1, 1) else None
 
@@ -207,7 +207,7 @@ def test_a_sampled_failure_is_shrunk(register):
     assert "pattern: axis 0 of `m` has length 1, axis 1 of `m` has length 1.\n" in message
 
 
-def test_patterns_past_the_cap_are_still_specialised(register):
+def test_patterns_beyond_the_variant_limit_are_still_specialised(register):
     def wrong_if_all_static(fgraph, node):
         return [node.inputs[0]] if node.inputs[0].type.shape == (1, 1, 1, 1) else None
 
@@ -227,14 +227,14 @@ def test_patterns_are_exhaustive_when_few_and_seeded_when_many():
     assert any(pattern.ones and pattern.zeros for pattern in first)
 
 
-def test_shared_variables_are_varied_and_left_alone(register):
+def test_shared_variables_are_varied_without_being_modified(register):
     register([Square], lambda fgraph, node: node.inputs if node.inputs[0].type.shape[0] else None)
     data = pytensor.shared(np.arange(2.0, 6.0), name="data")
     assert "Shapes: `x` (4,), `data` (1,)." in failure([x, data], x * Square()(data))
     np.testing.assert_array_equal(data.get_value(), np.arange(2.0, 6.0))
 
 
-def test_switches_and_graph_are_left_alone():
+def test_global_settings_and_the_graph_are_not_modified():
     out = x * y / y
     before = pytensor.dprint(out, file="str")
     pytensor_bcast.enable(specialize=False)
@@ -259,6 +259,6 @@ def test_switches_and_graph_are_left_alone():
         (([x], pt.log(x - 9)), {}, ValueError, "No element of output 0 is finite"),
     ],
 )
-def test_bad_arguments(args, options, error, words):
+def test_invalid_arguments_raise(args, options, error, words):
     with pytest.raises(error, match=words):
         assert_rewrites_equivalent(*args, **options)

@@ -1,4 +1,4 @@
-"""Test that a graph means the same however it is compiled, whichever lengths are 1 or 0."""
+"""Test that a graph gives the same results however it is compiled, also at lengths 1 and 0."""
 
 from pytensor_bcast.testing.equivalence import assert_rewrites_equivalent
 

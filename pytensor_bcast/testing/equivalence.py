@@ -1,4 +1,4 @@
-"""Search a graph's patterns of lengths for one on which its compiled forms differ."""
+"""Search for a pattern of lengths on which a graph's compile paths disagree."""
 
 from collections.abc import Mapping, Sequence
 from textwrap import indent
@@ -15,7 +15,7 @@ from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor import TensorType
 
 from pytensor_bcast.testing.comparison import Comparison, Difference, label
-from pytensor_bcast.testing.examples import examples
+from pytensor_bcast.testing.example_values import example_values
 from pytensor_bcast.testing.paths import broadcasting
 from pytensor_bcast.testing.patterns import Pattern, patterns
 
@@ -39,7 +39,7 @@ def assert_rewrites_equivalent(
 
     On each pattern of lengths, three compiled graphs must agree with the unrewritten one: the
     general graph, the specialised one, and the twin, in which the 1s are declared in the types.
-    They must refuse the lengths that do not broadcast, and the gradients of all four must agree
+    They must raise for lengths that do not broadcast, and the gradients of all four must agree
     with finite differences.
 
     Parameters
@@ -62,7 +62,7 @@ def assert_rewrites_equivalent(
     rtol, atol : float, optional
         The tolerances. The defaults are 1e-6 and 1e-8, or 1e-3 and 1e-5 with float32 operands.
     seed : int
-        Decides the random values and the sample.
+        The seed for the random values and for the sample of patterns.
 
     Raises
     ------
@@ -86,7 +86,7 @@ def assert_rewrites_equivalent(
     with broadcasting(specialize=True):
         fresh, outputs = _private_copy(inputs, outputs)
         comparison = Comparison(fresh, outputs, get_mode(mode), gradients, rtol, atol, seed)
-        arrays = examples(comparison.reference, given, seed)
+        arrays = example_values(comparison.reference, given, seed)
         for position, result in enumerate(comparison.reference.values(arrays)):
             if result.size and not np.isfinite(result).any():
                 raise ValueError(
@@ -126,7 +126,7 @@ def _check_graph(inputs: list[Variable], outputs: list[Variable]) -> None:
 def _private_copy(
     inputs: list[Variable], outputs: list[Variable]
 ) -> tuple[list[Variable], list[Variable]]:
-    """Return the graph on plain inputs. It updates nothing, so every call gives the same draws."""
+    """Copy the graph onto new inputs, without default updates, so every call draws the same."""
     fresh = [x.type(x.name) for x in inputs]
     frozen = {
         v: shared(v.get_value(), v.name)
@@ -158,7 +158,7 @@ def _given_values(inputs: list[Variable], values: Values | None) -> dict[int, np
 def _shrink(
     comparison: Comparison, arrays: list[np.ndarray], pattern: Pattern, found: list[Difference]
 ) -> tuple[Pattern, list[Difference]]:
-    """Give axes their full length back for as long as the paths still differ."""
+    """Minimise a failing pattern: restore axes to full length while the paths still disagree."""
     for smaller in pattern.smaller():
         if differences := comparison.differences(smaller, arrays):
             return _shrink(comparison, arrays, smaller, differences)

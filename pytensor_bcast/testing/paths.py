@@ -1,4 +1,4 @@
-"""The four ways to compile one graph."""
+"""The four paths on which a graph is compiled: unrewritten, general, specialised and twin."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -34,7 +34,7 @@ def is_float(variable: Variable) -> bool:
 
 @contextmanager
 def broadcasting(specialize: bool) -> Iterator[None]:
-    """Enable broadcasting, and afterwards put the switches back as they were."""
+    """Enable broadcasting, and restore the previous settings on exit."""
     was_enabled, was_specialized = switches.enabled, switches.specialize
     enable(specialize)
     try:
@@ -45,8 +45,8 @@ def broadcasting(specialize: bool) -> Iterator[None]:
             disable()
 
 
-class Path:
-    """A graph and its gradient, each compiled in one way when it is first called."""
+class CompilePath:
+    """A graph and its gradient on one path. Each is compiled when it is first called."""
 
     def __init__(
         self, name: str, inputs: Sequence[Variable], outputs: Sequence[Variable], mode: Mode
@@ -54,7 +54,7 @@ class Path:
         self.name, self.inputs, self.outputs = name, list(inputs), list(outputs)
         self.flags: dict[str, Any] = {"mode": mode, "on_opt_error": "raise"}
         if name == UNREWRITTEN:
-            # Each back end has its own draws, so a random graph must stay on the same one.
+            # Draws differ between back ends, so a random graph keeps the mode's linker.
             if any(isinstance(v.type, RandomType) for v in graph_inputs(outputs)):
                 self.flags["mode"] = Mode(mode.linker, "None")
             else:
@@ -63,8 +63,8 @@ class Path:
         self._functions: dict[Graph, Function] = {}
         self._differentiable: list[int] = []
 
-    def with_declared_ones(self, ones: frozenset[Axis]) -> "Path | None":
-        """Return the same graph with those axes declared to be 1, unless an Op refuses that."""
+    def with_declared_ones(self, ones: frozenset[Axis]) -> "CompilePath | None":
+        """Return the twin with those axes statically 1, or None if an Op rejects the new types."""
         inputs = []
         for position, x in enumerate(self.inputs):
             lengths = enumerate(x.type.shape, -x.type.ndim)
@@ -75,7 +75,7 @@ class Path:
             outputs = clone_replace(self.outputs, replacements, rebuild_strict=False)
         except (TypeError, ValueError, IndexError, AssertionError):
             return None
-        return Path(TWIN, inputs, outputs, self.flags["mode"])
+        return CompilePath(TWIN, inputs, outputs, self.flags["mode"])
 
     def values(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         return self._call(self._value_graph, arrays)
@@ -93,10 +93,10 @@ class Path:
     def _gradient_graph(self) -> tuple[list[Variable], list[Variable]]:
         floats = list(filter(is_float, self.outputs))
         weights = [out.type() for out in floats]
-        known: dict[Variable, Variable] = {}
-        for out, weight in zip(floats, weights, strict=True):
-            # A copy, as one output may be computed from another, or repeat it.
-            known[as_tensor_variable(out).copy()] = weight
+        # Copy the outputs, since one may be computed from another, or repeat it.
+        known: dict[Variable, Variable] = {
+            as_tensor_variable(out).copy(): w for out, w in zip(floats, weights, strict=True)
+        }
         wrt = {i: x for i, x in enumerate(self.inputs) if is_float(x)}
         terms = pytensor.grad(
             None,
@@ -117,7 +117,7 @@ class Path:
     def _call(self, graph: Graph, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         with config.change_flags(**self.flags), np.errstate(all="ignore"):
             function = self._functions.get(graph)
-            # A function that is full would run its general graph for a new pattern.
+            # At its limit of variants, a function would run the general graph for a new pattern.
             if function is None or len(getattr(function.vm, "variants", ())) >= MAX_VARIANTS:
                 with broadcasting(specialize=self.name in (SPECIALISED, TWIN)):
                     inputs, outputs = graph()

@@ -1,4 +1,4 @@
-"""Which unknown axes to give length 1 or 0, and in what order."""
+"""Enumerate patterns of lengths: which unknown axes get length 1, and which length 0."""
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations
@@ -46,7 +46,7 @@ def patterns(axes: Sequence[Axis], limit: int, rng: np.random.Generator) -> list
 def _subsets(axes: Sequence[Axis], limit: int, rng: np.random.Generator) -> list[frozenset[Axis]]:
     if 2 ** len(axes) <= limit:
         return [frozenset(s) for n in range(len(axes) + 1) for s in combinations(axes, n)]
-    # Most faults need only one axis to stretch, so those get up to half of the sample.
+    # Most bugs show with one stretched axis, so such patterns get up to half of the sample.
     singles = [frozenset([axes[i]]) for i in rng.permutation(len(axes))[: limit // 2]]
     chosen = dict.fromkeys([frozenset(), *singles, frozenset(axes)][:limit])
     while len(chosen) < limit:

@@ -7,7 +7,7 @@ from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 import pytensor_bcast
 from pytensor_bcast.accelerate.op import VectorLoop
 
-#: Python runs stock's nodes, and Numba compiles only our loops, which is ten times quicker.
+#: Runs stock's nodes in Python and compiles only the vector loops, which is ten times faster.
 LOOPS_ONLY = Mode(
     "py",
     RewriteDatabaseQuery(
@@ -23,7 +23,7 @@ def accelerated(inputs, outputs, mode=LOOPS_ONLY, specialize=True, **options):
 
 
 def nodes(function):
-    """The nodes of the graph that was built last."""
+    """Return the nodes of the graph that was built last."""
     variants = getattr(function.vm, "variants", [function])
     return variants[-1].maker.fgraph.toposort()
 

@@ -3,7 +3,7 @@ import pytest
 
 @pytest.fixture
 def compiled_loops(monkeypatch):
-    """The functions of each vector loop that Numba is given, in inner graphs too."""
+    """Records the scalar functions of each vector loop that Numba compiles, in inner graphs too."""
     from pytensor.link.numba.dispatch import basic  # noqa: F401
 
     from pytensor_bcast.accelerate import op  # noqa: F401

@@ -1,4 +1,4 @@
-"""Each kind of work that a vector loop holds gives NumPy's values, for any number of rows."""
+"""Each kind of operation that a vector loop fuses matches NumPy, for any number of rows."""
 
 from contextlib import suppress
 from types import SimpleNamespace
@@ -13,7 +13,7 @@ import pytensor_bcast
 from tests.accelerate.compiling import accelerated, loops, nodes
 from tests.modes import NUMBA
 
-#: Fewer rows than lanes, whole passes, a part of one, and more than one block of partial sums.
+#: Fewer rows than SIMD lanes, whole vectors, a remainder, and several blocks of partial sums.
 ROWS = (0, 1, 3, 32, 37, 2100)
 
 
@@ -44,8 +44,8 @@ PYTENSOR = SimpleNamespace(
     np=pt,
 )
 
-# An argument is its kind, then its lengths: "f" for floats, "h" for float32, "b" for booleans, or
-# "i" for integers from -3 to 2. "n" is the number of rows.
+# Each argument is written as dtype:shape, with "f" for float64, "h" for float32, "b" for
+# booleans, or "i" for integers from -3 to 2. "n" is the number of rows.
 CASES = {
     "several sums": (
         "f:n f:n f",
@@ -151,7 +151,7 @@ def values(text, rows, rng):
 
 
 def layouts(arrays):
-    """The same values, in C order, in Fortran order, and backwards with gaps."""
+    """Yield the same values in C order, in Fortran order, and with negative, non-unit strides."""
     yield arrays
     yield [np.array(x, order="F") for x in arrays]
     yield [np.flip(np.flip(x).repeat(2, -1)[..., ::2]) if x.ndim else x for x in arrays]
@@ -168,7 +168,7 @@ def check(function, source, arguments):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_values(name):
+def test_loop_matches_numpy(name):
     text, source = CASES[name]
     inputs = [pt.tensor(dtype=dtype, shape=shape) for dtype, shape in parsed(text)]
     function, rng = accelerated(inputs, source(PYTENSOR, *inputs)), np.random.default_rng(0)
@@ -178,7 +178,7 @@ def test_values(name):
 
 
 @pytest.mark.parametrize("name", ["several sums", "rows of a table", "small matrices"])
-def test_any_strides(name):
+def test_loop_accepts_any_strides(name):
     text, source = CASES[name]
     inputs = [pt.tensor(dtype=dtype, shape=shape) for dtype, shape in parsed(text)]
     function = accelerated(inputs, source(PYTENSOR, *inputs))
@@ -189,7 +189,7 @@ def test_any_strides(name):
 @pytest.mark.parametrize(
     "name", ["several sums", "gather and scatter", "regression", "softmax", "slices and joins"]
 )
-def test_the_work_is_one_loop(name):
+def test_the_whole_graph_fuses_into_one_loop(name):
     text, source = CASES[name]
     inputs = [pt.tensor(dtype=dtype, shape=shape) for dtype, shape in parsed(text)]
     function = accelerated(inputs, source(PYTENSOR, *inputs))
@@ -223,7 +223,7 @@ def test_stretched_operands_and_their_gradients(specialize):
         assert loops(function)
 
 
-def test_nan_and_infinity_reach_the_results():
+def test_nan_and_infinity_propagate_through_reductions():
     x = pt.vector("x")
     e = pt.exp(x)
     function = accelerated([x], [e.max(), (-e).min(), e.sum(), pt.switch(pt.isnan(e), 0, e).sum()])
@@ -259,7 +259,7 @@ def test_an_index_out_of_range_raises(name, bad):
         function(*arguments)
 
 
-def test_lengths_that_only_the_loop_compares():
+def test_the_loop_checks_the_lengths_of_a_fused_product():
     x, w = pt.tensor("x", shape=(None, 3)), pt.vector("w")
     function = accelerated([x, w], pt.exp(x @ w).sum())
     assert function(np.zeros((40, 3)), np.ones(3)) == 40
@@ -267,14 +267,14 @@ def test_lengths_that_only_the_loop_compares():
         function(np.zeros((40, 3)), np.ones(4))
 
 
-def test_a_shorter_arange_is_not_taken_for_all_rows():
+def test_indexing_with_a_shorter_arange_reads_only_those_rows():
     x, i = pt.tensor("x", shape=(None, 3)), pt.lvector("i")
     function = accelerated([x, i], pt.exp(x)[pt.arange(i.shape[0]), i].sum())
     given = np.random.default_rng(0).normal(size=(50, 3))
     np.testing.assert_allclose(function(given, [2] * 40), np.exp(given[:40, 2]).sum())
 
 
-def test_a_loop_overwrites_what_nothing_else_needs():
+def test_a_loop_works_in_place_only_on_an_input_with_no_other_client():
     x, w = pt.matrices("x", "w")
     product = x @ w
     a, b = np.random.default_rng(0).normal(size=(2, 40, 40))
@@ -294,7 +294,7 @@ NAMES |= {"less": "lt", "greater_equal": "ge", "equal": "eq", "not_equal": "neq"
 @pytest.mark.parametrize(
     "dtypes", ["bool bool", "int8 uint8", "uint32 int16", "int64 float32", "float32 float64"]
 )
-def test_each_function_on_each_kind_of_number(dtypes):
+def test_each_scalar_function_matches_numpy_on_mixed_dtypes(dtypes):
     edges = [0, 1, -1, 2, -3, 127, -128, 2.5, -0.5, 80]
     arrays = []
     for dtype, pattern in zip(dtypes.split(), (np.repeat, np.tile), strict=True):
@@ -302,7 +302,7 @@ def test_each_function_on_each_kind_of_number(dtypes):
         arrays.append(pattern(np.array(numbers if "float" in dtype else np.int64(numbers)), 12))
         arrays[-1] = arrays[-1].astype(dtype)
     inputs = [pt.vector(dtype=dtype) for dtype in dtypes.split()]
-    # A costly function ties all to one loop.
+    # Make every output depend on a costly function, so that all are fused into one loop.
     tied = [pt.switch(pt.sin(inputs[0].astype("float64")) > 2, x[::-1], x) for x in inputs]
     outputs, expected = [], []
     for name in f"{UNARY} {BINARY}".split():
@@ -342,7 +342,7 @@ def test_a_long_chain_is_split_into_several_loops():
     assert len(loops(function)) == 2
 
 
-def test_an_axis_that_only_a_later_node_shows_to_be_1():
+def test_an_axis_that_a_later_dimshuffle_drops_has_length_1():
     x, y = pytensor.shared(np.ones((40, 1))), pt.vector("y")
     out = pt.exp(pt.sin(x).dimshuffle(0)) + pt.cos(y)
     function = accelerated([y], out, specialize=False)

@@ -1,4 +1,4 @@
-"""The vector maths against mpmath, NumPy and SciPy."""
+"""The vectorised maths functions match mpmath, NumPy and SciPy."""
 
 import math
 import os
@@ -66,13 +66,13 @@ def check_special_values(name, dtype):
 
 @every_function
 @both_dtypes
-def test_within_four_ulp(name, dtype):
+def test_error_is_within_four_ulp(name, dtype):
     check_accuracy(name, dtype)
 
 
 @every_function
 @both_dtypes
-def test_special_values(name, dtype):
+def test_special_values_match_scipy(name, dtype):
     check_special_values(name, dtype)
 
 
@@ -101,14 +101,14 @@ def test_the_checker_fails_a_slightly_wrong_function(dtype, spoil):
 @pytest.mark.parametrize(
     ("name", "zero"), [("gammaln", 1), ("gammaln", 2), ("digamma", 1.4616321449683622)]
 )
-def test_the_error_is_relative_beside_the_positive_zeros(name, zero, dtype):
+def test_relative_error_is_small_near_the_positive_roots(name, zero, dtype):
     x = (zero + np.arange(-40, 40) * float(np.finfo(dtype).eps)).astype(dtype)
     assert ulps(evaluate(name, x), exact_values(name, x), np.zeros(len(x))).max() <= 4
 
 
 @every_function
 @both_dtypes
-def test_a_lane_ignores_its_neighbours(name, dtype):
+def test_result_does_not_depend_on_the_other_simd_lanes(name, dtype):
     pairs = zip(sample(name, dtype)[0], special_arguments(name, dtype), strict=True)
     args = [np.concatenate(pair) for pair in pairs]
     alone = evaluate(name, *(arg.repeat(8) for arg in args))[::8]
@@ -119,13 +119,13 @@ def test_a_lane_ignores_its_neighbours(name, dtype):
 @both_dtypes
 @pytest.mark.parametrize("width", [2, 4, 32])
 @pytest.mark.parametrize("name", ["softplus", "gammaln"])
-def test_the_width_changes_no_bit(name, dtype, width):
+def test_result_does_not_depend_on_the_vector_width(name, dtype, width):
     (x,), _ = sample(name, dtype)
     np.testing.assert_array_equal(evaluate(name, x, width=width), evaluate(name, x))
 
 
 @both_dtypes
-def test_whole_results_are_exact(dtype):
+def test_integer_powers_and_logarithms_are_exact(dtype):
     largest = 2 ** np.finfo(dtype).nmant
     powers = [(x, y, x**y) for x in range(-300, 300) for y in range(53) if abs(x**y) <= largest]
     x, y, expected = np.array(powers, dtype).T
@@ -155,16 +155,16 @@ def test_several_calls_in_a_fast_math_function():
         np.testing.assert_allclose(function(x), [math.exp(x), *[math.lgamma(x)] * 3], rtol=2e-15)
 
 
-def test_scalars_are_refused():
+def test_a_scalar_argument_raises():
     with pytest.raises(TypeError, match="vector of double or float"):
         call(ir.IRBuilder(), "exp", ir.DoubleType()(1))
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="Names x86 processors.")
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="The targets are x86 processors.")
 @pytest.mark.parametrize(("cpu", "features"), [("generic", ""), ("haswell", "+avx2,+fma")])
-def test_older_processors(cpu, features):
+def test_accuracy_holds_on_older_processors(cpu, features):
     if features and not binding.get_host_cpu_features().get("avx2"):
-        pytest.skip("This processor is older still.")
+        pytest.skip("This processor has no AVX2.")
     code = """if True:
         from tests.accelerate.test_maths import *
         for name in FUNCTIONS:

@@ -1,6 +1,6 @@
-"""Batches of small matrices on Numba, against NumPy and SciPy.
+"""Linear algebra on batches of small matrices on Numba matches NumPy and SciPy.
 
-Each function is compiled once, and called on lengths to both sides of the switch to LAPACK.
+Each function is compiled once, and called on sizes below and above the threshold for using LAPACK.
 """
 
 import itertools
@@ -61,19 +61,19 @@ def close(result, expected):
 
 
 @cache
-def general():
+def general_solves():
     lu, pivots = la.lu_factor(A)
     return compiled([A, B], [la.solve(A, B), lu, pivots, lu.diagonal(0, 1, 2)])
 
 
 @cache
-def refusing():
+def determinants_and_inverse():
     return compiled([A], [la.det(A), *batched_slogdet()(A)]), compiled([A], la.inv(A))
 
 
 @cache
 def triangular():
-    """The second and fourth read the other triangle, and get transposed operands."""
+    """Compile triangular solves. The second and fourth read the upper triangle of a transpose."""
     outputs = [
         la.solve_triangular(A, B, lower=True),
         la.solve_triangular(A.mT, B, lower=False, unit_diagonal=True),
@@ -92,9 +92,9 @@ def definite():
 
 @pytest.mark.parametrize("n", SIZES)
 @pytest.mark.parametrize("columns", [0, 1, 3, 70])
-def test_solve_and_lu_factor(n, columns):
+def test_solve_and_lu_factor_match_scipy(n, columns):
     a, b = normal(150, n, n), normal(150, n, columns)
-    x, lu, pivots, diagonal = general()(a, b)
+    x, lu, pivots, diagonal = general_solves()(a, b)
     assert_array_equal(diagonal, lu.diagonal(0, 1, 2))
     assert (x.shape, lu.shape, pivots.shape) == (b.shape, a.shape, (150, n))
     if n:
@@ -107,13 +107,13 @@ def test_pivoting_keeps_the_residual_small():
     hilbert = scipy.linalg.hilbert(8)
     a = np.stack([hilbert, hilbert[::-1], np.eye(8)[::-1] + 1e-20 * np.eye(8)])
     b = a @ normal(3, 8, 1)
-    assert_allclose(a @ general()(a, b)[0], b, rtol=0, atol=1e-14)
+    assert_allclose(a @ general_solves()(a, b)[0], b, rtol=0, atol=1e-14)
 
 
 @pytest.mark.parametrize("n", SIZES)
-def test_inverse_and_determinants(n):
+def test_inverse_and_determinants_match_numpy(n):
     a = normal(150, n, n)
-    determinants, inverse = refusing()
+    determinants, inverse = determinants_and_inverse()
     for result, expected in zip(
         [*determinants(a), inverse(a)],
         [np.linalg.det(a), *np.linalg.slogdet(a), np.linalg.inv(a)],
@@ -124,7 +124,7 @@ def test_inverse_and_determinants(n):
 
 def test_a_determinant_whose_partial_products_overflow():
     diagonals = [[1e200, -1e200, 1e-200, 3e-200], [1e-200] * 4, [1e200] * 4, [1, 0, 1, 1]]
-    det, sign, logarithm = refusing()[0](each(np.diag, diagonals))
+    det, sign, logarithm = determinants_and_inverse()[0](each(np.diag, diagonals))
     assert_allclose(det, [-3, 0, np.inf, 0], rtol=1e-12)
     assert_array_equal(sign, [-1, 1, 1, 0])
     assert_allclose(logarithm, [np.log(3), -800 * np.log(10), 800 * np.log(10), -np.inf], 1e-12)
@@ -155,10 +155,10 @@ def test_positive_definite_matrices_read_one_triangle(n):
 
 
 @pytest.mark.parametrize("n", [3, 20])
-def test_a_bad_matrix_spoils_only_its_own_result(n):
+def test_a_singular_or_nan_matrix_affects_only_its_own_result(n):
     a, b = np.tile(np.eye(n), (4, 1, 1)), np.ones((4, n, 2))
     a[1, 1, 1], a[2, 1, 1] = 0, np.nan
-    results = [*general()(a, b)[:2], triangular()(a, b)[0], *definite()(a, a, b[..., 0])]
+    results = [*general_solves()(a, b)[:2], triangular()(a, b)[0], *definite()(a, a, b[..., 0])]
     for result in results:
         assert np.isfinite(result[[0, 3]]).all()
         assert np.isnan(result[1]).all()
@@ -172,21 +172,21 @@ def test_inverse_and_determinants_raise_as_stock_does(n):
     a = np.tile(np.eye(n), (2, 1, 1))
     a[1, 1, 1] = 0
     with pytest.raises(LinAlgError, match="singular"):
-        refusing()[1](a)
-    for function, bad in zip(refusing(), (np.nan, np.inf), strict=True):
+        determinants_and_inverse()[1](a)
+    for function, bad in zip(determinants_and_inverse(), (np.nan, np.inf), strict=True):
         a[1, 0, 1] = bad
         with pytest.raises(LinAlgError, match="infs or NaNs"):
             function(a)
 
 
 @pytest.mark.parametrize("shapes", [[(2, 3, 4), (2, 3, 1)], [(2, 3, 3), (2, 4, 1)]])
-def test_lengths_that_do_not_fit(shapes):
+def test_mismatched_shapes_in_a_solve_raise(shapes):
     with pytest.raises(ValueError, match=r"square|[Ll]ength"):
         triangular()(*map(np.ones, shapes))
 
 
-def test_an_empty_batch():
-    assert general()(np.ones((0, 3, 3)), np.ones((0, 3, 2)))[0].shape == (0, 3, 2)
+def test_solve_accepts_an_empty_batch():
+    assert general_solves()(np.ones((0, 3, 3)), np.ones((0, 3, 2)))[0].shape == (0, 3, 2)
 
 
 def test_a_gradient_shares_one_factorisation():
@@ -214,7 +214,7 @@ def test_stretched_batch_axes_and_mixed_dtypes():
 
 @cache
 def products():
-    """Stock's `specialize` would make a single product of those with a shared operand."""
+    """Compile products without `specialize`, which unbatches those with a shared operand."""
     mode = TINY.excluding("specialize")
     return compiled([A, B], [A @ B, A[0] @ B, A @ B[0], A[0] @ B[0]], mode)
 
@@ -243,8 +243,8 @@ LAYOUTS = {
 
 @cache
 def product_kernel():
-    """A function would be compiled again for each layout, and this is not."""
-    import_module("pytensor.link.numba.dispatch")  # That loads our Numba code, in order.
+    """Compile the kernel once for all layouts. A PyTensor function would recompile for each."""
+    import_module("pytensor.link.numba.dispatch")  # Loads our Numba modules in the right order.
     from pytensor_bcast.accelerate.matrices.link.numba.products import product
 
     return numba.njit("void(f8[:, :, :], f8[:, :, :], f8[:, :, :])")(
@@ -260,12 +260,12 @@ def test_products_of_any_layout(first):
         assert np.allclose(out, a @ b, rtol=1e-12, atol=1e-12), (second, size, m, k, n)
 
 
-def test_a_product_whose_lengths_differ():
+def test_a_product_with_mismatched_lengths_raises():
     with pytest.raises(ValueError, match="as many columns"):
         products()(np.ones((2, 3, 4)), np.ones((2, 5, 3)))
 
 
-def test_accelerate_takes_a_mapped_filter_step():
+def test_a_vmapped_kalman_step_compiles_to_matrix_loops():
     def step(covariance, h):
         projected = h @ covariance
         return la.solve(projected @ h.T, projected)
@@ -277,7 +277,7 @@ def test_accelerate_takes_a_mapped_filter_step():
     assert function(a[:0], h).shape == (0, 2, 4)
 
 
-def test_the_op_runs_on_python_after_pickling():
+def test_matrix_loop_runs_on_python_after_pickling():
     op = pickle.loads(pickle.dumps(MatrixLoop(la.inv(A).owner.op)))
     a = normal(2, 3, 3)
     close(op(A).eval({A: a}, mode=PY), np.linalg.inv(a))

@@ -1,4 +1,4 @@
-"""Accelerated PyMC models against their densities in SciPy, and under the samplers."""
+"""Accelerated PyMC models match their densities in SciPy, and sample correctly."""
 
 import numpy as np
 import pytensor

@@ -18,7 +18,7 @@ AXES = ["n", "nk", "kn", "k", "kj", "nj", "nkj", "g", "gk", "", "n1", "1k", "nm"
 
 
 def program(m, seed, values, groups, picks):
-    """Grow a list of arrays, each named by its axes, and return some. A seed gives one program."""
+    """Apply seeded random operations to arrays with named axes, and return some of the results."""
     random, xp, pool = Random(seed), m.np, list(values)
 
     def lined_up(x, axes, target):
@@ -119,7 +119,7 @@ def check(seed):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_program(seed):
+def test_generated_program_matches_numpy(seed):
     assert check(seed)
 
 

@@ -1,4 +1,4 @@
-"""`accelerate=True` reaches every Numba function, stays with it, and touches nothing else."""
+"""`accelerate=True` applies to each Numba function and its copies, and to no other back end."""
 
 import pickle
 import subprocess
@@ -20,7 +20,7 @@ from tests.modes import BACKENDS, NUMBA
 X = np.random.default_rng(0).normal(size=(50, 3))
 
 
-def test_it_is_off_by_default_and_after_a_block():
+def test_accelerate_is_off_by_default_and_after_a_with_block():
     x = pt.vector("x")
     with pytensor_bcast.enabled(accelerate=True):
         with pytensor_bcast.enabled():
@@ -31,14 +31,14 @@ def test_it_is_off_by_default_and_after_a_block():
     assert not loops(pytensor.function([x], pt.exp(x), mode=NUMBA))
 
 
-def test_the_option_is_a_bool():
+def test_accelerate_must_be_a_bool():
     with pytest.raises(TypeError, match="accelerate must be True or False"):
         pytensor_bcast.enable(accelerate="yes")
     assert not state.switches.accelerate
 
 
 @pytest.mark.parametrize("backend", ["py", "c", "jax"])
-def test_other_back_ends_run_as_before(backend):
+def test_other_back_ends_get_no_vector_loops(backend):
     x = pt.matrix("x")
     function = accelerated([x], pt.exp(x).sum(), BACKENDS[backend])
     np.testing.assert_allclose(function(X), np.exp(X).sum())
@@ -68,7 +68,7 @@ def test_a_static_function_survives_pickling_into_a_plain_process():
     assert b"VectorLoop" in printed
 
 
-def test_a_function_that_shares_the_cache_keeps_its_bits():
+def test_accelerated_and_plain_functions_do_not_share_cached_code():
     x = pt.vector("x")
     given = np.linspace(-3, 3, 2000)
     plain = pytensor.function([x], pt.tanh(x), mode=NUMBA)(given)
@@ -77,7 +77,7 @@ def test_a_function_that_shares_the_cache_keeps_its_bits():
     np.testing.assert_array_equal(pytensor.function([x], pt.tanh(x), mode=NUMBA)(given), plain)
 
 
-def test_short_lengths_are_constants_and_rows_are_not():
+def test_variants_specialise_on_short_axes_but_not_on_the_row_count():
     x, w = pt.matrix("x"), pt.vector("w")
     function = accelerated([x, w], pt.tanh(x @ w).sum())
     for rows in (5, 50, 0, 1):
@@ -98,7 +98,7 @@ def test_shared_data_may_change_its_lengths():
         np.testing.assert_allclose(function(), np.exp(value).sum(1) @ np.tanh(value))
 
 
-def test_the_body_of_a_scan(compiled_loops):
+def test_the_body_of_a_scan_is_accelerated(compiled_loops):
     x = pt.vector("x")
     states = pytensor.scan(pt.sin, outputs_info=[x], n_steps=2, return_updates=False)
     function = accelerated([x], states[-1], NUMBA)
@@ -106,7 +106,7 @@ def test_the_body_of_a_scan(compiled_loops):
     assert "sin" in compiled_loops
 
 
-def test_the_bodies_of_cond_and_while_loop(compiled_loops):
+def test_the_bodies_of_cond_and_while_loop_are_accelerated(compiled_loops):
     x = pt.vector("x")
     [looped] = pytensor_bcast.while_loop(
         lambda x: x.max() > 1, lambda x: [pt.tanh(x)], [x], max_steps=9
@@ -117,22 +117,22 @@ def test_the_bodies_of_cond_and_while_loop(compiled_loops):
     assert {"tanh", "cos"} <= set(compiled_loops)
 
 
-def test_what_no_loop_can_hold_keeps_stocks_code():
+def test_unsupported_operations_get_no_vector_loop():
     x, z = pt.vector("x"), pt.zvector("z")
     assert not loops(accelerated([x, z], [pt.gammainc(x, x), pt.exp(z), x.sum()], NUMBA))
 
 
 @pytest.mark.parametrize("processor", ["generic", "haswell"])
-def test_other_processors(processor, monkeypatch):
-    """With two or four floats in a register, and in the first case without masked moves."""
+def test_loops_match_numpy_on_other_processors(processor, monkeypatch):
+    """Registers hold two floats on `generic`, which has no masked moves, and four on `haswell`."""
     from llvmlite import binding
 
     if processor == "haswell" and not binding.get_host_cpu_features().get("avx2"):
         pytest.skip("This processor cannot run that code.")
     monkeypatch.setenv("NUMBA_CPU_NAME", processor)
     monkeypatch.setenv("NUMBA_CPU_FEATURES", "+avx,+avx2,+fma" if processor == "haswell" else "")
-    code = "from tests.accelerate.test_loops import test_values\n"
-    code += "test_values('regression'); test_values('mixed types')"
+    code = "from tests.accelerate.test_loops import test_loop_matches_numpy as check\n"
+    code += "check('regression'); check('mixed types')"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
@@ -145,7 +145,7 @@ def test_a_declared_shape_is_still_checked():
         function([1.0, 2.0])
 
 
-def test_no_loop_is_made_while_numba_runs_python(monkeypatch):
+def test_no_loop_is_made_when_numba_jit_is_disabled(monkeypatch):
     monkeypatch.setattr("numba.config.DISABLE_JIT", True)
     with pytensor_bcast.enabled(accelerate=True):
         assert accelerating(NUMBA) is NUMBA

@@ -1,4 +1,4 @@
-"""What is recorded of a model, to compare between processes."""
+"""Compute a model's density, draws and dependencies, for comparison between processes."""
 
 import numpy as np
 import pymc as pm
@@ -13,7 +13,7 @@ def parents(model):
 
 
 def canonical(model):
-    """Return a model rebuilt from its canonicalised graph, as libraries that transform one do."""
+    """Rebuild a model from its canonicalised graph, as libraries that transform models do."""
     fgraph, _ = fgraph_from_model(model)
     return model_from_fgraph(rewrite_graph(fgraph, include=("canonicalize",)))
 

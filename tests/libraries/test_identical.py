@@ -1,7 +1,7 @@
-"""The import changes no bit of what PyMC and its libraries compute when nothing stretches.
+"""When nothing stretches, PyMC and its libraries give bit-identical results with the package.
 
-Three processes run the selected examples, so `-k NAME` is quick. Do not spread this file over
-xdist's workers: each would start all three.
+Three subprocesses run only the selected examples, so `-k NAME` is quick. Do not spread this file
+over xdist's workers: each would start all three.
 """
 
 import os
@@ -18,7 +18,7 @@ from tests.libraries.measure import MEASURES
 from tests.libraries.worker import ORDERS
 
 with warnings.catch_warnings():
-    warnings.simplefilter("ignore")  # The libraries announce experiments and deprecations.
+    warnings.simplefilter("ignore")  # The libraries warn about experimental and deprecated APIs.
     registry.load()
 
 CASES = [(name, aspect) for name in registry.MODELS for aspect in MEASURES]
@@ -27,7 +27,7 @@ CASES += [(name, "results") for name in registry.WORKFLOWS]
 
 @pytest.fixture(scope="module")
 def results(request, tmp_path_factory):
-    """For each order of imports, what the selected examples gave."""
+    """The results of the selected examples, for each import order."""
     selected = [
         item
         for item in request.session.items
@@ -55,7 +55,7 @@ def assert_identical(found, expected):
 
 @pytest.mark.parametrize("order", ["before", "after"])
 @pytest.mark.parametrize(("name", "aspect"), CASES)
-def test_same_as_stock(results, name, aspect, order):
+def test_results_are_bit_identical_to_stock(results, name, aspect, order):
     for each in ("never", order):
         if isinstance(error := results[each][name, aspect], str):
             pytest.fail(f"With the package imported {each}:\n{error}", pytrace=False)
@@ -66,6 +66,6 @@ def test_same_as_stock(results, name, aspect, order):
 @pytest.mark.parametrize(
     "other", [{"x": np.nextafter([1.0], 2)}, {"x": np.ones(1, "float32")}, {"x": 1.0}, {}]
 )
-def test_the_smallest_difference_counts(other):
+def test_comparison_detects_a_different_bit_dtype_shape_or_key(other):
     with pytest.raises(AssertionError):
         assert_identical(other, {"x": np.ones(1)})

@@ -1,4 +1,4 @@
-"""Run examples in a process of their own, and pickle the results.
+"""Run examples in a separate process, and pickle the results.
 
 `python -m tests.libraries.worker ORDER FILE NAME...`, where ORDER says when the package is
 imported: "never", or "before" or "after" the libraries.

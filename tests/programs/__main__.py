@@ -1,4 +1,4 @@
-"""The long run: `python -m tests.programs`. It goes on after a failure, and lists them all."""
+"""Check many generated programs, and list every failure: `python -m tests.programs`."""
 
 import argparse
 import gc

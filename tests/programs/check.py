@@ -49,7 +49,7 @@ def _numpy_gradient(run, args, tangents=None, step=1e-6):
 
 
 def _along(function, args, tangents, step):
-    """The central difference of a function that returns a list, in one direction."""
+    """Return the central difference along `tangents` of a function that returns a list."""
     ahead, behind = (
         function([x + sign * step * t for x, t in zip(args, tangents, strict=True)])
         for sign in (1, -1)
@@ -85,7 +85,7 @@ GOALS = {
 
 
 def _evaluated(outputs):
-    """The variables that a graph must check. A length that a type fixes is read unchecked."""
+    """Return the variables that a graph must check. A static length is read without a check."""
     found, stack = set(), list(outputs)
     while stack:
         if (variable := stack.pop()) in found:
@@ -125,13 +125,13 @@ def _expectation(program, call, variables, results):
 
 
 class WrongResult(AssertionError):
-    """A function returned what NumPy does not."""
+    """A compiled function's result differs from NumPy's."""
 
 
 def _check_call(program, function, call, expected):
     args = [*call.floats(), *call.floats(stream=1), *call.indices()]
     given = [np.array(arg) for arg in args]
-    # Where lengths do not broadcast, an index or a product may be wrong too, and be reached first.
+    # If lengths do not broadcast, an index or a matrix product may be invalid too, and raise first.
     others = {"[": IndexError, "@": AssertionError}
     errors = (ValueError, *(others[sign] for sign in others if sign in "".join(program.lines)))
     try:
@@ -177,7 +177,7 @@ def _build(program):
 def _is_stock_error(error, program, path, call=None):
     """Whether stock PyTensor raises the same error: in compiling, or in a call of the twin.
 
-    A wrong result is never excused, and nor is a refusal to broadcast.
+    A wrong result or a broadcasting error never counts as stock's error.
     """
 
     def summary(error):
@@ -190,7 +190,7 @@ def _is_stock_error(error, program, path, call=None):
     programs = [program if call is None else program.twin(call)]
     if "size 0" in str(error):  # Stock reshapes to -1, which fails on an empty array.
         programs.append(program)
-    # Stock may fail on several outputs, and in another order.
+    # Several outputs may fail, and stock may reach another one first. So try each alone too.
     choices = dict.fromkeys([program.outputs, *((n,) for n in program.outputs)])
     for each, outputs in product(programs, choices):
         with stock():
@@ -216,7 +216,7 @@ def rewritten(program):
 
 
 def _stock_results(program, expectations):
-    """Return what stock gives in each call that it gets right, and in which no length is 1."""
+    """Return stock's results for the calls that it gets right and that have no unknown length 1."""
     calls = {
         call: expected
         for call, expected in zip(program.calls, expectations, strict=True)

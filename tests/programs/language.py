@@ -22,7 +22,7 @@ class Step(NamedTuple):
     source: str
     #: Whether finite differences can check its derivatives.
     smooth: bool = True
-    #: An expression that the operands must allow, if `source` itself does not say it all.
+    #: Another expression that must be valid for the operands, if `source` alone accepts too much.
     requires: str = "None"
 
 
@@ -183,7 +183,7 @@ FAMILIES = {
         "call(lambda p, q: (p * q).sum(axis=0), {a}, {b}, inline=True)",
         "call(lambda p, q: p + 0 * q, {a}, {b}, inline=False)",
         "choose(above({a}.sum()), lambda: {a} * {b}, lambda: {a} + {b})",
-        # A gradient evaluates both branches, so it would meet the mismatch that this one avoids.
+        # A gradient evaluates both branches, and so hits the mismatch that the condition avoids.
         Step(
             "choose(equal({a}.shape[-1], {b}.shape[-1]), lambda: ({a} * {b}).sum(), {a}.sum)",
             smooth=False,
@@ -238,16 +238,16 @@ def nested_step(body, transforms):
 
 N_BODIES, N_TRANSFORMS = len(_BODIES), len(_TRANSFORMS)
 
-#: `above` compares with this. No step produces it exactly, as many do 0 and 1.
+#: The threshold of `above`. Many steps produce exactly 0 or 1, but none produces this.
 THRESHOLD = 0.2371
 
 
 class Undefined(Exception):
-    """The result is ill-conditioned, or PyTensor and NumPy differ for other reasons than ours."""
+    """The result is ill-conditioned, or stock PyTensor and NumPy are known to differ."""
 
 
 def _definite(xp, x):
-    """A positive definite matrix for each vector along the last axis."""
+    """Return a positive definite matrix for each vector along the last axis."""
     return xp.eye(x.shape[-1]) + xp.sin(x)[..., None] * xp.sin(x)[..., None, :]
 
 
@@ -331,7 +331,7 @@ class _NumPy:
         return _NumPy.vmap(body, (0, None))(rows, fixed)
 
     def slope(body, x, fixed):
-        """The gradient of `sin(body(x, fixed)).sum()`, by central differences of order 6."""
+        """Return the gradient of `sin(body(x, fixed)).sum()`, by central differences of order 6."""
         body(x, fixed)
         weights, step, gradient = {1: 45 / 60, 2: -9 / 60, 3: 1 / 60}, 5e-4, np.zeros(np.shape(x))
         for index in np.ndindex(gradient.shape):

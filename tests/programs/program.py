@@ -1,4 +1,4 @@
-"""A program, and its meaning in NumPy and in PyTensor. Its `repr` rebuilds it."""
+"""A generated program, evaluated in NumPy or built in PyTensor. Its `repr` is valid source."""
 
 from functools import cache
 from typing import NamedTuple
@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 
 from tests.programs.language import NUMPY, PYTENSOR, Undefined
 
-#: Past this size, finite differences lose too many digits.
+#: Above this magnitude, finite differences lose too many digits.
 LARGEST = 200.0
 
 
@@ -34,7 +34,7 @@ class Call(NamedTuple):
 
 
 class Program(NamedTuple):
-    """Variables `v0`, `v1` and so on: first the inputs, then one for each line."""
+    """A program. Its variables `v0`, `v1`, ... are the inputs, then one for each line."""
 
     #: The static shapes of the inputs.
     types: tuple[tuple[int | None, ...], ...]
@@ -49,7 +49,7 @@ class Program(NamedTuple):
         return self.lines[0].startswith("(lambda p, q:")
 
     def twin(self, call):
-        """Return the program with the lengths that are 1 in a call declared."""
+        """Return the program with each length that is 1 in `call` declared in its input types."""
         types = [
             tuple(1 if n == 1 else static for n, static in zip(*pair, strict=True))
             for pair in zip(call.shapes, self.types, strict=True)

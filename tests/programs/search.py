@@ -1,4 +1,4 @@
-"""Feed seeded programs to a function."""
+"""Generate programs from a seed, with Hypothesis."""
 
 import itertools
 
@@ -29,7 +29,7 @@ def for_programs(visit, count, random_seed, shrink, strategy=programs):
 def distinct_programs(count, random_seed, strategy=programs):
     """Yield programs that all differ in their lines.
 
-    Hypothesis follows a program with near copies of it, and most of those are left out too.
+    Hypothesis also generates near copies of each program. Most of those are skipped too.
     """
     seen, found = set(), 0
     for batch in itertools.count():

@@ -21,7 +21,7 @@ _families = st.sampled_from(["elementwise", "cancellation", *FAMILIES])
 
 @st.composite
 def _calls(draw, types, stretch, mismatch):
-    """Axes that line up share a length, except for those that are drawn to be 1, or to differ."""
+    """Draw a call. Aligned axes share a length, unless they are drawn to be 1 or to mismatch."""
     common = [draw(_lengths)] * MAX_NDIM if draw(st.booleans()) else None
     common = common or [draw(_lengths) for _ in range(MAX_NDIM)]
     for shape in types:
@@ -48,7 +48,7 @@ def _types(draw):
 
 
 def _try(step, names, values, indices, max_ndim=MAX_NDIM):
-    """Return the value of a step, or None if NumPy refuses it or it is too large."""
+    """Return the value of a step, or None if NumPy rejects it or it is too large."""
     try:
         evaluate(step.requires.format(**names), NUMPY, values, indices)
         value = numpy_line(step.source.format(**names), values, indices)
@@ -87,7 +87,7 @@ def programs(draw):
 
 @st.composite
 def nested_programs(draw):
-    """One line, which nests up to three of `vmap`, `vectorize_graph`, `grad` and Scan."""
+    """Draw one line that nests up to three of `vmap`, `vectorize_graph`, `grad` and Scan."""
     transforms = draw(st.lists(st.integers(0, N_TRANSFORMS - 1), min_size=1, max_size=3))
     step = nested_step(draw(st.integers(0, N_BODIES - 1)), transforms)
     # Finite differences of finite differences are slow, and lose too many digits.

@@ -1,4 +1,4 @@
-"""The quick run of generated programs, and proof that the check on them can fail."""
+"""Check a small sample of generated programs, and test that the checker detects bugs."""
 
 import numpy as np
 import pytest
@@ -15,19 +15,19 @@ from tests.programs.strategies import nested_programs
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_generated_programs(seed):
+def test_generated_programs_match_numpy(seed):
     for_programs(lambda program: check(program, LAZY), 25, seed, shrink=True)
 
 
 @pytest.mark.parametrize("backend, count", [("py", 40), ("jax", 10), ("numba", 2)])
-def test_generated_programs_that_nest_transforms(backend, count):
+def test_generated_programs_that_nest_transforms_match_numpy(backend, count):
     def visit(program):
         check(program, MODES[backend], PATHS if backend == "py" else PATHS[:1])
 
     for_programs(visit, count, 0, shrink=False, strategy=nested_programs)
 
 
-def test_a_seed_decides_the_programs():
+def test_the_same_seed_generates_the_same_programs():
     first, again, other = [], [], []
     for drawn, seed in [(first, 0), (again, 0), (other, 1)]:
         for_programs(drawn.append, 5, seed, shrink=False)
@@ -67,7 +67,7 @@ def test_a_slightly_wrong_gradient_fails_the_check(monkeypatch):
         check(_vectors("v0 * v1", "gradient", (1, 3)), LAZY)
 
 
-def test_a_result_one_bit_from_stocks_fails_the_check(monkeypatch):
+def test_a_result_that_differs_from_stock_by_one_bit_fails_the_check(monkeypatch):
     program = _vectors("nonzero(v0) * v1", "value", (3, 3))
     assert check(program, LAZY) == {"results": 3, "as stock": 1}
     nudge = {True: np.nextafter(1.0, 2), False: 1.0}

@@ -1,9 +1,12 @@
+"""Compile and compare graphs in the tests of the static-size operations."""
+
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 
 from pytensor_bcast.compat import HAS_PULLBACK
+from tests import graphs
 from tests.modes import PY
 
 
@@ -11,14 +14,14 @@ def as_list(result):
     return list(result) if isinstance(result, tuple | list) else [result]
 
 
-def unknown(value):
+def input_like(value):
     """Return an input that fits `value`, with every length unknown."""
     value = np.asarray(value)
     return pt.tensor(dtype=value.dtype.name, shape=(None,) * value.ndim)
 
 
 def compiled(build, *values, mode=PY):
-    inputs = [unknown(value) for value in values]
+    inputs = [input_like(value) for value in values]
     return pytensor.function(inputs, as_list(build(*inputs)), mode=mode, on_unused_input="ignore")
 
 
@@ -37,13 +40,8 @@ def stacked(function, *batches):
     return [np.stack(parts) for parts in zip(*results, strict=True)]
 
 
-def finite_differences(function, x, step=1e-6):
-    gradient = np.zeros_like(x)
-    for index in np.ndindex(x.shape):
-        delta = np.zeros_like(x)
-        delta[index] = step
-        gradient[index] = (function(x + delta) - function(x - delta)) / (2 * step)
-    return gradient
+def finite_differences(function, x):
+    return graphs.finite_differences(function, [x], 0)
 
 
 def op_names(function):

@@ -1,4 +1,4 @@
-"""Bad input gets an error that names the argument."""
+"""Invalid arguments raise an error that names the argument."""
 
 from functools import partial
 
@@ -26,7 +26,7 @@ SIZED = {
 
 
 @pytest.mark.parametrize("name", SIZED)
-def test_sizes(name):
+def test_size_must_be_a_constant_non_negative_integer(name):
     arguments, keyword = SIZED[name]
     call = partial(getattr(pb, name), *arguments)
     for size, error in [(-1, ValueError), (n, TypeError), (2.0, TypeError), (None, TypeError)]:
@@ -46,7 +46,7 @@ def test_sizes(name):
         ("float32", [1e300, 10**400, 1j], [0.1, np.nan, -np.inf]),
     ],
 )
-def test_fill_must_fit_the_dtype(dtype, bad, good):
+def test_fill_value_must_fit_the_dtype(dtype, bad, good):
     x = pt.vector(dtype=dtype)
     for call in (partial(pb.unique, x, size=2), partial(pb.compress, x, x, size=2)):
         for fill in bad:
@@ -98,7 +98,7 @@ def test_fill_must_fit_the_dtype(dtype, bad, good):
         (lambda: pb.nms(matrix, vector, 0.5, size=1, fill_value=0.5), ValueError, "fill_value"),
     ],
 )
-def test_errors_while_building(call, error, argument):
+def test_invalid_arguments_raise_when_the_graph_is_built(call, error, argument):
     with pytest.raises(error, match=f"`{argument}`"):
         call()
 
@@ -113,7 +113,7 @@ def test_errors_while_building(call, error, argument):
         (partial(pb.nms, size=1), [np.zeros((2, 4)), [1], 0.5], "scores"),
     ],
 )
-def test_errors_in_shapes_known_only_at_run_time(build, values, argument, backend):
+def test_invalid_shapes_raise_at_run_time(build, values, argument, backend):
     with pytest.raises(ValueError, match=f"`{argument}`"):
         run(build, *map(np.asarray, values), mode=BACKENDS[backend])
 

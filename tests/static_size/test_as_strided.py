@@ -1,3 +1,5 @@
+"""Values, gradients and bounds checks of `as_strided`."""
+
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
@@ -21,7 +23,7 @@ def test_offset_is_relative_to_each_example():
         assert run(mapped, value)[0].tolist() == expected
 
 
-def test_each_op_is_the_gradient_of_the_other():
+def test_as_strided_and_overlap_add_are_each_others_gradient():
     x, cotangent = pt.vector(), pt.matrix()
     view = pb.as_strided(x, (2, 2), (1, 1))
     gradient = pt.grad(None, x, known_grads={view: cotangent})
@@ -30,7 +32,7 @@ def test_each_op_is_the_gradient_of_the_other():
 
 
 @every_backend
-def test_random_layouts_are_right_or_refused(mode):
+def test_random_layouts_match_numpy_or_raise_when_out_of_bounds(mode):
     def build(x, cotangent, offset, *strides):
         view = pb.as_strided(x, (4, 3), strides, offset)
         return view, pt.grad(None, x, known_grads={view: cotangent})
@@ -58,7 +60,7 @@ def test_random_layouts_are_right_or_refused(mode):
 
 @pytest.mark.parametrize("backend", ["py", "jax"])
 @pytest.mark.parametrize("stride", [2, -1, *EXTREMES])
-def test_constant_layout_outside_raises_also_in_the_gradient(backend, stride):
+def test_constant_layout_out_of_bounds_raises_in_value_and_gradient(backend, stride):
     def view(x):
         return pb.as_strided(x, (4,), (stride,))
 
@@ -67,7 +69,7 @@ def test_constant_layout_outside_raises_also_in_the_gradient(backend, stride):
             run(pb.vmap(build), np.zeros((2, 6)), mode=BACKENDS[backend])
 
 
-def test_what_reads_nothing_is_never_outside():
+def test_empty_views_and_unused_strides_are_not_out_of_bounds():
     [empty] = run(lambda x: pb.as_strided(x, (0, 3), (9, 9), 99), np.zeros(0))
     assert empty.shape == (0, 3)
     assert run(lambda x: pb.as_strided(x, (1,), (2**62,), 1), [1, 2]) == [2]
@@ -88,13 +90,13 @@ def test_jax_takes_a_shape_from_lengths_but_not_from_values():
         run(lambda x, n: pb.as_strided(x, (n,), (1,)), x, 2, mode=JAX)
 
 
-def test_a_shape_for_each_example_is_refused():
+def test_a_shape_that_differs_between_examples_raises():
     x, n = pt.vector(), pt.lscalar()
     with pytest.raises(ValueError, match="`shape` differs between the examples"):
         vectorize_graph(pb.as_strided(x, (n,), (1,)), {n: pt.lvector()})
 
 
-def test_a_negative_symbolic_length_is_refused():
+def test_a_negative_symbolic_length_raises():
     x, n = pt.vector(), pt.lscalar()
     function = pytensor.function([x, n], pb.as_strided(x, (n,), (1,)), mode=BACKENDS["py"])
     with pytest.raises(ValueError, match="`shape` must not be negative"):

@@ -19,11 +19,11 @@ from tests.static_size.helpers import (
     assert_same,
     compiled,
     finite_differences,
+    input_like,
     op_names,
     pushforward,
     run,
     stacked,
-    unknown,
 )
 
 
@@ -176,7 +176,7 @@ def gradient(case, x, *others):
 
 
 @cases()
-def test_values_and_shapes(case):
+def test_values_and_inferred_shapes_match_numpy(case):
     values = case.draw()
     expected = as_list(case.expect(*values))
     assert_same(run(case.build, *values, mode=UNREWRITTEN), expected)
@@ -185,7 +185,7 @@ def test_values_and_shapes(case):
 
 
 @cases()
-def test_static_shapes_and_pickling(case):
+def test_graph_with_static_shapes_survives_pickling(case):
     values = case.draw()
     inputs = [pt.tensor(dtype=v.dtype.name, shape=v.shape) for v in values]
     graph = inputs, as_list(case.build(*inputs))
@@ -205,11 +205,11 @@ def test_nested_vmap_with_the_batch_axis_anywhere(case):
 
 
 @cases()
-def test_vectorize_graph(case):
+def test_vectorize_graph_matches_a_loop_without_blockwise(case):
     values = case.draw(3)
 
     def batched(*batches):
-        examples = [unknown(v[0]) for v in values]
+        examples = [input_like(v[0]) for v in values]
         replace = dict(zip(examples, batches, strict=True))
         return vectorize_graph(as_list(case.build(*examples)), replace)
 
@@ -219,7 +219,7 @@ def test_vectorize_graph(case):
 
 
 @cases(lambda case: len(case.operands) > 1)
-def test_operands_mapped_at_different_levels(case):
+def test_operands_mapped_by_different_vmaps_match_nested_loops(case):
     first, *others = case.draw(3)
     inner = pb.vmap(case.build, in_axes=(0, *[None] * len(others)))
     outer = pb.vmap(inner, in_axes=(None, *[0] * len(others)))
@@ -228,7 +228,7 @@ def test_operands_mapped_at_different_levels(case):
 
 
 @cases(lambda case: case.smooth)
-def test_derivatives(case):
+def test_first_second_and_forward_derivatives_match_finite_differences(case):
     values = case.draw()
     x, *others = values
     direction = np.random.default_rng(1).normal(size=x.shape)
@@ -252,7 +252,7 @@ def test_derivatives(case):
 
 
 @cases(lambda case: case.smooth)
-def test_vectorised_jacobian(case):
+def test_vectorised_jacobian_matches_finite_differences(case):
     x, *others = values = case.draw()
 
     def flat(m, x, *others):
@@ -267,7 +267,7 @@ def test_vectorised_jacobian(case):
 
 
 @cases(lambda case: case.smooth and len(case.operands) > 1)
-def test_gradient_of_an_operand_that_is_shared_or_stretched(case):
+def test_gradient_of_a_shared_or_stretched_operand_sums_over_the_batch(case):
     x, *others = case.draw(3)
     total = stacked(lambda *o: expected_gradient(case, x[0], *o), *others)[0].sum(0)
 
@@ -279,16 +279,16 @@ def test_gradient_of_an_operand_that_is_shared_or_stretched(case):
     assert_same(run(outside(0), x[:1], *others), total[None], rtol=1e-6)
 
 
-# Compiling is slow, so C and Numba get only the kernels that no other file runs on them.
+# Compiling is slow, so C and Numba run only the kernels that no other test file covers.
 @pytest.mark.parametrize(
     ("name", "backend"),
     [(name, "jax") for name, case in CASES.items() if case.on_jax]
     + list(product(["nonzero", "compress", "windows-one-axis", "window-max"], ["c", "numba"])),
 )
-def test_back_ends(name, backend):
+def test_native_back_ends_match_numpy(name, backend):
     case = CASES[name]
 
-    # With the result as its own cotangent, there is little but our Ops to compile.
+    # Use the result as its own cotangent, so that there are few other Ops to compile.
     def results(x, *others):
         out = case.build(x, *others)
         return [out, pt.grad(None, x, known_grads={out: out})] if case.smooth else out

@@ -1,10 +1,11 @@
-"""Random and extreme inputs for the operations that select, count and suppress."""
+"""Random and extreme inputs for `nonzero`, `unique`, `nms` and the other fixed-size forms."""
 
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytensor.link.jax.dispatch  # noqa: F401  Enables float64 in JAX.
 import pytensor.tensor as pt
 import pytest
 
@@ -31,13 +32,13 @@ LIKE_JAX = {
 
 @pytest.mark.parametrize("size", [2, 8])
 @pytest.mark.parametrize("name", LIKE_JAX)
-def test_follows_jax_numpy(name, size):
+def test_results_match_jax_numpy(name, size):
     expected = as_list(jax.jit(LIKE_JAX[name](jnp, size))(X))
     for result, value in zip(run(LIKE_JAX[name](pb, size), X), expected, strict=True):
         np.testing.assert_array_equal(result, value)
 
 
-def test_counting_distinct_values():
+def test_vmap_of_unique_counts_the_distinct_values_of_each_row():
     count = pb.vmap(lambda row: (pb.unique(row, size=5, fill_value=99) < 90).sum())
     assert run(count, [[1, 2, 2, 3, 3], [1, 2, 3, 4, 5]])[0].tolist() == [3, 5]
 
@@ -54,7 +55,7 @@ def test_gradient_of_unique_goes_to_the_first_occurrence(fill_value, expected):
 
 @pytest.mark.parametrize("size", [0, 3])
 @pytest.mark.parametrize("mode", [PY, BACKENDS["jax"]], ids=["py", "jax"])
-def test_empty_input_or_result(mode, size):
+def test_empty_inputs_and_results_match_numpy(mode, size):
     def call(m, x, boxes):
         flat = x[:, 0]
         return [
@@ -72,7 +73,7 @@ def test_empty_input_or_result(mode, size):
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float32"])
-def test_dtypes_are_kept(dtype):
+def test_results_keep_the_dtype_of_the_input(dtype):
     x = np.array([1, 0, 3, 1]).astype(dtype)
 
     def call(m, x):
@@ -102,7 +103,7 @@ def test_symbolic_fill_has_a_gradient():
     assert run(gradient, [1.0, -1.0], 0.0) == [3]
 
 
-def test_nms_by_example():
+def test_nms_keeps_a_box_whose_overlap_equals_the_threshold():
     boxes = [[0, 0, 2, 1], [0, 0, 1, 1], [0, 0, 2, 1], [1, 1, 1, 1], [1, 1, 1, 1], [7, 7, 8, 8]]
     scores = [0.9, 0.8, 0.9, 0.5, 0.5, np.nan]
     function = compiled(partial(pb.nms, size=5), boxes, scores, 0.5)
@@ -112,7 +113,7 @@ def test_nms_by_example():
 
 
 @pytest.mark.parametrize("backend", ["py", "c", "numba"])
-def test_sorting_kernels_at_many_lengths(backend):
+def test_unique_and_nms_kernels_match_numpy_at_many_lengths(backend):
     def build(x, boxes, threshold):
         return [*StaticUnique(7, 1, True)(x), NonMaxSuppression(25)(boxes, x, threshold)]
 
@@ -129,7 +130,7 @@ def test_sorting_kernels_at_many_lengths(backend):
 
 
 @every_backend
-def test_examples_of_rank_zero(mode):
+def test_nonzero_of_a_batch_of_scalars(mode):
     [rows] = run(StaticNonzero(1, 0, flat=True), np.array([2j, 0]), mode=mode)
     assert rows.tolist() == [[[0]], [[-1]]]
 

@@ -1,4 +1,4 @@
-"""The table of Ops whose shape depends on values, against PyTensor, the docs and `vmap`."""
+"""The table of Ops with value-dependent shapes agrees with PyTensor, the docs and `vmap`."""
 
 import re
 from importlib import import_module
@@ -20,7 +20,7 @@ def subclasses(cls):
         yield from subclasses(subclass)
 
 
-def test_the_docs_list_the_same_rows():
+def test_the_docs_list_the_rows_of_the_table():
     text = (Path(__file__).parents[2] / "docs" / "how_to" / "static_size.md").read_text()
     section = text.partition("## Ops whose shape depends on values")[2]
     listed = [line for line in section.splitlines() if line.startswith("| `")]
@@ -39,7 +39,7 @@ def test_the_advice_names_public_functions():
     assert named and named <= set(pb.__all__)
 
 
-def test_blockwise_stands_for_its_core_op():
+def test_blockwise_gets_the_advice_of_its_core_op():
     assert "size=" in static_size_alternative(Blockwise(Nonzero(), signature="(n)->(m)"))
     assert static_size_alternative(pt.add) is None
 
@@ -54,6 +54,6 @@ def test_blockwise_stands_for_its_core_op():
         (pt.bincount, "bincount(x, length="),
     ],
 )
-def test_vmap_gives_the_advice(function, advice):
+def test_vmap_error_for_a_ragged_result_includes_the_advice(function, advice):
     with pytest.raises(ValueError, match=re.escape(advice)):
         pb.vmap(function)(pt.lmatrix())

@@ -1,4 +1,4 @@
-"""A graph of these Ops needs no import of ours in the process that opens it."""
+"""A pickled graph of static-size Ops compiles in a process that has not imported the package."""
 
 import pickle
 

@@ -1,3 +1,5 @@
+"""Reductions over sliding windows match NumPy, and compile without building the windows."""
+
 import pickle
 import subprocess
 import sys
@@ -44,7 +46,7 @@ REDUCTIONS = {
     "mean and max": lambda view, x: (w := view(x, 3, 1)).mean(-1) * w.max(-1),
     "stacked": lambda view, x: view(view(x, 3, 1).mean(-1), 2, 1).max(-1),
 }
-#: Right, although they build windows.
+#: Graphs that may build the windows. Only their values and gradients are checked.
 OTHERS = {
     "sliding axis only": lambda view, x: view(x, 3, 1).sum(1),
     "one of two window axes": lambda view, x: view(x, (2, 3)).max(-2),
@@ -65,7 +67,7 @@ OTHERS = {
     ("power", "specialize"), [(1, True), (2, True), (2, False)], indirect=["specialize"]
 )
 @pytest.mark.parametrize("name", REDUCTIONS | OTHERS)
-def test_reductions_and_their_gradients(name, power, specialize):
+def test_window_reductions_and_their_gradients_match_numpy(name, power, specialize):
     reduce = (REDUCTIONS | OTHERS)[name]
 
     def build(x):
@@ -86,7 +88,7 @@ def test_reductions_and_their_gradients(name, power, specialize):
 @pytest.mark.parametrize("reduction", ["sum", "mean", "max"])
 @pytest.mark.parametrize("inside", [True, False])
 @pytest.mark.parametrize("mode", [PY, JAX], ids=["py", "jax"])
-def test_no_windows_under_vmap_against_a_target(reduction, inside, mode):
+def test_gradient_of_a_vmapped_loss_builds_no_windows(reduction, inside, mode):
     def loss(row, target):
         return ((getattr(pb.sliding_window_view(row, 3), reduction)(-1) - target) ** 2).sum()
 
@@ -124,13 +126,13 @@ def test_reductions_broadcast_at_run_time(reduction, mode, specialize):
         assert_same(function(x, scale, target), finite_differences(cost, x), rtol=1e-6)
 
 
-def test_a_count_of_windows_is_proved_from_the_inputs():
+def test_window_count_needs_no_run_time_broadcast():
     function = compiled(lambda x, y: pb.sliding_window_view(x, 3).mean(-1) - y, X[0], X[0])
     assert not {"BroadcastTo", "BroadcastLengths"} & op_names(function)
 
 
 @every_backend
-def test_extreme_values_stay_in_their_windows(mode):
+def test_nan_and_infinity_affect_only_the_windows_that_contain_them(mode):
     def build(x):
         return WindowSum(4, False)(x), WindowMax(4)(x), WindowSum(4, True)(x)
 
@@ -157,7 +159,7 @@ def test_ties_and_nans_get_the_gradient_of_the_unrewritten_graph(reduction):
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "float32"])
-def test_dtypes_are_those_of_numpy(dtype):
+def test_window_reductions_have_numpys_dtypes(dtype):
     def call(view, x):
         # PyTensor's Python code for the minimum of booleans is deprecated.
         names = ["sum", "max", "mean"] + ["min"] * (dtype != "bool")
@@ -169,13 +171,13 @@ def test_dtypes_are_those_of_numpy(dtype):
     assert not BUILDS_WINDOWS & op_names(function)
 
 
-def test_stabilisation_comes_first():
+def test_logsumexp_over_windows_is_still_stabilised():
     [result] = run(lambda x: pt.log(pt.exp(pb.sliding_window_view(x, 3, 1)).sum(-1)), X + 800)
     assert_same(result, logsumexp(reference.sliding_window_view(X + 800, 3, 1), -1))
 
 
 @pytest.mark.parametrize("reduction", ["sum", "max"])
-def test_rewritten_ops_are_differentiable(reduction):
+def test_window_sum_and_window_max_ops_are_differentiable(reduction):
     op, direction = WindowMax(3) if reduction == "max" else WindowSum(3, False), X[::-1].copy()
 
     def build(x):
@@ -206,7 +208,7 @@ def test_a_long_window_raises_also_when_only_shapes_are_needed(backend, length):
             )
 
 
-def test_the_rewrite_is_there_after_unpickling_in_a_new_process():
+def test_unpickling_in_a_new_process_registers_the_window_rewrite():
     x = pt.vector()
     script = (
         "import pickle, sys, pytensor\n"
@@ -230,4 +232,4 @@ def test_gradient_through_windows_of_a_slice_on_jax():
     v = pt.vector("v")
     gradient = pt.grad(pb.sliding_window_view(v[1:], 3).sum(), v)
     result = pytensor.function([v], gradient, mode="JAX")(np.arange(6.0))
-    np.testing.assert_array_equal(result, [0, 1, 2, 3, 2, 1])  # The windows that hold each one.
+    np.testing.assert_array_equal(result, [0, 1, 2, 3, 2, 1])  # Windows per element.

@@ -1,4 +1,4 @@
-"""Models as their users write them, with `dims` and `pm.Data`, and the data that they share."""
+"""Example models, written with `dims` and `pm.Data`, and the data that they share."""
 
 import numpy as np
 import pymc as pm
@@ -20,12 +20,12 @@ def noise(seed, *shape):
 
 
 def column(name, seed):
-    """Register one number for each row as data."""
+    """Create a `pm.Data` with one random number for each row."""
     return pm.Data(name, noise(seed), dims="row")
 
 
 def posterior(model, draws=4):
-    """Return a trace that holds prior draws, which are quicker to get than a posterior's."""
+    """Return a trace whose posterior group holds prior draws, which are faster to sample."""
     prior = pm.sample_prior_predictive(draws, model=model, random_seed=5).prior
     return xr.DataTree.from_dict({"posterior": prior.to_dataset()})
 

@@ -1,4 +1,4 @@
-"""Everyday regressions."""
+"""Common regression models."""
 
 import numpy as np
 import pymc as pm

@@ -10,7 +10,7 @@ MAX_ELEMENTS = 64
 
 
 class Estimate(NamedTuple):
-    """A gradient that is NaN where it was not measured, and how far off it may be."""
+    """A gradient, which is NaN where it was not measured, and a bound on its error."""
 
     value: np.ndarray
     error: np.ndarray
@@ -23,7 +23,7 @@ def finite_differences(
     epsilon: float,
     rng: np.random.Generator,
 ) -> Estimate:
-    """Differentiate the sum of `terms(arrays)` for one array, computed with precision `epsilon`."""
+    """Differentiate `terms(arrays).sum()` by `arrays[position]`, at machine precision `epsilon`."""
     x, centre = arrays[position], terms(arrays)
     value, error = np.full(x.shape, np.nan), np.zeros(x.shape)
 
@@ -33,7 +33,7 @@ def finite_differences(
         step = float(moved.flat[index]) - float(x.flat[index])
         try:
             change = terms([*arrays[:position], moved, *arrays[position + 1 :]]) - centre
-        except Exception:  # The step left the graph's domain, or changed an output's shape.
+        except Exception:  # A step out of the domain, or to another shape, may raise anything.
             return np.nan, np.nan
         rounding = 4 * epsilon * abs(centre[change != 0]).sum()
         return change.sum() / step, rounding / abs(step)

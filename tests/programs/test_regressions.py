@@ -1,4 +1,4 @@
-"""The smallest forms of the faults that generated programs and PyTensor's own tests have found."""
+"""Regression tests for bugs that generated programs and PyTensor's own tests found."""
 
 import numpy as np
 import pytensor
@@ -11,7 +11,7 @@ from tests.programs.program import Call, Program
 
 
 @pytest.mark.parametrize("write", [pt.set_subtensor, pt.inc_subtensor])
-def test_a_value_too_long_for_a_static_one_is_a_value_error(write, specialize):
+def test_writing_a_longer_value_to_an_axis_of_static_length_1_raises(write, specialize):
     m, y = pt.tensor("m", shape=(None, 1)), pt.vector("y")
     out = write(m[:, :2], y)
     f = pytensor.function([m, y], [out, pytensor.grad(out.sum(), y)], mode=PY)
@@ -29,7 +29,7 @@ def test_broadcast_shape_takes_a_length_computed_as_a_float():
     assert f(np.ones(2)) == f(np.ones(6)) == 3
 
 
-def test_the_gradient_through_a_single_index(specialize):
+def test_gradient_through_an_index_vector_of_length_1(specialize):
     x, i = pt.vector("x"), pt.lvector("i")
     f = pytensor.function([x, i], pytensor.grad((x[i] ** 2).sum(), x), mode=PY)
     np.testing.assert_array_equal(f([3.0, 5.0, 7.0], [1]), [0.0, 10.0, 0.0])
@@ -54,7 +54,7 @@ def test_a_static_length_is_checked_against_an_unknown_target(graph, specialize)
             f([3.0, 5.0], np.zeros(length))
 
 
-def test_a_product_that_is_not_computed_hides_no_mismatch(specialize):
+def test_shape_of_a_sum_with_a_matrix_product_raises_on_a_mismatch(specialize):
     m, v = pt.matrix("m"), pt.vector("v")
     function = pytensor.function([m, v], (m[1:].set(v) + m @ v).shape, mode=PY)
     with pytest.raises(ValueError, match="do not broadcast"):
@@ -78,7 +78,7 @@ def test_a_product_that_is_not_computed_hides_no_mismatch(specialize):
         ),
     ],
 )
-def test_nested_transforms(line, goal, shapes):
+def test_nested_vmap_vectorize_and_scan_match_numpy(line, goal, shapes):
     types = tuple((None,) * len(shape) for shape in shapes)
     counts = check(Program(types, (line,), (2,), goal, (Call(shapes, (1, 1, 1), 0),)), LAZY)
     assert counts["results"] + counts["errors"] == 3

@@ -1,21 +1,24 @@
-"""The full-length arrays from which every pattern is cut."""
+"""Find full-length input arrays that a graph accepts. Each pattern takes slices of them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
-from pytensor_bcast.testing.paths import Path
+from pytensor_bcast.testing.paths import CompilePath
 
 DEFAULT_LENGTH = 3
 
 
-def examples(reference: Path, given: Mapping[int, np.ndarray], seed: int) -> list[np.ndarray]:
+def example_values(
+    reference: CompilePath, given: Mapping[int, np.ndarray], seed: int
+) -> list[np.ndarray]:
     """Return arrays that the graph accepts: those given by position, and random ones."""
     failure, best = None, None
     for length in _likely_lengths(reference, given):
-        # Both signs find more faults, but many graphs are defined only between 0 and 1.
+        # Mixed signs find more bugs, but many graphs are defined only between 0 and 1.
         for signed in (True, False):
             rng = np.random.default_rng(seed)
             arrays = [
@@ -24,7 +27,7 @@ def examples(reference: Path, given: Mapping[int, np.ndarray], seed: int) -> lis
             ]
             try:
                 results = reference.values(arrays)
-            except Exception as error:
+            except Exception as error:  # Any Op may reject these values, with any exception.
                 failure = failure or error
                 continue
             best = arrays
@@ -38,11 +41,12 @@ def examples(reference: Path, given: Mapping[int, np.ndarray], seed: int) -> lis
     ) from failure
 
 
-def _likely_lengths(reference: Path, given: Mapping[int, np.ndarray]) -> Iterator[int]:
-    """Unknown lengths may have to match those that are given, or those that are static."""
+def _likely_lengths(reference: CompilePath, given: Mapping[int, np.ndarray]) -> Iterator[int]:
+    """Yield candidates for the unknown lengths: the default, then those that the graph holds."""
     yield DEFAULT_LENGTH
-    shapes = [getattr(v.type, "shape", ()) for v in ancestors(reference.outputs)]
-    shared = [v.get_value() for v in ancestors(reference.outputs) if hasattr(v, "get_value")]
+    variables = list(ancestors(reference.outputs))
+    shapes = [getattr(v.type, "shape", ()) for v in variables]
+    shared = [v.get_value() for v in variables if isinstance(v, SharedVariable)]
     shapes += [getattr(array, "shape", ()) for array in [*given.values(), *shared]]
     yield from sorted({n for shape in shapes for n in shape} - {None, 0, 1, DEFAULT_LENGTH})
 
