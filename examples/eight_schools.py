@@ -1,6 +1,6 @@
 """Fit Rubin's eight schools twice with one model: a mean for each school, then one for all.
 
-The second fit has a `group` coord of length 1, which stock PyMC cannot stretch over the schools.
+The second fit has a `group` coord of length 1, which PyMC alone cannot broadcast over the schools.
 Under the flat prior both posteriors have a closed form, which the script checks.
 """
 
