@@ -50,14 +50,19 @@ def part(module):
     return module.partition(".")[0]
 
 
-def test_every_part_has_its_place():
+def test_every_top_level_module_is_listed_as_core_or_tool():
     assert set(map(part, SOURCES)) == {"__init__", "__main__", *CORE, *TOOLS}
 
 
 @pytest.mark.parametrize("name", CORE)
-def test_the_core_imports_only_what_lies_beneath(name):
+def test_a_core_module_imports_only_those_listed_before_it(name):
     imported = {part(each) for m in SOURCES if part(m) == name for each in imports_of(m)}
     assert imported <= set(CORE[: CORE.index(name) + 1])
+
+
+def test_batching_does_not_import_the_transforms():
+    imported = {part(each) for m in SOURCES if part(m) == "batching" for each in imports_of(m)}
+    assert "transforms" not in imported
 
 
 def test_no_import_circle():

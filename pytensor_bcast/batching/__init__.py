@@ -1,4 +1,4 @@
-"""`vmap`, `cond`, `while_loop`, function transforms and gradients over named dims, with their Ops.
+"""The Ops, batching rules and rewrites behind the functions in `transforms`.
 
 Importing the package registers the Ops' batching rules, rewrites and back ends. Unpickling one of
 the Ops imports it too, so a fresh process can compile and vectorize what it has loaded.

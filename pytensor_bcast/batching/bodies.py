@@ -9,19 +9,20 @@ from pytensor.compile.mode import Mode, get_mode
 from pytensor.graph.basic import Apply
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import SequentialGraphRewriter
+from pytensor.link.c.basic import OpWiseCLinker
 from pytensor.link.vm import VMLinker
 
 from pytensor_bcast.batching.ops.thunk import Backend
 from pytensor_bcast.batching.rewrites.masks import without_masks
-from pytensor_bcast.compat import FunctionMaker, rewritten_graph
+from pytensor_bcast.compat import FunctionMaker, backend_of, rewritten_graph
 from pytensor_bcast.ops.subgraph import Subgraph
 from pytensor_bcast.state import explicit_graph
 
-_BACKENDS: dict[str, Backend] = {"NumbaLinker": "NUMBA", "JAXLinker": "JAX"}
+_BACKENDS: dict[str | None, Backend] = {"numba": "NUMBA", "jax": "JAX", None: "VM"}
 
 
 class Rewritten(Subgraph):
-    """A graph as it was built, together with what a mode has made of it for one back end."""
+    """An inner graph together with its rewritten form, `fgraph`, for one back end."""
 
     def __init__(self, graph: Subgraph, backend: Backend, fgraph: FunctionGraph) -> None:
         self.inputs, self.outputs = graph.inputs, graph.outputs
@@ -29,13 +30,14 @@ class Rewritten(Subgraph):
 
 
 def _runs_python(mode: Mode) -> bool:
-    is_vm = type(mode.linker).__name__ in ("VMLinker", "OpWiseCLinker")
+    """Whether a mode runs Ops by their Python implementations, and not their C code."""
+    is_vm = isinstance(mode.linker, VMLinker | OpWiseCLinker)
     return not (config.cxx and is_vm and getattr(mode.linker, "c_thunks", True))
 
 
 def rewrite_bodies(node: Apply, mode: Mode) -> list[Rewritten]:
     """Return the graphs inside a node, as `mode` rewrites them."""
-    backend = _BACKENDS.get(type(mode.linker).__name__, "VM")
+    backend = _BACKENDS[backend_of(mode.linker)]
     if backend == "VM" and _runs_python(mode) and hasattr(mode.provided_optimizer, "excluding"):
         # Python runs a fused loop one element at a time.
         mode = Mode(mode.linker, mode.provided_optimizer.excluding("fusion"))
@@ -48,7 +50,7 @@ def rewrite_bodies(node: Apply, mode: Mode) -> list[Rewritten]:
 
 
 def fgraphs_of(node: Apply, backend: Backend, default: Mode | None = None) -> list[FunctionGraph]:
-    """Return the graphs to link for a node. If no mode has rewritten them yet, `default` does."""
+    """Return a node's rewritten inner graphs. If they are not rewritten yet, `default` is used."""
     bodies = node.op.bodies
     if not all(isinstance(body, Rewritten) and body.backend == backend for body in bodies):
         with explicit_graph(False):

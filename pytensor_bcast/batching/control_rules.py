@@ -1,6 +1,5 @@
 """Batching rules for `cond`, `while_loop` and loops over examples."""
 
-from functools import partial
 from itertools import zip_longest
 from math import prod
 
@@ -9,34 +8,37 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
 from pytensor.graph.replace import _vectorize_node
 
+from pytensor_bcast.batching.batch_axis import (
+    as_result,
+    batch_length,
+    batched_flags,
+    is_batched,
+    stretched,
+)
 from pytensor_bcast.batching.inner_rules import InnerInputs, batch_loop, swap_leading
+from pytensor_bcast.batching.interpreter import batch_graph
 from pytensor_bcast.batching.lengths import shape_of
 from pytensor_bcast.batching.ops.examplewise import Cond, Examplewise, RowCond, RowLoop
 from pytensor_bcast.batching.ops.while_loop import While
-from pytensor_bcast.batching.rules import (
-    Variables,
-    batch_node,
-    batched_flags,
-    is_batched,
-)
-from pytensor_bcast.batching.tracing import is_rng
+from pytensor_bcast.batching.rules import Variables, batch_node
+from pytensor_bcast.batching.traversal import is_rng
 from pytensor_bcast.ops.subgraph import Subgraph
-from pytensor_bcast.transforms.vmap import vmap
 
-#: How many numbers an example may have in an operand that is copied to join two batch axes.
+#: The most elements per example of an operand that is copied in order to merge two batch axes.
 _MOST_COPIED = 16
 
 
 def _reshaped(x: Variable, leading: Variables, skip: int) -> Variable:
-    """Return `x` with other lengths in place of its first `skip`."""
+    """Reshape the first `skip` axes of `x` to the lengths `leading`."""
     return pt.reshape(x, (*leading, *shape_of(x)[skip:]))
 
 
 def _joined(node: Apply, size: Variable, inputs: Variables, has_rows: dict[int, bool]) -> Variables:
-    """Batch a node that has rows already, as one batch of all pairs of an example and a row.
+    """Batch a node that is batched already, by merging its rows with the new batch axis.
 
-    `has_rows` covers the inputs that the Op for one row takes. What has only one of the two axes
-    is copied, so unless that is small the node is left to a loop over the examples.
+    `has_rows` says, for each input that the unbatched Op takes, whether it has the node's own
+    batch axis. An input with only one of the two axes must be copied. If it is large, the node is
+    left to a loop over the examples.
     """
     if (example := node.op.example) is None:
         raise NotImplementedError
@@ -94,7 +96,7 @@ def _examplewise(op: Examplewise, node: Apply, size: Variable, *inputs: Variable
     if selector_varies or isinstance(op, RowLoop):
         raise NotImplementedError
 
-    # The Op's own rows stay first, in its operands and in its results.
+    # The selector is shared, so batch the inner graphs. The Op's own rows stay the first axis.
     inner = InnerInputs(op.graphs[0].inputs, flags, size)
     swapped = [flag and mapped for flag, mapped in zip(flags, op.mapped, strict=True)]
     operands = [swap_leading(x) if swap else x for x, swap in zip(operands, swapped, strict=True)]
@@ -155,8 +157,8 @@ def _while(op: While, node: Apply, size: Variable, *inputs: Variable) -> Variabl
 
 @_vectorize_node.register(Examplewise)
 @_vectorize_node.register(While)
-def _vectorize_with_vmap(op: Op, node: Apply, *inputs: Variable) -> Variables:
-    """Serve `vectorize_graph`, whose inputs have any number of batch axes, aligned on the right."""
+def _vectorize(op: Op, node: Apply, *inputs: Variable) -> Variables:
+    """Batch a node for `vectorize_graph`, one batch axis at a time, from the outermost."""
     depths = [
         getattr(new.type, "ndim", 0) - getattr(old.type, "ndim", 0)
         for new, old in zip(inputs, node.inputs, strict=True)
@@ -165,5 +167,12 @@ def _vectorize_with_vmap(op: Op, node: Apply, *inputs: Variable) -> Variables:
         return op.make_node(*inputs).outputs
     if any(map(is_rng, inputs)):
         raise NotImplementedError(f"Only vmap can batch a {op} that makes random draws.")
-    axes = [0 if depth == max(depths) else None for depth in depths]
-    return vmap(partial(_vectorize_with_vmap, op, node), in_axes=axes)(*inputs)
+    mapped = {i: x for i, x in enumerate(inputs) if depths[i] == max(depths)}
+    size = batch_length([(f"the length of axis 0 of argument {i}", x) for i, x in mapped.items()])
+    own = [
+        x.type.clone(shape=x.type.shape[1:])() if i in mapped else x for i, x in enumerate(inputs)
+    ]
+    replace = {v: stretched(mapped[i], size) if i in mapped else v for i, v in enumerate(own)}
+    outputs = _vectorize(op, node, *own)
+    batched = batch_graph(outputs, replace, size, check_at_run_time=True)
+    return [as_result(new, old, size) for new, old in zip(batched, outputs, strict=True)]

@@ -1,4 +1,4 @@
-"""Show the analysis into branches and loops, so that they are specialised with the outer graph."""
+"""Let the length analysis enter branches and loops, so that their graphs are specialised too."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ from pytensor_bcast.ops.subgraph import Subgraph
 
 
 def _certain_length(node: Apply, positions: Sequence[int]) -> tuple[int, None] | None:
-    """Return an expected length that a result has whichever graph runs, or else the Op raises."""
+    """Find the input that gives a result's length whichever graph runs, unless the Op raises."""
     lengths = [node.inputs[i] for i in positions]
     if any(isinstance(n, Constant) and n.data == UNKNOWN for n in lengths):
         return None
@@ -28,7 +28,7 @@ def _certain_length(node: Apply, positions: Sequence[int]) -> tuple[int, None] |
 
 
 def _side(outputs: Sequence[Variable], pred: Variable, index: int) -> list[Variable]:
-    """Return a graph in which each `ifelse` on `pred` has given way to one of its branches."""
+    """Replace each `ifelse` on `pred` by its branch number `index`."""
 
     def visit(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
         if isinstance(node.op, IfElse) and inputs[0] is pred:
@@ -39,7 +39,7 @@ def _side(outputs: Sequence[Variable], pred: Variable, index: int) -> list[Varia
 
 
 class _Branches(InnerGraph):
-    """The graphs of an `Examplewise`. Two are joined by an `ifelse`, which keeps them apart."""
+    """The graphs of an `Examplewise`. Two branches are presented as one graph, with `ifelse`."""
 
     conditional = True
 

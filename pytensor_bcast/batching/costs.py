@@ -1,4 +1,4 @@
-"""Whether a branch is so cheap that picking out its rows would cost more than running it on all."""
+"""Estimate whether running a branch on all rows is cheaper than gathering its own rows first."""
 
 from collections.abc import Iterator, Sequence
 from math import inf, prod
@@ -20,7 +20,7 @@ from pytensor_bcast.graphs import scalar_op_of, substitute
 from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.lengths import AxisLength, LengthCheck
 
-#: What is taken for a length that the types do not give.
+#: The assumed value of a length that is not static.
 _GUESS = 16
 # The unit of cost is one addition in a vector loop.
 _COST_OF_A_DIVISION, _COST_OF_A_FUNCTION, _COST_OF_A_VECTOR_FUNCTION = 4, 40, 12
@@ -38,7 +38,7 @@ _FUNCTIONS = (
     *(ps.Sin, ps.Cos, ps.Tan, ps.ArcSin, ps.ArcCos, ps.ArcTan, ps.ArcTan2, ps.Sinh, ps.Cosh),
     *(ps.Tanh, ps.ArcSinh, ps.ArcCosh, ps.ArcTanh, ps.Sigmoid, ps.Softplus, ps.Erf, ps.Erfc),
 )
-#: Ops that compute nothing, or nothing that is not fused into what reads it.
+#: Ops that compute nothing, or that are fused into the Ops that read them.
 _FREE = (
     *(DimShuffle, ViewOp, Shape, Shape_i, AxisLength, SpecifyShape, Subtensor, Checked),
     *(LengthCheck, basic.Alloc, basic.MakeVector, basic.ScalarFromTensor, basic.TensorFromScalar),
@@ -52,7 +52,7 @@ def constant_value(variable: Variable) -> float | None:
 
 
 def flat_nodes(outputs: Sequence[Variable], inputs: Sequence[Variable]) -> Iterator[Apply]:
-    """Yield a graph's nodes in order. One that only wraps a graph follows that graph's nodes."""
+    """Yield a graph's nodes in order. An `OpFromGraph` or `cond` comes after its inner nodes."""
     for node in toposort(outputs, blockers=inputs):
         if isinstance(node.op, OpFromGraph):
             own, results = inner_variables(node.op)
@@ -86,16 +86,16 @@ def _cost_per_number(node: Apply) -> float:
 
 
 def _numbers(variable: Variable, has_rows: bool) -> float:
-    """Guess how many numbers a variable holds for one example."""
+    """Estimate how many elements a variable has for one example."""
     shape = getattr(variable.type, "shape", ())
     size = prod(_GUESS if n is None else n for n in shape)
     return size / _GUESS if has_rows and None in shape else size
 
 
 def relative_cost(op: Cond | RowCond, index: int, results: Sequence[int]) -> float:
-    """Return the cost of some results of a branch for one row, over that of picking out the row.
+    """Return the cost of some results of a branch for one row, relative to gathering that row.
 
-    It is infinite if the branch holds an Op whose time is not known to be short.
+    It is infinite if the branch holds an Op that is not known to be fast.
     """
     graph = op.graphs[index]
     outputs = [graph.outputs[i] for i in results]

@@ -11,16 +11,15 @@ from pytensor.tensor.random.basic import PermutationRV
 from pytensor.tensor.random.op import RandomVariable, RNGConsumerOp
 from pytensor.tensor.type_other import NoneTypeT
 
+from pytensor_bcast.batching.batch_axis import batched_flags, is_batched
 from pytensor_bcast.batching.ops.draws import Draws
 from pytensor_bcast.batching.rules import (
     Variables,
     batch_node,
-    batched_flags,
     has_stock_rule,
-    is_batched,
     vectorize,
 )
-from pytensor_bcast.batching.tracing import is_rng
+from pytensor_bcast.batching.traversal import is_rng
 from pytensor_bcast.compat import inner_variables
 
 
@@ -56,7 +55,7 @@ def _permutation(
 
 
 def _reuses_a_generator(op: OpFromGraph) -> bool:
-    """Whether two inner nodes read one generator, as when a draw serves only for its shape."""
+    """Whether two inner nodes read one generator, as when a draw is used only for its shape."""
     nodes = toposort(inner_variables(op)[1])
     uses = Counter(variable for node in nodes for variable in node.inputs if is_rng(variable))
     return any(count > 1 for count in uses.values())

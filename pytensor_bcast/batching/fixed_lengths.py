@@ -1,4 +1,4 @@
-"""Rewrite one example's graph where lengths that depend on the example cancel out.
+"""Before batching, rewrite the patterns whose example-dependent lengths cancel out.
 
 `roll(v, k)` joins two slices of varying length, and `tril(m, k)` counts from `-k` to `n - k`. As
 gathers and sums they need no loop over the examples, and run on JAX.
@@ -19,9 +19,10 @@ from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 from pytensor_bcast.analysis.integers import is_integer
 from pytensor_bcast.analysis.slices import fixed_span
 from pytensor_bcast.batching.lengths import shape_of
-from pytensor_bcast.batching.tracing import is_rng
-from pytensor_bcast.compat import axis_and_operands, indices_of
+from pytensor_bcast.batching.traversal import Predicate, reads_rng
+from pytensor_bcast.compat import axis_and_operands
 from pytensor_bcast.graphs import Replacements, cloned, inherit, op_of, rebuild, scalar_op_of
+from pytensor_bcast.indexing import Indexing
 from pytensor_bcast.ops.lengths import AxisLength
 
 
@@ -45,20 +46,16 @@ class _Piece(NamedTuple):
 
 
 def _piece(variable: Variable, axis: int) -> _Piece:
-    """Describe a variable as a slice on `axis`, which may be that of all of itself."""
-    if isinstance(op := op_of(variable), Subtensor):
-        source, *inputs = variable.owner.inputs
-        indices = dict(enumerate(indices_of(op, inputs)))
-        index = indices.pop(axis, None)
-        if isinstance(index, slice) and index.step is None:
-            if all(isinstance(other, slice) and other == slice(None) for other in indices.values()):
-                is_zero = isinstance(index.start, Constant) and index.start.data == 0
-                return _Piece(source, None if is_zero else index.start, index.stop)
+    """Describe a variable as a slice of another on `axis`, or else as the whole of itself."""
+    if isinstance(op_of(variable), Subtensor) and (index := Indexing.of(variable.owner).sole_index):
+        if isinstance(key := index.key, slice) and key.step is None and axis in index.axes:
+            is_zero = isinstance(key.start, Constant) and key.start.data == 0
+            return _Piece(variable.owner.inputs[0], None if is_zero else key.start, key.stop)
     return _Piece(variable)
 
 
 def _pieces(parts: Sequence[Variable], axis: int, varying: Container[Variable]) -> list[_Piece]:
-    """Describe `parts` if two are `x[:k]` and `x[k:]` for a varying `k`, with the others whole."""
+    """Describe `parts` if exactly two, `x[:k]` and `x[k:]`, have varying bounds. Else return []."""
     pieces = [_piece(part, axis) for part in parts]
     cut = [piece for piece in pieces if piece.start in varying or piece.stop in varying]
     if len(cut) != 2:
@@ -72,7 +69,7 @@ def _pieces(parts: Sequence[Variable], axis: int, varying: Container[Variable]) 
 
 
 def _join(node: Apply, new: Replacements, varying: Container[Variable]) -> Variable | None:
-    """Gather from the sources what a `Join` of their pieces gives."""
+    """Rewrite a `Join` of such pieces as one gather from their sources."""
     axis, parts = axis_and_operands(node)
     if axis is None or not (pieces := _pieces(parts, axis, varying)):
         return None
@@ -99,8 +96,8 @@ def _measured(length: Variable) -> Variable | None:
 
 
 def _join_gradient(node: Apply, new: Replacements, varying: Container[Variable]) -> Variable | None:
-    """Gather `zeros_like(x)[a:b].inc(split(g)[i])`, the gradient for a piece of such a `Join`."""
-    zeros, part, *bounds = node.inputs
+    """Rewrite that `Join`'s gradient, `zeros_like(x)[a:b].inc(split(g)[i])`, as a gather."""
+    zeros, part = node.inputs[:2]
     if not isinstance(op_of(part), Split) or not isinstance(scalar_op_of(zeros.owner), Second):
         return None
     axis, (cotangent, sizes) = axis_and_operands(part.owner)
@@ -113,7 +110,7 @@ def _join_gradient(node: Apply, new: Replacements, varying: Container[Variable])
     piece, read = pieces[index], parts[index].owner
     if piece.source is not zeros.owner.inputs[0] or piece.source is parts[index]:
         return None
-    if read.inputs[1:] != bounds or list(read.op.idx_list) != list(node.op.idx_list):
+    if Indexing.of(read).keys != Indexing.of(node).keys:
         return None
     start, length = piece.bounds(axis, new)
     offsets = pt.arange(shape_of(new[piece.source])[axis]) - start
@@ -144,15 +141,15 @@ def with_fixed_lengths(
     outputs: Sequence[Variable],
     inputs: Collection[Variable],
     mapped: Collection[Variable],
-    is_own: Callable[[Variable], bool],
-) -> tuple[Sequence[Variable], Callable[[Variable], bool]]:
-    """Return the graph from `inputs` with those rewrites made, and `is_own` for its variables."""
+    is_own: Predicate,
+) -> tuple[Sequence[Variable], Predicate]:
+    """Rewrite the graph between `inputs` and `outputs`, and extend `is_own` to the new graph."""
     nodes = list(toposort(outputs, blockers=inputs))
     if not any(type(node.op) in _REWRITES for node in nodes):
         return outputs, is_own
     varying = set(mapped)
     for node in nodes:
-        draws = any(map(is_rng, node.inputs)) and is_own(node.outputs[0])
+        draws = reads_rng(node) and is_own(node.outputs[0])
         if draws or varying.intersection(node.inputs):
             varying.update(
                 () if isinstance(node.op, Shape | Shape_i | AxisLength) else node.outputs

@@ -6,20 +6,26 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort, walk
 
 from pytensor_bcast.analysis.walk import analyse
+from pytensor_bcast.batching.branches import build_cond
 from pytensor_bcast.batching.lengths import ShapeComparison
 from pytensor_bcast.batching.subgraphs import is_dense
-from pytensor_bcast.batching.tracing import inputs_of, is_rng
+from pytensor_bcast.batching.traversal import (
+    Predicate,
+    downstream,
+    free_inputs,
+    inputs_of,
+    outputs_of,
+    reads_rng,
+    upstream,
+)
 from pytensor_bcast.compat import IfElse
 from pytensor_bcast.graphs import cloned, inherit, rebuild, substitute
-from pytensor_bcast.transforms.cond import choose
-
-Predicate = Callable[[Variable], bool]
 
 _RAGGED = (
     "vmap: a result is ragged: the shape that IfElse gives depends on the example: it is {} for "
     "one and {} for another. Pad the branches to one shape and use `pytensor_bcast.cond`."
 )
-#: How many nodes of one graph may be copied into both branches. Nested copies multiply.
+#: The most nodes of one graph that are copied into both branches. Nested copies multiply.
 _MOST_COPIES = 400
 
 
@@ -63,29 +69,23 @@ def _of_uncertain_shape(node: Apply, given: Container[Variable], strict: bool) -
 
 
 def _readers(node: Apply, nodes: Sequence[Apply], uncertain: Collection[Variable]) -> list[Apply]:
-    """Return the nodes from an `ifelse` up to where no shape depends on its branch any longer."""
-    after = {node}
-    for other in nodes:
-        if any(variable.owner in after for variable in other.inputs):
-            after.add(other)
-    outside = {v for other in after for v in other.inputs if v.owner not in after}
-    varying = {*uncertain, *(v for other in after - {node} for v in other.outputs)}
-    shapes = ShapeComparison({*outside, *node.outputs}, varying, ragged=uncertain)
+    """Return the nodes after an `ifelse`, up to the last whose shapes depend on the branch."""
+    after = downstream(nodes, node.outputs)
+    computed = outputs_of(after)
+    shapes = ShapeComparison(
+        dict.fromkeys([*node.outputs, *free_inputs(after)]), {*uncertain, *computed}, (), uncertain
+    )
 
     def is_ragged(variable: Variable) -> bool:
-        if variable.owner is node or variable.owner not in after:
+        if variable not in computed:
             return variable in uncertain
         return not is_dense(variable) or shapes.verdict(variable) != "same"
 
-    needed = {other for other in after if any(map(is_ragged, [*other.inputs, *other.outputs]))}
-    for other in reversed(nodes):
-        if other in needed:
-            needed.update(v.owner for v in other.inputs if v.owner in after)
-    return [other for other in nodes if other in needed and other is not node]
+    return upstream(after, (n for n in after if any(map(is_ragged, [*n.inputs, *n.outputs]))))
 
 
 class _Converter:
-    """Converts the `ifelse` nodes of one graph, and remembers what each new variable stands for."""
+    """Convert the `ifelse` nodes of one graph, and record the original of each new variable."""
 
     def __init__(self) -> None:
         self.originals: dict[Variable, Variable] = {}
@@ -119,7 +119,7 @@ class _Converter:
             not readers
             or self.copies + len(readers) > _MOST_COPIES
             or not evaluated.issuperset(results)
-            or any(is_rng(v) for other in readers for v in other.inputs)
+            or any(map(reads_rng, readers))
             or not all(map(is_dense, results))
         ):
             return outputs
@@ -141,7 +141,7 @@ class _Converter:
     ) -> list[Variable]:
         """Return `outputs` with a `cond` for each `ifelse`. No branch computes any of `eager`."""
         roots: Sequence[Variable] = [*outputs, *eager]
-        # From the last, so that an earlier one takes a later one in as a single node.
+        # Start with the last `ifelse`, so that an earlier one absorbs it as a single node.
         count = len(self.choices(roots, given))
         for index in reversed(range(count)):
             for node in self.choices(roots, given)[index : index + 1]:
@@ -159,7 +159,7 @@ class _Converter:
                 sides = [self.convert(side, outside, ()) for side in _sides(inputs[1:])]
                 tested = inputs_of(inputs[:1], lambda v: v not in given)
                 mismatches = [_RAGGED] * len(node.outputs)
-                new, _ = choose(inputs[0], sides, [is_inside] * 2, mismatches, tested)
+                new, _ = build_cond(inputs[0], sides, [is_inside] * 2, mismatches, tested)
                 inherit(node, new)
             else:
                 new = node.outputs if inputs == node.inputs else cloned(node, inputs).outputs
@@ -170,7 +170,7 @@ class _Converter:
 
     @staticmethod
     def choices(outputs: Sequence[Variable], given: Container[Variable]) -> list[Apply]:
-        """Return the `ifelse` nodes that are in no branch of another."""
+        """Return the `ifelse` nodes that are not inside a branch of another."""
         evaluated = _evaluated(outputs, given)
         nodes = (node for node in _nodes(outputs, given) if isinstance(node.op, IfElse))
         return [node for node in nodes if node.outputs[0] in evaluated]
@@ -179,21 +179,17 @@ class _Converter:
 def as_conds(
     outputs: Sequence[Variable], mapped: Collection[Variable], is_own: Predicate
 ) -> tuple[Sequence[Variable], Predicate]:
-    """Return a graph with a `cond` for each `ifelse`, and `is_own` for its variables.
+    """Replace each `ifelse` by a `cond`, and extend `is_own` to the new graph.
 
     A branch computes what is needed only under some condition, even if other branches compute it
-    too. Draws are made in any case, and so is what the mapped function closes over.
+    too. Draws, and what the mapped function closes over, are computed whichever branch is taken.
     """
     nodes = list(toposort(outputs, blockers=mapped))
     if not any(isinstance(node.op, IfElse) for node in nodes):
         return outputs, is_own
-    affected, given = set(mapped), set(mapped)
-    for node in nodes:
-        if is_own(node.outputs[0]) or affected.intersection(node.inputs):
-            affected.update(node.outputs)
-        else:
-            given.update(node.outputs)
-    draws = [v for node in nodes if any(map(is_rng, node.inputs)) for v in node.outputs]
+    own = downstream(nodes, mapped, lambda node: is_own(node.outputs[0]))
+    given = {*mapped, *outputs_of(set(nodes).difference(own))}
+    draws = [v for node in filter(reads_rng, nodes) for v in node.outputs]
     converter = _Converter()
     converted = converter.convert(outputs, given, draws)
     return converted, lambda variable: is_own(converter.originals.get(variable, variable))

@@ -1,155 +1,101 @@
 """Batching rules for indexing. Indices that differ between examples become one advanced index."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
 from pytensor.tensor import TensorVariable
-from pytensor.tensor.subtensor import AdvancedIncSubtensor, IncSubtensor, Subtensor
 
+from pytensor_bcast.batching.batch_axis import is_batched, with_batch_axis
 from pytensor_bcast.batching.lengths import shape_of
-from pytensor_bcast.batching.rules import Variables, batch_node, is_batched, with_batch_axis
-from pytensor_bcast.compat import INDEX_READS, INDEX_WRITES, ignores_duplicates, indices_of
+from pytensor_bcast.batching.rules import Variables, batch_node
+from pytensor_bcast.compat import INDEX_READS, INDEX_WRITES
+from pytensor_bcast.indexing import WHOLE, Indexing, is_mask
 
-_ALL = slice(None)
 
-
-class _Indexer:
+class _BatchedIndex:
     """The indices of a node, for a batch.
 
     NumPy puts the axes of an advanced index first or in place, depending on what lies between its
     arrays. So the indexed axes are moved to the front, where the batch axis can join them.
     """
 
-    def __init__(self, node: Apply, first: int, size: TensorVariable, inputs: Variables) -> None:
-        self.size = size
+    def __init__(self, node: Apply, size: TensorVariable, inputs: Variables) -> None:
+        old, self.new, self.size = Indexing.of(node), Indexing(node.op, inputs), size
+        #: The number of axes that the index arrays give one example's result, and the first one.
+        self.width = old.result_axes.count(None)
+        self.position = old.result_axes.index(None) if self.width else 0
         self.arrays: dict[int, Variable] = {}
-        self.slices: dict[int, slice] = {}
+        self.slices = dict.fromkeys(old.slices, WHOLE)
         self.mapped = False
-        core_ndims = []
-        pairs = zip(
-            indices_of(node.op, node.inputs[first:]),
-            indices_of(node.op, inputs[first:]),
-            strict=True,
-        )
-        for old, new in pairs:
-            axis = len(self.arrays) + len(self.slices)
-            if isinstance(old, slice):
-                if any(getattr(b, "ndim", 0) for b in (new.start, new.stop, new.step)):
+        for (own, axes), key in zip(old.indices, self.new.keys, strict=False):
+            if isinstance(own, slice):
+                if any(getattr(bound, "ndim", 0) for bound in (key.start, key.stop, key.step)):
                     raise NotImplementedError
-                self.slices[axis] = new
-                continue
-            old, new = pt.as_tensor_variable(old), pt.as_tensor_variable(new)
-            if old.type.dtype == "bool":
-                if is_batched(new, old):
+                self.slices[axes.start] = key
+            elif is_mask(own):
+                if is_batched(key, own):
                     raise NotImplementedError
-                found = new.data.nonzero() if isinstance(new, Constant) else None
-                lengths = shape_of(inputs[0])[is_batched(inputs[0], node.inputs[0]) + axis :]
-                found = found or pt.specify_shape(new, lengths[: old.type.ndim]).nonzero()
-                self.arrays |= {axis + i: pt.as_tensor_variable(a) for i, a in enumerate(found)}
-                core_ndims += [1] * old.type.ndim
+                lengths = shape_of(self.new.array)[-old.array.ndim :][axes.start : axes.stop]
+                mask = key.data if isinstance(key, Constant) else pt.specify_shape(key, lengths)
+                self.arrays.update(zip(axes, map(pt.as_tensor, mask.nonzero()), strict=True))
+            elif is_batched(key, own):
+                self.arrays[axes.start] = pt.expand_dims(key, range(1, 2 + self.width - key.ndim))
+                self.mapped = True
             else:
-                self.arrays[axis] = new
-                self.mapped |= is_batched(new, old)
-                core_ndims.append(old.type.ndim)
-
-        ndim = node.inputs[0].type.ndim
-        self.slices = {a: self.slices.get(a, _ALL) for a in range(ndim) if a not in self.arrays}
-        #: The number of axes that the arrays give one example's result.
-        self.width = max(core_ndims, default=0)
-        for (axis, array), core_ndim in zip(list(self.arrays.items()), core_ndims, strict=True):
-            if array.type.ndim > core_ndim:
-                self.arrays[axis] = pt.expand_dims(array, range(1, 1 + self.width - core_ndim))
-        axes = list(self.arrays)
-        adjacent = bool(axes) and axes[-1] - axes[0] == len(axes) - 1
-        #: Where those axes go in that result.
-        self.position = axes[0] if adjacent else 0
+                self.arrays[axes.start] = pt.as_tensor(key)
         self.order = [0, *(axis + 1 for axis in [*self.arrays, *self.slices])]
 
-    def select(self, x: TensorVariable, batched: bool) -> TensorVariable:
-        """Index `x`. The result's axes are the batch's, the arrays', then the slices'."""
-        index: list[Variable | slice] = [*self.arrays.values(), *self.slices.values()]
+    def apply(
+        self, x: TensorVariable, batched: bool, value: Variable | None = None
+    ) -> TensorVariable:
+        """Read or write `x`, transposed to the batch axis, the indexed axes, then the sliced."""
+        keys: list[Variable | slice] = [*self.arrays.values(), *self.slices.values()]
         if not batched:
-            return x.transpose([axis - 1 for axis in self.order[1:]])[tuple(index)]
-        rows: Variable | slice = _ALL
-        if self.mapped:
-            rows = pt.shape_padright(pt.arange(self.size), self.width)
-        return x.transpose(self.order)[(rows, *index)]
+            return self.new.apply(x.transpose([axis - 1 for axis in self.order[1:]]), keys)
+        rows = pt.shape_padright(pt.arange(self.size), self.width) if self.mapped else WHOLE
+        return self.new.apply(x.transpose(self.order), [rows, *keys], value)
 
     def result_order(self) -> list[int]:
-        """Return the permutation from the axes of `select` to those of the examples' results."""
+        """Return the permutation from the axes that `apply` reads to those of the result."""
         sliced = list(range(1 + self.width, 1 + self.width + len(self.slices)))
         return [0, *sliced[: self.position], *range(1, 1 + self.width), *sliced[self.position :]]
 
 
 def _read(op: Op, node: Apply, size: TensorVariable, *inputs: TensorVariable) -> Variables:
-    indexer = _Indexer(node, 1, size, inputs)
-    selected = indexer.select(inputs[0], is_batched(inputs[0], node.inputs[0]))
-    return [selected.transpose(indexer.result_order())]
+    index = _BatchedIndex(node, size, inputs)
+    selected = index.apply(inputs[0], is_batched(inputs[0], node.inputs[0]))
+    return [selected.transpose(index.result_order())]
 
 
-def _write_masked(
-    op: IncSubtensor | AdvancedIncSubtensor,
-    node: Apply,
-    x: TensorVariable,
-    y: TensorVariable,
-    indices: Sequence[TensorVariable],
-) -> TensorVariable:
+def _write_masked(old: Indexing, new: Indexing, x: TensorVariable) -> TensorVariable:
     """Batch `x[..., mask].set(y)` as a select. That needs the same `y` for every chosen element."""
-    old_x, old_y, *old_inputs = node.inputs
-    old_indices = indices_of(op, old_inputs)
-    [(axis, old_mask), *others] = [
-        (i, v) for i, v in enumerate(old_indices) if not (isinstance(v, slice) and v == _ALL)
-    ]
-    if others or isinstance(old_mask, slice):
+    if old.sole_index is None:
         raise NotImplementedError
-    trailing = old_x.type.ndim - axis - old_mask.type.ndim
+    axes, old_x, old_y, y = old.sole_index.axes, old.array, old.value, new.value
+    trailing = old_x.type.ndim - axes.stop
     if not all(old_y.type.broadcastable[: max(old_y.type.ndim - trailing, 0)]):
         raise NotImplementedError
     lengths = shape_of(x)[1:]
-    mask = pt.specify_shape(indices[axis], (None, *lengths[axis : axis + old_mask.type.ndim]))
-    mask = pt.shape_padright(pt.expand_dims(mask, range(1, 1 + axis)), trailing)
+    mask = pt.specify_shape(new.keys[axes.start], (None, *lengths[axes.start : axes.stop]))
+    mask = pt.shape_padright(pt.expand_dims(mask, range(1, 1 + axes.start)), trailing)
     if is_batched(y, old_y):
         y = pt.expand_dims(y, range(1, 1 + old_x.type.ndim - old_y.type.ndim))
-    value = (y if op.set_instead_of_inc else x + y).astype(x.type.dtype)
+    value = (y if old.sets else x + y).astype(x.type.dtype)
     return pt.specify_shape(pt.where(mask, value, x), (None, *lengths))
 
 
-def _write(
-    op: IncSubtensor | AdvancedIncSubtensor,
-    node: Apply,
-    size: TensorVariable,
-    *inputs: TensorVariable,
-) -> Variables:
-    old_x, old_y, *old_indices = node.inputs
-    x, y = with_batch_axis(inputs[0], old_x, size), inputs[1]
-    if any(
-        new.type.dtype == "bool"
-        for new, old in zip(inputs[2:], old_indices, strict=True)
-        if is_batched(new, old)
-    ):
-        return [_write_masked(op, node, x, y, indices_of(op, inputs[2:]))]
-    indexer = _Indexer(node, 2, size, inputs)
-    target = indexer.select(x, batched=True)
-    missing = target.type.ndim - y.type.ndim
-    start = int(is_batched(y, old_y))
-    y = pt.expand_dims(y, range(start, start + missing)).transpose(
-        np.argsort(indexer.result_order()).tolist()
-    )
-    if not any(
-        isinstance(index, Variable) or index != _ALL
-        for index in [*indexer.arrays.values(), *indexer.slices.values()]
-    ):
-        target = pt.as_tensor(Subtensor([_ALL])(x))
-    written = pt.inc_subtensor(
-        target,
-        y,
-        set_instead_of_inc=op.set_instead_of_inc,
-        ignore_duplicates=ignores_duplicates(op),
-    )
-    return [written.transpose(np.argsort(indexer.order).tolist())]
+def _write(op: Op, node: Apply, size: TensorVariable, *inputs: TensorVariable) -> Variables:
+    old, new = Indexing.of(node), Indexing(op, inputs)
+    x = with_batch_axis(new.array, old.array, size)
+    pairs = zip(new.variables, old.variables, strict=True)
+    if any(is_mask(key) and is_batched(key, own) for key, own in pairs):
+        return [_write_masked(old, new, x)]
+    index = _BatchedIndex(node, size, inputs)
+    start, ndim = int(is_batched(new.value, old.value)), len(index.result_order())
+    y = pt.expand_dims(new.value, range(start, start + ndim - new.value.type.ndim))
+    written = index.apply(x, True, y.transpose(np.argsort(index.result_order()).tolist()))
+    return [written.transpose(np.argsort(index.order).tolist())]
 
 
 for _op in INDEX_READS:

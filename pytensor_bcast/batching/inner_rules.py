@@ -1,4 +1,4 @@
-"""Batching rules for Ops with inner graphs: the batch moves inside."""
+"""Batching rules for `Scan`, `OpFromGraph` and `Einsum`, which batch the inner graph."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,19 +16,12 @@ from pytensor.tensor.subtensor import IncSubtensor
 from pytensor.tensor.type import TensorType
 
 from pytensor_bcast.analysis.inner import scan_with
+from pytensor_bcast.batching.batch_axis import batched_flags, is_batched, with_batch_axis
 from pytensor_bcast.batching.interpreter import batch_graph
 from pytensor_bcast.batching.lengths import shape_of
-from pytensor_bcast.batching.rules import (
-    Variables,
-    batch_node,
-    batched_flags,
-    has_stock_rule,
-    is_batched,
-    vectorize,
-    with_batch_axis,
-)
+from pytensor_bcast.batching.rules import Variables, batch_node, has_stock_rule, vectorize
 from pytensor_bcast.batching.subgraphs import is_value, pull_back
-from pytensor_bcast.batching.tracing import is_rng
+from pytensor_bcast.batching.traversal import is_rng
 from pytensor_bcast.compat import (
     LOG_ADD_EXP,
     has_own_pullback,
@@ -37,6 +30,7 @@ from pytensor_bcast.compat import (
     with_pullback,
 )
 from pytensor_bcast.graphs import op_of
+from pytensor_bcast.indexing import Indexing
 from pytensor_bcast.rewrites.einsum import explicit_subscripts
 
 
@@ -55,7 +49,7 @@ class InnerInputs:
         self.extra: list[Variable] = []
         self.size: Variable
         if any(flags):
-            # The last, since that is the predicate where rows are gathered: it is the cheapest.
+            # In a `RowCond` the last input is the predicate, whose rows are cheapest to gather.
             self.size = shape_of(list(compress(self.inputs, flags))[-1])[0]
         elif self.static is not None:
             self.size = size
@@ -78,6 +72,7 @@ class InnerInputs:
 
 
 def swap_leading(x: Variable) -> Variable:
+    """Swap the first two axes."""
     return pt.swapaxes(x, 0, 1)
 
 
@@ -88,7 +83,7 @@ def batch_loop(
     feeds: Sequence[tuple[list[int], list[int]]],
     size: Variable,
 ) -> tuple[InnerInputs, list[Variable], list[bool]]:
-    """Batch the step of a loop, giving a batch axis to each state that any step gives one.
+    """Batch the step of a loop, repeating until the set of batched states stops growing.
 
     `feeds` has for each state the positions of the inputs that read it and the outputs that write
     it. Returns the new inputs, the new outputs, and which inputs are batched.
@@ -114,17 +109,17 @@ def batch_loop(
 
 
 def _fresh_buffer(new: Variable, old: Variable, size: Variable) -> Variable | None:
-    """Build ``empty[:taps].set(start)`` for a batch, steps first, if `old` has that form.
+    """Batch a Scan buffer of the form ``empty[:taps].set(start)``, with the steps' axis first.
 
-    Only in this form can stock shorten a buffer to the steps that are read. Each step is then
-    contiguous too.
+    PyTensor shortens a buffer to the steps that are read only if it has this form. Each step is
+    then contiguous too. Returns None for any other form.
     """
-    op = op_of(old)
-    if not (isinstance(op, IncSubtensor) and op.set_instead_of_inc and len(op.idx_list) == 1):
+    if not all(isinstance(op_of(v), IncSubtensor) for v in (old, new)):
         return None
-    if not isinstance(op_of(new), IncSubtensor) or not isinstance(op.idx_list[0], slice):
+    write = Indexing.of(old.owner)
+    if not write.sets or len(write.keys) != 1 or 0 not in write.slices:
         return None
-    (empty, start, *bounds), old_start = new.owner.inputs, old.owner.inputs[1]
+    (empty, start, *bounds), old_start = new.owner.inputs, write.value
     if is_batched(new, old) and isinstance(op_of(empty), Alloc):
         empty = empty.owner.inputs[0]
     if not isinstance(op_of(empty), AllocEmpty):
@@ -133,7 +128,7 @@ def _fresh_buffer(new: Variable, old: Variable, size: Variable) -> Variable | No
         return None
     steps, *lengths = empty.owner.inputs
     start = swap_leading(with_batch_axis(start, old_start, size))
-    return op.make_node(empty.owner.op(steps, size, *lengths), start, *bounds).outputs[0]
+    return write.op.make_node(empty.owner.op(steps, size, *lengths), start, *bounds).outputs[0]
 
 
 @batch_node.register(Scan)
@@ -208,8 +203,8 @@ class _BatchedPullback:
 def _logaddexp_pullback(node: Apply, own_inputs: Variables) -> list[Variable] | None:
     """Return a quicker inner graph if a node is the pullback of ``logaddexp(a, b)``.
 
-    Stock differentiates the maximum that it subtracts too. That leaves two exponentials and three
-    quotients, which XLA cannot fuse, where one sigmoid does.
+    PyTensor also differentiates the maximum that it subtracts. That leaves two exponentials and
+    three quotients, which XLA cannot fuse, where one sigmoid is enough.
     """
     if not is_generated_derivative(node.op) or (len(node.inputs), len(node.outputs)) != (4, 2):
         return None
@@ -220,7 +215,7 @@ def _logaddexp_pullback(node: Apply, own_inputs: Variables) -> list[Variable] | 
     if not all(x.type.dtype.startswith("float") for x in (a, b)):
         return None
     terms = [cotangent * pt.sigmoid(a - b), cotangent * pt.sigmoid(b - a)]
-    # The gradient of a sum brings a term to its operand's shape.
+    # The pullback of `a + b` sums a term over the axes on which its operand was broadcast.
     return [
         pt.cast(pull_back([a + b], [x], [term])[0], out.type.dtype)
         for x, term, out in zip((a, b), terms, node.outputs, strict=True)
@@ -244,7 +239,7 @@ def _op_from_graph(op: OpFromGraph, node: Apply, size: Variable, *inputs: Variab
 
 @batch_node.register(Einsum)
 def _einsum(op: Einsum, node: Apply, size: Variable, *inputs: Variable) -> Variables:
-    """Add a subscript for the batch. The inner graph cannot be used: nothing may stretch in it."""
+    """Add a subscript for the batch. The inner graph is not used, since it does not broadcast."""
     terms, result = explicit_subscripts(op)
     batch = next(label for label in ascii_letters if label not in "".join(terms))
     flags = batched_flags(inputs, node)

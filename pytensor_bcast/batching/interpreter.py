@@ -1,6 +1,6 @@
-"""Batch a graph node by node, and loop over the examples where no rule can serve."""
+"""Batch a graph node by node, and fall back on a loop over the examples where no rule applies."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import cached_property
 
 import pytensor.tensor as pt
@@ -15,6 +15,7 @@ from pytensor.tensor.type import TensorType
 
 from pytensor_bcast.adoption import adopt_released
 from pytensor_bcast.analysis.inner import has_inner_graph
+from pytensor_bcast.batching.batch_axis import is_batched
 from pytensor_bcast.batching.expected_shapes import expected_shapes, with_typical_lengths
 from pytensor_bcast.batching.fixed_lengths import with_fixed_lengths
 from pytensor_bcast.batching.ifelse import as_conds
@@ -22,9 +23,17 @@ from pytensor_bcast.batching.lengths import ShapeComparison, length_if_empty, wi
 from pytensor_bcast.batching.ops.examplewise import Examplewise, RowLoop
 from pytensor_bcast.batching.ops.results import Result
 from pytensor_bcast.batching.ragged import FOUND, RaggedError, Raggedness, counts_data, stays_ragged
-from pytensor_bcast.batching.rules import batch_node, has_rule, has_stock_rule, is_batched
+from pytensor_bcast.batching.rules import batch_node, has_rule, has_stock_rule
 from pytensor_bcast.batching.subgraphs import is_dense
-from pytensor_bcast.batching.tracing import is_rng, states_of
+from pytensor_bcast.batching.traversal import (
+    Predicate,
+    downstream,
+    free_inputs,
+    is_rng,
+    reads_rng,
+    states_of,
+    upstream,
+)
 from pytensor_bcast.graphs import op_of, substitute
 from pytensor_bcast.marks import copy_mark, mark_of
 from pytensor_bcast.ops.lengths import static_length
@@ -52,9 +61,9 @@ def _window_arithmetic(region: Sequence[Apply], inputs: Container[Variable]) -> 
 
 
 def _typical_lengths(region: Sequence[Apply]) -> list[Apply]:
-    """Return the nodes that tell the loops in `region` their lengths for an empty batch.
+    """Return the `if_empty` nodes that give the inner loops in `region` their expected lengths.
 
-    Outside the region, such a length would pass for that of any batch.
+    They must be inside the new loop, or such a length would be taken to hold for any batch.
     """
     loops = [node for node in region if isinstance(node.op, RowLoop)]
     lengths = [n for node in loops for n in node.inputs if length_if_empty(n) is not None]
@@ -63,7 +72,7 @@ def _typical_lengths(region: Sequence[Apply]) -> list[Apply]:
 
 
 class _Batcher:
-    """Batches one graph. It may visit a node twice, which `graphs.rebuild` cannot do.
+    """Batch one graph. It may visit a node twice, which `graphs.rebuild` cannot do.
 
     A variable ends up shared or batched (in `env`), or ragged. A node that makes or reads a ragged
     variable, or that no rule can batch, is deferred. All deferred nodes and whatever lies between
@@ -75,7 +84,7 @@ class _Batcher:
         outputs: Sequence[Variable],
         replace: Mapping[Variable, Variable],
         size: Variable,
-        is_own: Callable[[Variable], bool],
+        is_own: Predicate,
     ) -> None:
         self.outputs, self.replace, self.size, self.is_own = outputs, replace, size, is_own
         self.nodes = list(toposort(outputs, blockers=replace))
@@ -86,7 +95,7 @@ class _Batcher:
         self.deferred: set[Apply] = set()
 
     def draws(self, node: Apply) -> bool:
-        """Whether a node makes draws that each example is to make anew."""
+        """Whether a node makes draws that must be independent for each example."""
         for result in node.op.results if isinstance(node.op, Examplewise) else ():
             if result.origin is not None and not self.is_own(result.origin):
                 if self.varying.intersection(node.inputs):
@@ -96,7 +105,7 @@ class _Batcher:
                         "loop, and pass the draws in."
                     )
                 return False
-        return any(map(is_rng, node.inputs)) and self.is_own(node.outputs[0])
+        return reads_rng(node) and self.is_own(node.outputs[0])
 
     def visit(self, node: Apply) -> None:
         """Batch a node by its rule, copy it if the examples share it, or defer it."""
@@ -126,7 +135,7 @@ class _Batcher:
         self.record(dict(zip(node.outputs, results, strict=True)))
 
     def record(self, results: Mapping[Variable, Variable]) -> None:
-        """Note the new forms of variables, and which of them differ between the examples."""
+        """Record the new forms of variables, and which of them differ between the examples."""
         for old, new in results.items():
             if old not in self.replace:
                 self.env[old] = new
@@ -156,14 +165,10 @@ class _Batcher:
         return batch_node(node.op, node, self.size, *inputs)
 
     @cached_property
-    def boundary(self) -> set[Variable]:
-        """The inputs, and whatever the examples read but cannot affect."""
-        affected, boundary = set(self.replace), set(self.replace)
-        for node in self.nodes:
-            if affected.intersection(node.inputs) or self.draws(node):
-                boundary.update(v for v in node.inputs if v not in affected)
-                affected.update(node.outputs)
-        return boundary
+    def boundary(self) -> list[Variable]:
+        """The inputs, and the variables that the examples read but cannot affect."""
+        affected = downstream(self.nodes, self.replace, self.draws)
+        return list(dict.fromkeys([*self.replace, *free_inputs(affected)]))
 
     @cached_property
     def shapes(self) -> ShapeComparison:
@@ -201,18 +206,12 @@ class _Batcher:
         return [self.env.get(output, output) for output in self.outputs]
 
     def loop_over_deferred(self) -> None:
-        """Compute what was deferred, then redo the nodes that were given placeholders for it."""
-        after, before = set(self.deferred), set(self.deferred)
-        for node in self.nodes:
-            if any(variable.owner in after for variable in node.inputs):
-                after.add(node)
-        for node in reversed(self.nodes):
-            if node in before:
-                before.update(variable.owner for variable in node.inputs)
-        region = [node for node in self.nodes if node in after and node in before]
+        """Compute the deferred nodes in one loop, then redo the nodes that depend on them."""
+        after = downstream(self.nodes, (), self.deferred.__contains__)
+        region = upstream(after, self.deferred)
         # What the examples share, such as a shape, must not come back with a batch axis.
         done = {n for n in region if self.varying.intersection(n.outputs) or n in self.deferred}
-        redo = [node for node in self.nodes if node in after and node not in done]
+        redo = [node for node in after if node not in done]
         needed = {*self.outputs, *(variable for node in redo for variable in node.inputs)}
         self.deferred = set()
         self.record(
@@ -229,9 +228,9 @@ class _Batcher:
     def loop(self, region: Sequence[Apply], wanted: Sequence[Variable]) -> dict[Variable, Variable]:
         """Return the batched values of `wanted`, from a loop that runs `region` on each example."""
         region = [*_window_arithmetic(region, self.replace), *_typical_lengths(region), *region]
-        produced = {variable for node in region for variable in node.outputs}
-        read = dict.fromkeys(v for node in region for v in node.inputs if v not in produced)
-        inputs = [v for v in read if v in self.replace or not isinstance(v, Constant)]
+        inputs = [
+            v for v in free_inputs(region) if v in self.replace or not isinstance(v, Constant)
+        ]
         operands = [self.env.get(variable, variable) for variable in inputs]
         mapped = [variable in self.varying for variable in inputs]
 
@@ -246,7 +245,7 @@ class _Batcher:
                 outputs.append(states_of(variable, region)[-1])
                 results.append(Result("rng", operand=index))
 
-        # Rows are tensors, even where the graph has PyTensor's bare scalars.
+        # The loop passes rows as tensors, so convert the inputs of `ScalarType`.
         scalars = {
             v: pt.scalar(dtype=v.type.dtype) for v in inputs if isinstance(v.type, ScalarType)
         }
@@ -280,7 +279,7 @@ def batch_graph(
     outputs: Sequence[Variable],
     replace: Mapping[Variable, Variable],
     size: Variable,
-    is_own: Callable[[Variable], bool] = lambda variable: True,
+    is_own: Predicate = lambda variable: True,
     *,
     check_at_run_time: bool = False,
 ) -> list[Variable]:

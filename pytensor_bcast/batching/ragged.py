@@ -1,12 +1,13 @@
-"""What to say of a result whose shape may differ between the examples, and when to say it.
+"""Decide whether a ragged result is refused while the graph is built, and build the error.
 
 Lengths that depend on an example's values often agree all the same: those of a window, of a fold
 of equal size, of all entries but one. So they are compared at run time. Only a length that is
-counted straight from data, as in ``v[v > 0]``, is refused while the graph is built. An integer
-scalar or a mask that is passed in is not data.
+counted straight from data, as in ``v[v > 0]``, is refused while the graph is built. Data means
+a mapped argument that is real, or an array of integers: not an integer scalar or a mask.
 """
 
 from collections.abc import Container, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from pytensor.graph.basic import Apply, Constant, Variable
@@ -17,8 +18,9 @@ from pytensor.tensor.extra_ops import Repeat, Unique
 from pytensor.tensor.math import Argmax
 from pytensor.tensor.subtensor import Subtensor
 
-from pytensor_bcast.compat import INDEX_READS, INDEX_WRITES, indices_of
+from pytensor_bcast.compat import INDEX_READS, INDEX_WRITES
 from pytensor_bcast.graphs import op_of
+from pytensor_bcast.indexing import Indexing
 from pytensor_bcast.ops.lengths import literal
 from pytensor_bcast.static_size.table import static_size_alternative
 
@@ -53,23 +55,23 @@ class RaggedError(ValueError):
 
 
 def _length_inputs(node: Apply) -> list[Variable]:
-    """Return the inputs whose values a node counts or takes as a length, with no step between."""
+    """Return the inputs whose values directly set a node's length. A strided slice has none."""
     if isinstance(node.op, Nonzero | Unique):
         return node.inputs
-    if isinstance(node.op, Repeat):
+    if isinstance(node.op, Repeat | Alloc):
         return node.inputs[1:]
     if isinstance(node.op, ARange):
         step = node.inputs[2]
         return node.inputs if isinstance(step, Constant) and step.data == 1 else []
     if isinstance(node.op, INDEX_READS):
-        indices = indices_of(node.op, node.inputs[1:])
-        if any(isinstance(index, slice) and index.step is not None for index in indices):
-            return []
-    return node.inputs[1:] if isinstance(node.op, (Alloc, *INDEX_READS)) else []
+        with suppress(NotImplementedError):  # The shape is then compared at run time.
+            if all(index.step is None for index in Indexing.of(node).slices.values()):
+                return node.inputs[1:]
+    return []
 
 
 def counts_data(node: Apply, varying: Container[Variable], mapped: Container[Variable]) -> bool:
-    """Whether a node takes a length from one argument that is data, by a single path."""
+    """Whether a node's length is computed from one data argument, along a single path."""
     found = [variable for variable in _length_inputs(node) if variable in varying]
     steps: tuple[type[Op], ...] = (Elemwise,)
     if not any(variable.type.ndim for variable in found):
@@ -83,7 +85,7 @@ def counts_data(node: Apply, varying: Container[Variable], mapped: Container[Var
 
 
 def stays_ragged(node: Apply, ragged: Mapping[Variable, Raggedness]) -> bool:
-    """Whether a node passes on lengths that are certainly ragged, and can meet no others."""
+    """Whether a node's outputs are certainly ragged because its inputs are."""
     if isinstance(node.op, INDEX_WRITES):
         return node.inputs[0] in ragged and ragged[node.inputs[0]].certain
     return isinstance(node.op, Elemwise | DimShuffle | CAReduce) and all(

@@ -1,4 +1,4 @@
-"""Batching rules, where those of `vectorize_graph` fall short.
+"""The registry of batching rules, and rules for Ops that `vectorize_graph` batches badly or not.
 
 A rule gets the node, the length of the batch and the node's new inputs. A batched variable has one
 more axis than the variable that it stands for: the first, at the batch's full length. Any other
@@ -25,6 +25,7 @@ from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape, Shape, Shape_i
 from pytensor.tensor.sort import ArgSortOp, SortOp
 
+from pytensor_bcast.batching.batch_axis import is_batched, with_batch_axis
 from pytensor_bcast.batching.lengths import shape_of
 from pytensor_bcast.batching.ops.reshape_length import ReshapeLength
 from pytensor_bcast.compat import axis_and_operands, on_axis
@@ -33,29 +34,13 @@ from pytensor_bcast.static_size.table import static_size_alternative
 Variables = Sequence[Variable]
 
 
-def is_batched(new: Variable, old: Variable) -> bool:
-    """Whether `new` holds a value of `old` for each example."""
-    return getattr(new.type, "ndim", 0) > getattr(old.type, "ndim", 0)
-
-
-def batched_flags(inputs: Variables, node: Apply) -> list[bool]:
-    """Return which of a node's new inputs are batched."""
-    return [is_batched(new, old) for new, old in zip(inputs, node.inputs, strict=True)]
-
-
-def with_batch_axis(new: Variable, old: Variable, size: Variable) -> TensorVariable:
-    """Return `new` with a batch axis, repeating it if it is shared."""
-    x = pt.as_tensor_variable(new)
-    return x if is_batched(new, old) else pt.as_tensor(pt.alloc(x, size, *shape_of(x)))
-
-
 def _reshape(x: TensorVariable, lengths: Variables) -> TensorVariable:
     # Reshape's own shape inference tests each length for -1, which JAX cannot do while tracing.
     return pt.specify_shape(pt.reshape(x, lengths), tuple(lengths))
 
 
 def _resolve(old: Variables, requested: Variables) -> list[Variable]:
-    """Return `requested` with any -1 worked out from the lengths `old`."""
+    """Return the shape `requested`, with any -1 computed from the lengths `old`."""
 
     def resolve(axis: int, length: Variable) -> Variable:
         try:
@@ -90,7 +75,7 @@ def has_stock_rule(op: Op) -> bool:
 
 
 def has_rule(op: Op) -> bool:
-    """Whether an Op has a batching rule of its own, which then answers for ragged results."""
+    """Whether an Op has a batching rule. Such a rule is trusted to refuse ragged results."""
     if isinstance(op, Blockwise):
         return static_size_alternative(op) is None
     return has_stock_rule(op) or batch_node.dispatch(type(op)) is not vectorize
@@ -98,7 +83,7 @@ def has_rule(op: Op) -> bool:
 
 @batch_node.register(Shape)
 def _shape(op: Op, node: Apply, size: TensorVariable, x: TensorVariable) -> Variables:
-    # Shared, so that what is built from a shape is not taken for ragged.
+    # The result has no batch axis, so that arrays built from it do not look ragged.
     return MakeVector("int64").make_node(*shape_of(x)[1:]).outputs
 
 
@@ -129,7 +114,7 @@ def _view(op: Op, node: Apply, size: TensorVariable, x: TensorVariable) -> Varia
 def _check(
     op: Op, node: Apply, size: TensorVariable, x: TensorVariable, *conditions: TensorVariable
 ) -> Variables:
-    """Raise if any example fails, but keep the others' values where a failure becomes a value.
+    """Raise if any example fails. If failure is rewritten to a value, give it only to those.
 
     PyMC compiles its checks on parameters to a switch that gives -inf, or removes them. In
     ``where(passes, x, check(x, all(passes)))`` either rewrite reaches the failed examples alone.

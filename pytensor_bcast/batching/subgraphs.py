@@ -1,4 +1,4 @@
-"""Differentiate and narrow the inner graph of a branch or a loop."""
+"""Differentiate the inner graph of a branch or a loop, and refine its static shapes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -38,7 +38,7 @@ def pull_back(
     outputs: Sequence[Variable], inputs: Sequence[Variable], cotangents: Sequence[Variable]
 ) -> list[Variable]:
     """Return the gradient for each input, which may be disconnected or null."""
-    # A known gradient replaces what other outputs pass to its variable, so each gets its own.
+    # `known_grads` overrides what other outputs backpropagate to a variable, so seed a copy.
     known = {
         as_tensor_variable(output).copy(): output.type.clone(
             dtype=cotangent.type.dtype
@@ -77,10 +77,10 @@ def push_forward(
 def narrowed(
     graph: Subgraph, arguments: Sequence[Variable], row_axes: Sequence[int | None]
 ) -> Subgraph:
-    """Return the graph with the lengths that its arguments' types give.
+    """Rebuild a graph with the static shapes of its arguments.
 
     `row_axes` has, for each argument that is split into rows, how many leading axes its input
-    keeps in their place: 0 or 1. Constant integers, which may be lengths, are written in,
+    keeps in their place: 0 or 1. Constant integers, which may be lengths, are inlined,
     and an argument that is passed twice is read once.
     """
     inputs, values = [], []

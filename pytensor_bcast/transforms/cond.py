@@ -1,24 +1,21 @@
-"""`cond`: a choice between two functions, of which only one runs."""
+"""`cond`: run one of two functions, as a predicate says."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.traversal import graph_inputs, toposort
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor import TensorLike
 from pytensor.tensor.type import TensorType
 
-from pytensor_bcast.batching.expected_shapes import expected_shapes
-from pytensor_bcast.batching.ops.examplewise import Cond
-from pytensor_bcast.batching.ops.results import Result
-from pytensor_bcast.batching.subgraphs import is_differentiable
-from pytensor_bcast.batching.tracing import Trace, as_variable, inputs_of, is_rng, states_of
+from pytensor_bcast.batching.branches import build_cond
+from pytensor_bcast.batching.traversal import is_rng
 from pytensor_bcast.compat import move_default_update
 from pytensor_bcast.ops.lengths import literal
-from pytensor_bcast.ops.subgraph import Subgraph
 from pytensor_bcast.transforms import trees
+from pytensor_bcast.transforms.tracing import Trace, as_variable
 from pytensor_bcast.transforms.trees import Tree
 
 
@@ -41,12 +38,12 @@ def as_predicate(value: object, what: str) -> Variable:
 
 
 def is_number(value: object) -> bool:
-    """Whether `value` is a Python number, which takes the dtype of its counterpart."""
+    """Whether `value` is a Python number, which takes its dtype from the other branch."""
     return type(value) in (bool, int, float)
 
 
 def as_variable_like(value: Any, other: Variable, what: str) -> Variable:
-    """Convert `value`. A Python number gets the dtype of `other`, if that holds its kind."""
+    """Convert `value` to a tensor. A Python number gets the dtype of `other`, if it casts to it."""
     if is_number(value) and isinstance(other.type, TensorType):
         dtype = other.type.numpy_dtype
         if np.result_type(value, dtype) == dtype:
@@ -62,7 +59,7 @@ def describe(variable: Variable) -> str:
 
 
 def agree(a: Variable, b: Variable) -> bool:
-    """Whether two variables have one dtype, and may have one shape."""
+    """Whether two variables have the same dtype, and static shapes that do not conflict."""
     if not (isinstance(a.type, TensorType) and isinstance(b.type, TensorType)):
         return a.type == b.type
     return (a.type.dtype, a.type.ndim) == (b.type.dtype, b.type.ndim) and all(
@@ -70,53 +67,8 @@ def agree(a: Variable, b: Variable) -> bool:
     )
 
 
-def choose(
-    pred: Variable,
-    sides: Sequence[Sequence[Variable]],
-    is_inside: Sequence[Callable[[Variable], bool]],
-    mismatches: Sequence[str],
-    tested: Iterable[Variable] = (),
-) -> tuple[list[Variable], dict[Variable, Variable]]:
-    """Return the outputs of one of two sides, and the next state of each generator they use.
-
-    `is_inside` says which variables each side computes itself. `mismatches` has for each output a
-    template that receives two shapes. Those of `tested` that only the predicate reads get a
-    gradient of zero, as they have with `switch`.
-    """
-    found = [inputs_of(side, test) for side, test in zip(sides, is_inside, strict=True)]
-    tested = [v for v in tested if is_differentiable(v) and not isinstance(v, Constant)]
-    operands = list(dict.fromkeys([*found[0], *found[1], *tested]))
-    rngs = [index for index, operand in enumerate(operands) if is_rng(operand)]
-    arrays = [index for index, output in enumerate(sides[0]) if not is_rng(output)]
-
-    graphs = []
-    sources: dict[Variable, Variable] = {}
-    for side in sides:
-        nodes = list(toposort(side, blockers=operands))
-        states = [states_of(operands[index], nodes) for index in rngs]
-        sources |= {state: chain[0] for chain in states for state in chain}
-        graphs.append(Subgraph(operands, [*(side[i] for i in arrays), *(s[-1] for s in states)]))
-    results = [Result("sum", mismatches[index]) for index in arrays]
-    results += [Result("rng", operand=index) for index in rngs]
-    mapped = [False] * len(operands)
-    expected = list(zip(*(expected_shapes(g, operands, mapped) for g in graphs), strict=True))
-    op = Cond(graphs, mapped, results)
-    outputs = op.apply(as_predicate(pred, "cond: pred"), operands, expected)
-
-    updates = {
-        operands[index]: new for index, new in zip(rngs, outputs[len(arrays) :], strict=True)
-    }
-    chosen = dict(zip(arrays, outputs, strict=False))
-    for index, (first, second) in enumerate(zip(*sides, strict=True)):
-        if index not in chosen:
-            if sources[first] is not sources[second]:
-                raise TypeError("cond: the branches must return states of the same generator.")
-            chosen[index] = updates[sources[first]]
-    return [chosen[index] for index in range(len(sides[0]))], updates
-
-
-def stand_in(variable: Variable) -> Variable:
-    """Return a copy of a variable, whose gradient then excludes the variable's other uses."""
+def _copy(variable: Variable) -> Variable:
+    """Copy an operand, so that a gradient for it in a branch excludes its other uses."""
     return variable if is_rng(variable) else pt.as_tensor(variable).copy(name=variable.name)
 
 
@@ -168,7 +120,7 @@ def cond(
     arguments = trees.unflatten(operands, values)
 
     def call(name: str, fn: Callable[..., object]) -> object:
-        result = fn(*trees.unflatten(arguments, map(stand_in, values)))
+        result = fn(*trees.unflatten(arguments, map(_copy, values)))
         leaves = trees.flatten(result, f"cond: the result of {name}")
         return trees.unflatten(
             result, (v if is_number(v) else as_variable(v, path) for path, v in leaves)
@@ -198,7 +150,7 @@ def cond(
     ]
     sides = [list(true.values()), list(false.values())]
     is_inside = [trace.is_inside for trace in traces]
-    outputs, updates = choose(pred, sides, is_inside, mismatches, graph_inputs([pred]))
+    outputs, updates = build_cond(pred, sides, is_inside, mismatches, graph_inputs([pred]))
     for trace, side in zip(traces, sides, strict=True):
         for rng in trace.updated_rngs(side):
             move_default_update(rng, updates[rng])

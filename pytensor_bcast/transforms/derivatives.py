@@ -1,4 +1,4 @@
-"""Turn a function into one that gives its derivatives, with JAX's conventions."""
+"""`grad`, `value_and_grad`, `jacrev`, `jacfwd` and `hessian`, with JAX's conventions."""
 
 from collections.abc import Callable, Sequence
 from functools import wraps
@@ -7,26 +7,25 @@ from typing import Any, TypeAlias, overload
 from pytensor.graph.basic import Variable
 from pytensor.tensor.type import float_dtypes
 
-from pytensor_bcast.batching.lowering import dims_of, is_named, named, unnamed
-from pytensor_bcast.batching.tracing import Trace, as_variable, is_integer
-from pytensor_bcast.compat import move_default_update
-from pytensor_bcast.graphs import substitute
+from pytensor_bcast.graphs import rebuild
 from pytensor_bcast.transforms import jacobians, named_grad, trees
+from pytensor_bcast.transforms.tracing import Trace, as_variable, is_integer
 from pytensor_bcast.transforms.trees import Tree
+from pytensor_bcast.transforms.xtensors import dims_of, is_named, named, unnamed
 
-Function: TypeAlias = Callable[..., Any]
+AnyFunction: TypeAlias = Callable[..., Any]
 Argnums: TypeAlias = int | Sequence[int]
 
 
 def _as_real(value: object, what: str, advice: str) -> Variable:
-    """Return `value` as a tensor of floats, without any names."""
+    """Return `value` as a plain tensor of floats, or raise with `advice`."""
     variable = as_variable(unnamed(value) if isinstance(value, Variable) else value, what)
     if (dtype := getattr(variable.type, "dtype", variable.type)) not in float_dtypes:
         raise TypeError(f"{what} must be of a real floating-point type, not {dtype}. {advice}")
     return variable
 
 
-class _Call:
+class _TracedCall:
     """One call of a function, on placeholders for the arguments that it is differentiated for.
 
     Nothing else reads a placeholder, so its derivative excludes every other use of the argument.
@@ -36,7 +35,7 @@ class _Call:
     def __init__(
         self,
         name: str,
-        fn: Function,
+        fn: AnyFunction,
         argnums: Argnums,
         has_aux: bool,
         args: Sequence[Any],
@@ -90,23 +89,17 @@ class _Call:
         return named(own, dims_of(value)) if is_named(value) else own
 
     def finish(self, derivative: object) -> tuple[Any, Any, Any]:
-        """Return the result, a derivative and the auxiliary data, for the real arguments."""
+        """Substitute the arguments for their placeholders. Returns `(result, derivative, aux)`."""
         returned = trees.leaves(self.trace.result)
         returned[: len(self.outputs)] = self.outputs
-        leaves = [*returned, *trees.leaves(derivative)]
-        variables = [leaf for leaf in leaves if isinstance(leaf, Variable)]
-        rngs = self.trace.updated_rngs(variables)
-        variables += rngs.values()
-        new = dict(zip(variables, substitute(variables, self.values), strict=True))
-        for rng, update in rngs.items():
-            move_default_update(rng, new[update])
-        leaves = [new[leaf] if isinstance(leaf, Variable) else leaf for leaf in leaves]
-        leaves[: len(returned)] = map(named, leaves, self.trace.dims)
-        result, derivative = trees.unflatten((self.trace.result, derivative), leaves)
+        returned, derivative = self.trace.replace_in(
+            (returned, derivative), lambda variables: rebuild(variables, self.values)
+        )
+        result = trees.unflatten(self.trace.result, map(named, returned, self.trace.dims))
         return (result[0], derivative, result[1]) if self.has_aux else (result, derivative, None)
 
 
-def _gradient(call: _Call) -> Any:
+def _gradient(call: _TracedCall) -> Any:
     if not trees.is_leaf(call.result):
         raise TypeError(
             f"{call.name}: fn must return a scalar, but what it returns has "
@@ -123,15 +116,19 @@ def _gradient(call: _Call) -> Any:
 
 
 def _nested(blocks: Any, *likes: object) -> Any:
-    """Turn nested lists into a tree like the first of `likes`, with the next at each leaf."""
+    """Turn nested lists into nested trees, with one level for each structure in `likes`."""
     if not likes:
         return blocks
     return trees.unflatten(likes[0], [_nested(block, *likes[1:]) for block in blocks])
 
 
 def _transform(
-    name: str, differentiate: Callable[[_Call], Any], fn: Function, argnums: Argnums, has_aux: bool
-) -> Function:
+    name: str,
+    differentiate: Callable[[_TracedCall], Any],
+    fn: AnyFunction,
+    argnums: Argnums,
+    has_aux: bool,
+) -> AnyFunction:
     """Check the options of a transform, and return the transformed function."""
     if not callable(fn):
         raise TypeError(
@@ -147,7 +144,7 @@ def _transform(
 
     @wraps(fn, updated=())
     def transformed(*args: object, **kwargs: object) -> Any:
-        call = _Call(name, fn, argnums, has_aux, args, kwargs)
+        call = _TracedCall(name, fn, argnums, has_aux, args, kwargs)
         value, derivative, aux = call.finish(differentiate(call))
         if name == "value_and_grad":
             return ((value, aux) if has_aux else value), derivative
@@ -156,10 +153,10 @@ def _transform(
     return transformed
 
 
-def _either_form(of_cost: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """Differentiate a cost, or transform a function, as the first argument says."""
+def _either_form(of_cost: AnyFunction, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Transform a function if the first argument is callable, and else call `of_cost`."""
 
-    def of_function(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    def of_function(fn: AnyFunction, argnums: Argnums = 0, has_aux: bool = False) -> AnyFunction:
         return _transform(of_cost.__name__, _gradient, fn, argnums, has_aux)
 
     of_function.__qualname__ = of_cost.__name__  # For Python's errors about the arguments.
@@ -168,7 +165,7 @@ def _either_form(of_cost: Function, args: Sequence[Any], kwargs: dict[str, Any])
 
 
 @overload
-def grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function: ...
+def grad(fn: AnyFunction, argnums: Argnums = 0, has_aux: bool = False) -> AnyFunction: ...
 @overload
 def grad(cost: Variable, wrt: Tree[Variable]) -> Any: ...
 def grad(*args: Any, **kwargs: Any) -> Any:
@@ -214,7 +211,7 @@ def grad(*args: Any, **kwargs: Any) -> Any:
 
 
 @overload
-def value_and_grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function: ...
+def value_and_grad(fn: AnyFunction, argnums: Argnums = 0, has_aux: bool = False) -> AnyFunction: ...
 @overload
 def value_and_grad(cost: Variable, wrt: Tree[Variable]) -> tuple[Variable, Any]: ...
 def value_and_grad(*args: Any, **kwargs: Any) -> Any:
@@ -235,7 +232,7 @@ def value_and_grad(*args: Any, **kwargs: Any) -> Any:
     return _either_form(named_grad.value_and_grad, args, kwargs)
 
 
-def jacrev(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def jacrev(fn: AnyFunction, argnums: Argnums = 0, has_aux: bool = False) -> AnyFunction:
     """Return a function that gives the Jacobian of `fn`, from one batched backward pass.
 
     The batch has a row for each element of the result, so this suits few outputs.
@@ -265,13 +262,13 @@ def jacrev(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functio
            [5., 0., 2.]])
     """
 
-    def differentiate(call: _Call) -> Any:
+    def differentiate(call: _TracedCall) -> Any:
         return _nested(jacobians.reverse(call.outputs, call.inputs), call.result, call.wrt)
 
     return _transform("jacrev", differentiate, fn, argnums, has_aux)
 
 
-def jacfwd(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def jacfwd(fn: AnyFunction, argnums: Argnums = 0, has_aux: bool = False) -> AnyFunction:
     """Return a function that gives the Jacobian of `fn`, from one batched forward pass.
 
     The batch has a row for each element of the arguments, so this suits few inputs. All else is as
@@ -284,13 +281,13 @@ def jacfwd(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functio
     array([ 1.,  4., 12.])
     """
 
-    def differentiate(call: _Call) -> Any:
+    def differentiate(call: _TracedCall) -> Any:
         return _nested(jacobians.forward(call.outputs, call.inputs), call.result, call.wrt)
 
     return _transform("jacfwd", differentiate, fn, argnums, has_aux)
 
 
-def hessian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def hessian(fn: AnyFunction, argnums: Argnums = 0, has_aux: bool = False) -> AnyFunction:
     """Return a function that gives the second derivatives of `fn`, as `jacfwd(jacrev(fn))` does.
 
     The parameters are those of `jacrev`. For a scalar function of a dict, `result[a][b]` has the
@@ -305,7 +302,7 @@ def hessian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
            [4., 0.]])
     """
 
-    def differentiate(call: _Call) -> Any:
+    def differentiate(call: _TracedCall) -> Any:
         blocks = jacobians.second(call.outputs, call.inputs)
         return _nested(blocks, call.result, call.wrt, call.wrt)
 

@@ -16,9 +16,10 @@ from pytensor.graph.null_type import NullType
 from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorVariable
 
+from pytensor_bcast.batching.batch_axis import with_static_shape
 from pytensor_bcast.batching.lengths import shape_of
 from pytensor_bcast.batching.subgraphs import is_value, pull_back
-from pytensor_bcast.batching.tracing import is_rng
+from pytensor_bcast.batching.traversal import downstream, reads_rng
 from pytensor_bcast.graphs import substitute
 from pytensor_bcast.transforms.vmap import vmap
 
@@ -37,10 +38,7 @@ def _lengths(*variables: Variable) -> list[Any]:
 
 def _typed(block: Variable, *variables: Variable) -> TensorVariable:
     """Declare the static lengths of a block that has the axes of `variables`."""
-    shape = tuple(length for variable in variables for length in variable.type.shape)
-    if any(want not in (None, have) for want, have in zip(shape, block.type.shape, strict=True)):
-        block = pt.specify_shape(block, shape)
-    return pt.as_tensor(block)
+    return with_static_shape(block, [n for variable in variables for n in variable.type.shape])
 
 
 def _pull(outputs: Variables, inputs: Variables, seeds: Variables) -> list[Variable | None]:
@@ -54,15 +52,11 @@ def _pull(outputs: Variables, inputs: Variables, seeds: Variables) -> list[Varia
 
 def _refuse_draws(terms: Variables, seeds: Variables) -> None:
     """Raise if a derivative repeats a draw, since each row of a batch would draw anew."""
-    affected = set(seeds)
-    for node in toposort(terms):
-        if affected.intersection(node.inputs):
-            affected.update(node.outputs)
-            if any(map(is_rng, node.inputs)):
-                raise ValueError(
-                    f"Cannot take a Jacobian through the random draws inside {node.op}. Draw "
-                    "before it, and pass the draws in."
-                )
+    for node in filter(reads_rng, downstream(toposort(terms), seeds)):
+        raise ValueError(
+            f"Cannot take a Jacobian through the random draws inside {node.op}. Draw before it, "
+            "and pass the draws in."
+        )
 
 
 def _on_basis(
@@ -114,7 +108,7 @@ def _block(value: Variable | None, output: Variable, wrt: Variable, dtype: str) 
 
 
 def reverse(outputs: Variables, inputs: Variables) -> Blocks:
-    """Return the Jacobian by rows, in the dtypes of the inputs."""
+    """Return the Jacobian by reverse mode, in the dtypes of the inputs."""
     if not outputs or not inputs:
         return [[] for _ in outputs]
     seeds = [output.type() for output in outputs]
@@ -141,14 +135,14 @@ def _push(outputs: Variables, inputs: Variables, seeds: Variables) -> list[Varia
 
 
 def forward(outputs: Variables, inputs: Variables) -> Blocks:
-    """Return the Jacobian by columns, in the dtypes of the outputs."""
+    """Return the Jacobian by forward mode, in the dtypes of the outputs."""
     if not outputs or not inputs:
         return [[] for _ in outputs]
     seeds = [variable.type() for variable in inputs]
     try:
         tangents = _push(outputs, inputs, seeds)
     except (NotImplementedError, NullTypeGradError):
-        # Some Op's gradient has no gradient. The rows give the same matrix.
+        # Some Op's gradient is not differentiable. Reverse mode gives the same matrix.
         rows = zip(reverse(outputs, inputs), outputs, strict=True)
         return [[pt.cast(block, y.type.dtype) for block in row] for row, y in rows]
     columns = _on_basis(tangents, seeds, inputs)
@@ -167,7 +161,7 @@ def forward(outputs: Variables, inputs: Variables) -> Blocks:
 def second(outputs: Variables, inputs: Variables) -> list[Blocks]:
     """Return the Hessian of each output. Its blocks have the dtype of their first input."""
     slopes = [block for row in reverse(outputs, inputs) for block in row]
-    # A gradient has as many entries as the inputs, and its rows take a smaller graph.
+    # A scalar's Hessian is square, and reverse mode then builds the smaller graph.
     is_scalar = len(outputs) == 1 and outputs[0].type.ndim == 0
     rows = zip((reverse if is_scalar else forward)(slopes, inputs), slopes, strict=True)
     cast = ([pt.cast(block, slope.type.dtype) for block in row] for row, slope in rows)

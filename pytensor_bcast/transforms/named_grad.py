@@ -1,4 +1,4 @@
-"""Gradients of a cost whose named dims are examples."""
+"""Per-example gradients of an xtensor cost, each of whose dims indexes examples."""
 
 import logging
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from pytensor.tensor.type import TensorType
 
 from pytensor_bcast.batching import subgraphs
 from pytensor_bcast.batching.lengths import shape_of
-from pytensor_bcast.batching.lowering import dims_of, is_named, lower, named
+from pytensor_bcast.batching.traversal import downstream
 from pytensor_bcast.compat import axis_and_operands
 from pytensor_bcast.graphs import op_of, substitute
 from pytensor_bcast.transforms import trees
@@ -21,6 +21,7 @@ from pytensor_bcast.transforms.scores.obstacles import obstacles
 from pytensor_bcast.transforms.scores.one_example import OneExample, entry
 from pytensor_bcast.transforms.trees import Tree
 from pytensor_bcast.transforms.vmap import vmap
+from pytensor_bcast.transforms.xtensors import dims_of, is_named, lower, named
 
 logger = logging.getLogger("pytensor_bcast")
 
@@ -34,7 +35,7 @@ class _Target(NamedTuple):
 
 
 def _per_part(cost: Variable, dim: str, targets: Sequence[_Target]) -> list[Variable | None]:
-    """Join the gradients of the vectors that `cost` joins, such as those of two likelihoods."""
+    """Differentiate each part of a concatenated cost, such as two likelihoods, separately."""
     parts = axis_and_operands(cost.owner)[1]
     found = [_per_example(part, [dim], targets) for part in parts]
     gradients: list[Variable | None] = []
@@ -52,7 +53,7 @@ def _per_part(cost: Variable, dim: str, targets: Sequence[_Target]) -> list[Vari
 def _per_example(
     cost: Variable, dims: Sequence[str], targets: Sequence[_Target]
 ) -> Sequence[Variable | None]:
-    """Return gradients whose axes are `dims`, then the target's others. None is disconnected."""
+    """Return gradients with the axes `dims`, then the target's others; None if disconnected."""
     if not dims:
         wrt = [target.variable for target in targets]
         return subgraphs.gradients(cost, wrt, return_disconnected="none")
@@ -61,7 +62,7 @@ def _per_example(
     if is_joined and not any(dims[0] in target.dims for target in targets):
         return _per_part(cost, dims[0], targets)
 
-    # A target that has the dim reaches an example through its own entry, and perhaps as a whole.
+    # If a target has the dim, an example depends on its own entry, and perhaps on all of them.
     index = pt.lscalar("example")
     axes = [target.dims.index(dims[0]) if dims[0] in target.dims else None for target in targets]
     keys = [(target.variable, axis) for target, axis in zip(targets, axes, strict=True)]
@@ -101,14 +102,10 @@ def _per_example(
 
 
 def _gradients(cost: Variable, wrt: Sequence[Variable]) -> Sequence[Variable | None]:
-    affected, selected = set(wrt), set()
-    for node in toposort([cost]):
-        if affected.intersection(node.inputs):
-            affected.update(node.outputs)
-            selected.add(node)
+    selected = set(downstream(toposort([cost]), wrt))
     dims = dims_of(cost) or ()
     if dims and len(wrt) > 1 and any(variable.owner in selected for variable in wrt):
-        # One example of a variable is cut off from the variables that it was computed from.
+        # Taking one example of a target would disconnect it from the targets it is computed from.
         return [_gradients(cost, [variable])[0] for variable in wrt]
     lowered = lower([cost], selected.__contains__, marked=set(wrt))
     targets = [_Target(lowered[v], dims_of(v) or (None,) * v.type.ndim) for v in wrt]
@@ -116,6 +113,7 @@ def _gradients(cost: Variable, wrt: Sequence[Variable]) -> Sequence[Variable | N
 
 
 def _name(gradient: Any, cost: Variable, variable: Variable) -> Variable:
+    """Name a gradient's axes: the dims of the cost, then the other dims of the variable."""
     dims, own = dims_of(cost) or (), dims_of(variable)
     if own is None:
         return named(gradient, dims) if dims and variable.type.ndim == 0 else gradient
@@ -130,29 +128,7 @@ def _is_array(value: object) -> bool:
 def grad(cost: Variable, wrt: Tree[Variable]) -> Any:
     """Differentiate a cost for tensor or xtensor variables. Its named dims are examples.
 
-    Parameters
-    ----------
-    cost : scalar tensor, or xtensor
-        Names may be given and dropped anywhere in its graph.
-    wrt : variable, or a tuple, list or dict of variables
-
-    Returns
-    -------
-    variable, or a tuple, list or dict of variables
-        Each gradient has the dims of `cost`, then the other dims of its variable. A dim that both
-        have appears once: it pairs each example's cost with that example's entry. A variable that
-        has all the dims of `cost` gets a gradient in its own layout. The gradient for a tensor with
-        axes is a tensor, with the dims of `cost` in front.
-
-    Examples
-    --------
-    >>> import pytensor.xtensor as ptx
-    >>> x, y = ptx.xtensor("x", dims=("example",)), ptx.xtensor("y", dims=())
-    >>> values = {x: [1.0, 2.0, 3.0], y: 5.0}
-    >>> grad(x * y**2, y).eval(values)
-    array([10., 20., 30.])
-    >>> grad((x * y**2).sum("example"), y).eval(values)
-    array(60.)
+    This is the form `grad(cost, wrt)` of `pytensor_bcast.grad`, which documents it.
     """
     if not _is_array(cost) or (cost.type.ndim and not is_named(cost)):
         raise TypeError(
@@ -174,13 +150,5 @@ def grad(cost: Variable, wrt: Tree[Variable]) -> Any:
 
 
 def value_and_grad(cost: Variable, wrt: Tree[Variable]) -> tuple[Variable, Any]:
-    """Return `cost` and `grad(cost, wrt)`. Compiled together, they share the forward pass.
-
-    Examples
-    --------
-    >>> import pytensor.xtensor as ptx
-    >>> x = ptx.xtensor("x", dims=("example",))
-    >>> [result.eval({x: [1.0, 3.0]}) for result in value_and_grad(x**2, x)]
-    [array([1., 9.]), array([2., 6.])]
-    """
+    """Return `cost` and `grad(cost, wrt)`. Compiled together, they share the forward pass."""
     return cost, grad(cost, wrt)

@@ -20,7 +20,7 @@ class StructureError(ValueError):
         self.path, self.first, self.second = path, first, second
 
 
-def _adopt(node: Any) -> bool:
+def _register(node: Any) -> bool:
     """Register a subclass of dict, list or tuple, which optree would take for a leaf.
 
     It serves as optree's `is_leaf`, which sees each node first, and so returns False.
@@ -45,8 +45,8 @@ def _rank(key: object) -> tuple[int, str]:
 
 
 def _flatten(tree: Any) -> tuple[list[tuple[int, tuple[Any, ...], Any]], optree.PyTreeSpec]:
-    """Return each leaf with its place in the structure and its keys, and that structure."""
-    paths, values, structure = optree.tree_flatten_with_path(tree, _adopt, namespace=NAMESPACE)
+    """Return `(position, keys, leaf)` for each leaf, sorted by keys, and the tree's structure."""
+    paths, values, structure = optree.tree_flatten_with_path(tree, _register, namespace=NAMESPACE)
     found = list(zip(range(len(paths)), paths, values, strict=True))
     # optree leaves an OrderedDict, and keys that do not compare, in the order of insertion.
     found.sort(key=lambda leaf: list(map(_rank, leaf[1])))
@@ -93,13 +93,14 @@ def describe(tree: object) -> str:
 
 
 def pairs(prefix: object, tree: object, path: str) -> list[tuple[str, Any, Any]]:
-    """Return the path of each leaf or None in `prefix`, that entry, and what `tree` has there.
+    """Return `(path, entry, subtree of tree)` for each entry of `prefix` that is a leaf or None.
 
     Only the subscripts must agree, so a tuple matches a list.
 
     Raises
     ------
     StructureError
+        If `prefix` is not a prefix of `tree`.
     """
     entries = None if prefix is None else _children(prefix)
     if entries is None:
@@ -115,7 +116,7 @@ def pairs(prefix: object, tree: object, path: str) -> list[tuple[str, Any, Any]]
 
 
 def spread(prefix: object, tree: object, what: str, path: str) -> list[Any]:
-    """Return an entry of `prefix` for each leaf of `tree`. An entry stands for its whole subtree.
+    """Broadcast a prefix tree, such as `in_axes`, to one entry for each leaf of `tree`.
 
     `what` and `path` name the two trees in the error.
     """
@@ -164,6 +165,6 @@ def tree_map(
         raise TypeError(f"tree_map: fn must be a function of leaves, not {fn!r}. It comes first.")
 
     def stops(node: object) -> bool:
-        return _adopt(node) or (is_leaf is not None and is_leaf(node))
+        return _register(node) or (is_leaf is not None and is_leaf(node))
 
     return optree.tree_map(fn, tree, *rest, is_leaf=stops, namespace=NAMESPACE)

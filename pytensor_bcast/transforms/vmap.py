@@ -1,4 +1,4 @@
-"""`vmap`: the arguments, the axes and the length of the batch."""
+"""`vmap`: check the arguments, trace the function on one example, and batch its graph."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -10,27 +10,16 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor import config
 from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.tensor.type import TensorType, float_dtypes
 
+from pytensor_bcast.batching.batch_axis import as_result, batch_length, is_batched, stretched
 from pytensor_bcast.batching.interpreter import batch_graph
-from pytensor_bcast.batching.lengths import shape_of
-from pytensor_bcast.batching.lowering import dims_of, is_named, named, unnamed
-from pytensor_bcast.batching.rules import is_batched, with_batch_axis
-from pytensor_bcast.batching.tracing import Trace, as_variable, is_integer, is_rng
-from pytensor_bcast.compat import move_default_update
-from pytensor_bcast.ops.broadcast import BroadcastTo
-from pytensor_bcast.ops.lengths import (
-    BROADCAST_RULE,
-    BroadcastLengths,
-    FitLengths,
-    LengthCheck,
-    as_length,
-    literal,
-    static_length,
-)
+from pytensor_bcast.batching.traversal import downstream, is_rng, outputs_of
 from pytensor_bcast.transforms import trees
+from pytensor_bcast.transforms.tracing import Trace, as_variable, is_integer
 from pytensor_bcast.transforms.trees import T, Tree
+from pytensor_bcast.transforms.xtensors import dims_of, is_named, named, unnamed
 
 
 class _Mapped(NamedTuple):
@@ -92,7 +81,7 @@ def _map_argument(value: Any, axis: int, path: str) -> _Mapped:
 
 
 def _share_argument(value: Any, replace: dict[Variable, Variable]) -> Any:
-    """Return a placeholder for a shared argument, whose gradient then excludes its other uses."""
+    """Return a placeholder for a shared argument, so that its gradient excludes other uses."""
     if isinstance(value, float | np.ndarray):
         value = as_variable(value, "vmap: a shared array")
     if is_named(value):
@@ -111,13 +100,8 @@ def _has_narrow_floats(trace: Trace) -> bool:
     """Whether a graph has floats narrower than `floatX`, other than literals and their results."""
     outputs = [leaf for leaf in trees.leaves(trace.result) if isinstance(leaf, Variable)]
     narrow = float_dtypes[: float_dtypes.index(config.floatX)]
-    data: set[Variable] = set()
-    for node in toposort(outputs):
-        for v in node.inputs:
-            if v.owner is None and (not isinstance(v, Constant) or np.size(v.data) > 1):
-                data.add(v)
-        if data.intersection(node.inputs):
-            data.update(node.outputs)
+    data = [v for v in graph_inputs(outputs) if not isinstance(v, Constant) or np.size(v.data) > 1]
+    data += outputs_of(downstream(toposort(outputs), data))
     return any(getattr(variable.type, "dtype", None) in narrow for variable in data)
 
 
@@ -126,8 +110,12 @@ def _trace(
 ) -> Trace:
     """Trace a function so that its shared Python floats promote as they do for one example.
 
-    As constants, they keep their precision and can be differentiated for. But a constant widens
-    float32 where a Python number would not, so a function that uses it gets the numbers themselves.
+    Floats are first passed as constants, which keep their precision and can be differentiated for.
+    But a constant widens float32 where a Python number would not, so a function that computes in
+    float32 is traced again with the numbers themselves.
+
+    That second attempt may fail with any exception, since the user's code may need a variable
+    there. The outcome of the first attempt then stands.
     """
     if float not in map(type, given):
         return call(stand_ins)
@@ -137,7 +125,7 @@ def _trace(
     try:
         trace = call(stand_ins)
     except (TypeError, ValueError):
-        # The widening may be what a loop or a branch refuses.
+        # A loop or a branch may have refused the widened dtype.
         with suppress(Exception):
             return call(numbers)
         raise
@@ -147,46 +135,8 @@ def _trace(
     return trace
 
 
-def _batch_length(mapped: Sequence[_Mapped], axis_size: int | Variable | None) -> Variable:
-    """Return the length of the batch, which is checked as soon as the lengths are known."""
-    labels = [literal(argument.label) for argument in mapped]
-    lengths: list[Variable] = [shape_of(argument.rows)[0] for argument in mapped]
-    if axis_size is not None:
-        labels.insert(0, "axis_size")
-        lengths.insert(0, as_length(axis_size))
-    if not lengths:
-        raise ValueError("vmap: no argument is mapped. Give an axis in in_axes, or an axis_size.")
-
-    def check(indices: Sequence[int]) -> LengthCheck:
-        found = "; ".join(f"{labels[index]} is {{}}" for index in indices)
-        op = BroadcastLengths if axis_size is None or 0 not in indices else FitLengths
-        return op(f"vmap: the mapped axes differ in length: {found}. {BROADCAST_RULE}")
-
-    known = {i: int(n.data) for i, n in enumerate(lengths) if isinstance(n, Constant)}
-    if known:
-        static = check(list(known)).evaluate(*known.values())
-        if len(known) == len(lengths):
-            return as_length(static)
-    candidates = [
-        i for i in range(len(lengths)) if known.get(i) != 1 or (i == 0 and axis_size is not None)
-    ]
-    if len(candidates) == 1:
-        return lengths[candidates[0]]
-    return check(candidates).make_node(*(lengths[index] for index in candidates)).outputs[0]
-
-
-def _stretch(rows: Variable, size: Variable) -> Variable:
-    """Return `rows` with its first axis at the batch's length."""
-    if rows.type.shape[0] == 1 and static_length(size) != 1:
-        return pt.as_tensor(pt.alloc(rows, size, *shape_of(rows)[1:]))
-    is_own_length = size.owner is not None and size.owner.inputs == [rows]
-    if is_own_length or (isinstance(size, Constant) and rows.type.shape[0] == size.data):
-        return rows
-    return BroadcastTo([0]).make_node(rows, size).outputs[0]
-
-
 def _place(new: Variable, old: Variable, axis: int | None, path: str, size: Variable) -> Variable:
-    """Give a result its batch axis."""
+    """Put a result's batch axis where `out_axes` says."""
     if is_rng(old):
         return new
     if axis is None:
@@ -201,17 +151,13 @@ def _place(new: Variable, old: Variable, axis: int | None, path: str, size: Vari
         raise ValueError(
             f"vmap: out_axes is {axis} for {path}, which has {ndim} dimensions with the batch axis."
         )
-    new = with_batch_axis(new, old, size)
-    shape = (static_length(size), *old.type.shape)
-    if any(want not in (None, have) for want, have in zip(shape, new.type.shape, strict=True)):
-        new = pt.specify_shape(new, shape)
-    return pt.moveaxis(pt.as_tensor(new), 0, axis)
+    return pt.moveaxis(as_result(new, old, size), 0, axis)
 
 
 def _name(
     result: Variable, dims: Sequence[str] | None, axis: int | None, mapped: Sequence[_Mapped]
 ) -> Variable:
-    """Give a result back the names of its axes, and the batch axis that of the mapped ones."""
+    """Make a result an xtensor again. Its batch axis is named after the mapped dim."""
     if dims is None or axis is None:
         return named(result, dims)
     found = {argument.dim for argument in mapped if argument.dim is not None}
@@ -294,8 +240,8 @@ def vmap(
             else:
                 mapped.append(_map_argument(value, axis, path))
                 stand_ins.append(mapped[-1].argument)
-        size = _batch_length(mapped, axis_size)
-        replace.update({argument.example: _stretch(argument.rows, size) for argument in mapped})
+        size = batch_length([(each.label, each.rows) for each in mapped], axis_size)
+        replace.update({argument.example: stretched(argument.rows, size) for argument in mapped})
 
         def call(leaves: Sequence[object]) -> Trace:
             core_args, core_kwargs = trees.unflatten((args, kwargs), leaves)
@@ -305,18 +251,17 @@ def vmap(
         results = trees.flatten(trace.result, "result")
         places = trees.spread(out_axes, trace.result, "vmap: out_axes", "result")
         outputs = [as_variable(value, f"vmap: {path}") for path, value in results]
-        rngs = trace.updated_rngs(outputs)
-        new = batch_graph(
-            [*outputs, *rngs.values()], replace, size, trace.is_own, check_at_run_time=True
-        )
+
+        def batch(variables: list[Variable]) -> dict[Variable, Variable]:
+            found = batch_graph(variables, replace, size, trace.is_own, check_at_run_time=True)
+            return dict(zip(variables, found, strict=True))
+
         placed = [
-            _name(
-                _place(new[i], outputs[i], places[i], path, size), trace.dims[i], places[i], mapped
+            _name(_place(new, old, axis, path, size), dims, axis, mapped)
+            for new, old, axis, dims, (path, _) in zip(
+                trace.replace_in(outputs, batch), outputs, places, trace.dims, results, strict=True
             )
-            for i, (path, _) in enumerate(results)
         ]
-        for rng, update in zip(rngs, new[len(outputs) :], strict=True):
-            move_default_update(rng, update)
         return trees.unflatten(trace.result, placed)
 
     return batched

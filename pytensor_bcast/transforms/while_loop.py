@@ -13,15 +13,9 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorLike, TensorVariable
 
+from pytensor_bcast.batching.branches import build_cond
 from pytensor_bcast.batching.ops.while_loop import While
-from pytensor_bcast.batching.tracing import (
-    Trace,
-    as_variable,
-    inputs_of,
-    is_integer,
-    is_rng,
-    states_of,
-)
+from pytensor_bcast.batching.traversal import inputs_of, is_rng, states_of
 from pytensor_bcast.compat import move_default_update
 from pytensor_bcast.ops.lengths import literal
 from pytensor_bcast.ops.subgraph import Subgraph
@@ -31,9 +25,9 @@ from pytensor_bcast.transforms.cond import (
     agree,
     as_predicate,
     as_variable_like,
-    choose,
     describe,
 )
+from pytensor_bcast.transforms.tracing import Trace, as_variable, is_integer
 from pytensor_bcast.transforms.trees import Tree
 
 
@@ -49,7 +43,7 @@ def _as_bound(max_steps: int | Variable) -> Variable:
 
 
 def _as_limit(bound: Variable) -> Variable:
-    """Return what to compare the count with. JAX would wrap a large integer when it has 32 bits."""
+    """Return a large `max_steps` as a float, since JAX's 32-bit integers would overflow."""
     if isinstance(bound, Constant) and bound.data >= 2**31:
         return pt.constant(float(bound.data), dtype="float64")
     return bound
@@ -101,7 +95,7 @@ def _mismatch(path: str) -> str:
 
 
 def _accepts(fn: Callable[..., object], count: int) -> bool:
-    """Whether a function may be called with so many arguments, for all that its signature says."""
+    """Whether a function's signature, if it has one, allows `count` positional arguments."""
     try:
         signature = inspect.signature(fn, follow_wrapped=False)
     except (TypeError, ValueError):
@@ -122,7 +116,7 @@ def _unpacks(init: object, *functions: Callable[..., object]) -> bool:
 
 
 def _with_arrays(init: object) -> Any:
-    """Return `init` with each item that is a tuple or a list as one array, or None if none is."""
+    """Return `init` with each nested tuple or list as one array, or None if there is none."""
     if isinstance(init, tuple | list) and any(isinstance(item, tuple | list) for item in init):
         with suppress(TypeError):
             return getattr(init, "_make", tuple)(as_variable(item, "init") for item in init)
@@ -179,7 +173,8 @@ def while_loop(
     try:
         return _loop(cond_fn, body_fn, init, bound)
     except Exception:
-        # `[1.0, 2.0]` may be two leaves or one vector. Only the functions can tell.
+        # An item such as `[1.0, 2.0]` may be two leaves or one vector. Only the user's functions
+        # can tell, and they may fail with any exception. If both fail, the first error is raised.
         if (arrays := _with_arrays(init)) is not None:
             with suppress(Exception):
                 return _loop(cond_fn, body_fn, arrays, bound)
@@ -218,13 +213,13 @@ def _loop(
         goes_on, *generators = passes(*state, *generators, *others)
         return [disconnected_grad(goes_on & (count < limit)), count, *state, *generators]
 
-    # The test comes last in a step, so that the next one knows its examples before it starts.
+    # A step ends with the condition, so that the next one knows which examples are active.
     active, count = pt.scalar(dtype="bool"), pt.lscalar()
     limit = _as_limit(bound)
     sides, is_inside = [body.result, own], [body.is_inside, lambda variable: False]
-    new, drawn = choose(active, sides, is_inside, mismatches, tested)
+    new, drawn = build_cond(active, sides, is_inside, mismatches, tested)
     new = [old.type.filter_variable(item) for old, item in zip(own, new, strict=True)]
-    # A stopped example takes the test again, which it has already done without harm.
+    # A stopped example evaluates the condition again. That is safe: it has done so before.
     goes_on, *rest = with_test(count + 1, new, [drawn.get(rng, rng) for rng in rngs])
     closed_over = [*others, *([] if isinstance(limit, Constant) or limit in read else [limit])]
     graph = Subgraph([active, count, *own, *rngs, *closed_over], [active & goes_on, *rest])

@@ -10,11 +10,12 @@ import pytest
 from pytensor.compile.mode import Mode
 
 from pytensor_bcast import cond, vmap, while_loop
+from pytensor_bcast.batching.bodies import rewrite_bodies
 from pytensor_bcast.ops.broadcast import Resize
 from pytensor_bcast.ops.lengths import LengthCheck
 from tests.batching.helpers import assert_all_close, assert_close, compile_for, evaluate, normal
 from tests.core.processes import run
-from tests.modes import JAX, PY, UNREWRITTEN
+from tests.modes import JAX, LAZY, NUMBA, PY, UNREWRITTEN
 
 
 def nodes_of(fgraph):
@@ -26,7 +27,7 @@ def nodes_of(fgraph):
 
 
 @pytest.mark.parametrize("mode", ["FAST_COMPILE", PY, UNREWRITTEN], ids=["fast", "py", "none"])
-def test_a_loop_that_negates_its_flag(mode):
+def test_a_loop_that_negates_its_flag_stops_in_every_mode(mode):
     def count_to(n):
         step = lambda done, k: (k + 1 >= n, k + 1)  # noqa: E731
         return while_loop(lambda done, k: ~done, step, (False, 0), max_steps=50)[1]
@@ -35,11 +36,23 @@ def test_a_loop_that_negates_its_flag(mode):
     assert_close(evaluate(vmap(count_to), np.array([3, 7]), mode=mode), [3, 7])
 
 
-def test_the_callers_rewrites_apply_and_no_others():
+def test_bodies_get_exactly_the_rewrites_of_the_callers_mode():
     x = pt.scalar("x")
     y = cond(x > 0, lambda: pt.log(1 + x), lambda: x)
     assert compile_for([x], y, PY)(1e-30) == 1e-30
     assert compile_for([x], y, UNREWRITTEN)(1e-30) == 0
+
+
+@pytest.mark.parametrize("mode, backend", [(NUMBA, "NUMBA"), (JAX, "JAX"), (LAZY, "VM")])
+def test_a_subclass_of_a_linker_gets_the_bodies_of_its_parent(mode, backend):
+    linker = type("Custom", (type(mode.linker),), {})()
+    vars(linker).update(vars(mode.linker))
+    x = pt.vector("x")
+    node = cond(x[0] > 0, lambda: pt.exp(x) + 1, lambda: x).owner
+    modes = [Mode(each, mode.provided_optimizer) for each in (mode.linker, linker)]
+    parent, child = (rewrite_bodies(node, each)[0] for each in modes)
+    assert parent.backend == child.backend == backend
+    assert [n.op for n in parent.fgraph.toposort()] == [n.op for n in child.fgraph.toposort()]
 
 
 def test_a_copy_and_a_pickle_keep_the_bodies():
@@ -48,7 +61,7 @@ def test_a_copy_and_a_pickle_keep_the_bodies():
     assert fn.copy()(1e-30) == pickle.loads(pickle.dumps(fn))(1e-30) == 0
 
 
-def test_large_max_steps_where_jax_has_32_bits():
+def test_large_max_steps_works_with_32_bit_jax():
     script = f"""
         import pytensor.tensor as pt, pytensor_bcast as pb
         x = pt.vector()
@@ -87,7 +100,7 @@ def test_bodies_are_specialised():
         assert not any(isinstance(op, Resize | LengthCheck) for op in ops)
 
 
-def test_a_static_batch_may_be_split():
+def test_a_batch_of_static_length_can_be_split_between_branches():
     x, w = pt.matrix("x", shape=(5, 3)), pt.vector("w")
     y = vmap(scaled, (0, None))(x, w)
     rows, weights = normal(5, 3), np.array([0.5])

@@ -1,4 +1,4 @@
-"""Each way of running a batched `cond` or `while_loop` keeps the law."""
+"""Every strategy for running a batched `cond` or `while_loop` gives the per-example results."""
 
 import numpy as np
 import pytensor.scalar as ps
@@ -40,7 +40,7 @@ def test_a_select_leaks_no_nan():
     assert_all_close(fn([], -4.0), [[], [], 0])
 
 
-def test_nested_selects_over_vectors():
+def test_nested_conds_over_vectors_become_selects():
     def example(xp, cond, v, w):
         inner = lambda: cond(v[1] > 0, lambda: v * w, lambda: v - w)  # noqa: E731
         return cond(v[0] > 0, inner, lambda: v + w * v.sum())
@@ -99,7 +99,7 @@ def test_a_select_does_not_stretch_one_branch_to_the_other():
         fn([[1.0, 2.0], [-1.0, 2.0]], [3.0])
 
 
-def test_numba_raises_for_no_argument_of_a_cheap_function():
+def test_cheap_functions_never_raise_on_numba():
     x, y = pt.vectors("x", "y")
     unary = [
         op
@@ -119,7 +119,7 @@ def layers(xp, v, w):
     return v
 
 
-def test_blocks_of_rows_on_jax():
+def test_a_costly_branch_runs_on_blocks_of_its_own_rows_on_jax():
     """The costly branch is NaN on the other's rows."""
     x, w = pt.matrix("x"), pt.matrix("w")
     y = vmap(lambda v: cond(v[0] > 0, lambda: layers(pt, v, w), lambda: 2 * v))(x)
@@ -139,7 +139,7 @@ def test_blocks_of_rows_on_jax():
 
 
 @pytest.mark.parametrize("width", [2, 70], ids=["cheap", "costly"])
-def test_the_gradient_that_jax_takes_meets_no_nan(width):
+def test_jax_grad_of_a_batched_cond_has_no_nan(width):
     jax = pytest.importorskip("jax")
     x, w = pt.matrix("x"), pt.matrix("w")
     y = vmap(lambda v: cond(v[0] > 0, lambda: layers(pt, v, w), lambda: 2 * v))(x)
@@ -151,7 +151,7 @@ def test_the_gradient_that_jax_takes_meets_no_nan(width):
 
 
 @on("numba")
-def test_rows_that_stop_are_taken_out_with_all_that_is_theirs(mode):
+def test_a_stopped_row_leaves_the_loop_with_all_its_operands(mode):
     def walk(v, k, steps):
         # One step too many reads past the end of `steps`.
         step = lambda v, i: (v[::-1] + steps[i], i + 1)  # noqa: E731

@@ -78,7 +78,7 @@ def test_clipped_slice_in_a_taken_branch_raises_on_jax():
         np.asarray(function(np.arange(6.0), 5))
 
 
-def test_inverted_boolean_in_a_fused_python_loop():
+def test_inverted_boolean_is_right_in_a_fused_python_loop():
     b, v = pt.vector("b", dtype="bool"), pt.vector("v")
     out = pt.switch(~b, v, 0) + 1
     assert out.eval({b: [True, False], v: [1.0, 2.0]}, mode=PY).tolist() == [1, 3]

@@ -11,8 +11,8 @@ from pytensor.tensor.signal import convolve1d
 from pytensor_bcast import cond, vmap
 from pytensor_bcast.batching.ops.examplewise import RowLoop
 from tests.batching.helpers import assert_close, compile_for, evaluate, normal, symbols
-from tests.batching.test_law import INDEX, MATRIX, VECTOR, N, check
 from tests.batching.test_random import draw, generator
+from tests.batching.test_rules import INDEX, MATRIX, VECTOR, N, check
 from tests.modes import BACKENDS
 
 LONG, START, SHIFT = normal(N, 6), np.array([1, 3, 2]), np.array([0, -5, 9])
@@ -60,12 +60,12 @@ MORE = [
 @pytest.mark.parametrize(
     "name, axes, backend", [*((n, (0,) * len(c[1:]), "py") for n, c in CASES.items()), *MORE]
 )
-def test_law(name, axes, backend):
+def test_vmap_equals_stacked_loop_when_lengths_cancel(name, axes, backend):
     check(CASES[name], axes, BACKENDS[backend])
 
 
 @pytest.mark.parametrize("name", BATCHED)
-def test_no_loop_is_needed(name):
+def test_rolls_ranges_and_products_need_no_loop(name):
     fn, *batches = BATCHED[name]
 
     def gradient(x, *others):
@@ -88,7 +88,7 @@ def test_no_loop_is_needed(name):
         lambda xp, v, k: v.reshape((k, -1)).T.ravel(),
     ],
 )
-def test_lengths_that_only_the_values_show_to_agree(fn):
+def test_data_dependent_lengths_that_agree_are_stacked(fn):
     expected = [fn(np, v, k) for v, k in zip(LONG, START, strict=True)]
     assert_close(evaluate(vmap(lambda v, k: fn(pt, v, k)), LONG, START), expected)
 
@@ -112,7 +112,7 @@ def test_each_example_draws_its_own_shift_and_noise():
     assert_close(evaluate(vmap(augmented), rows), expected)
 
 
-def test_nested_windows_without_examples():
+def test_nested_windows_keep_their_length_in_an_empty_batch():
     starts = np.array([[0, 1, 3], [2, 2, 0]])
     inputs = symbols(LONG[0], starts)
     windows = vmap(vmap(lambda k: inputs[0][k : k + 2]))(inputs[1])

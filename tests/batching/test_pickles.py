@@ -1,3 +1,5 @@
+"""A fresh process can use the batching Ops that it unpickles."""
+
 import pickle
 
 import pytensor.tensor as pt

@@ -1,4 +1,4 @@
-"""The law around PyMC: checks on parameters, and draws that are made of other draws."""
+"""Batching PyMC graphs: checks on parameters, and draws that are made of other draws."""
 
 import numpy as np
 import pytensor
@@ -26,14 +26,14 @@ def expected_density(sigma, value=0.5):
 
 
 @on("c", "numba", "jax")
-def test_a_check_fails_for_its_own_example(mode):
+def test_a_failed_check_gives_minus_infinity_for_its_example_only(mode):
     sigma = pt.vector("sigma")
     fn = pm.compile([sigma], vmap(density)(sigma), mode=mode)
     assert_close(fn(SIGMA), expected_density(SIGMA))
     assert fn(SIGMA[:0]).shape == (0,)
 
 
-def test_a_check_covers_the_whole_of_its_example():
+def test_a_failed_check_affects_every_element_of_its_example():
     sigma = pt.tensor3("sigma")
     values = np.arange(1.0, 13.0).reshape(2, 3, 2)
     values[0, 1, 0] = -1
@@ -42,7 +42,7 @@ def test_a_check_covers_the_whole_of_its_example():
     assert_close(pm.compile([sigma], vmap(vmap(density))(sigma), mode=PY)(values), expected)
 
 
-def test_a_mapped_check_on_a_shared_value():
+def test_a_mapped_check_on_a_shared_value_fails_per_example():
     def checked(s):
         return pm.distributions.dist_math.check_parameters(pt.ones(2), s > 0)
 
@@ -52,7 +52,7 @@ def test_a_mapped_check_on_a_shared_value():
 
 
 @pytest.mark.skipif(not HAS_PULLBACK, reason="PyMC's rewrites do not reach into a Scan")
-def test_a_check_in_a_scan():
+def test_a_check_in_a_scan_fails_per_example():
     def walk(sigma):
         def step(value, total, sigma):
             return total + density(sigma, value)
@@ -65,7 +65,7 @@ def test_a_check_in_a_scan():
     assert_close(fn(SIGMA), expected_density(SIGMA) + expected_density(SIGMA, 1.5))
 
 
-def test_a_failed_check_leaves_the_other_gradients():
+def test_a_failed_check_leaves_the_other_examples_gradients_intact():
     def likelihood(sigma):
         return pt.exp(density(sigma))
 

@@ -1,3 +1,5 @@
+"""Random draws under `vmap`, `cond` and `while_loop`."""
+
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
@@ -47,7 +49,7 @@ def test_draws_are_those_of_numpy(size, mapped):
     assert fn(values[:0] if mapped else values[:1]).shape == (not mapped, 2)
 
 
-def test_multivariate_draws_and_permutations():
+def test_multivariate_draws_and_permutations_are_batched():
     def example():
         rng, weights = draw(generator(), np.ones(3), distribution=pt.random.dirichlet)
         return weights, draw(rng, 20, distribution=pt.random.permutation)[1]
@@ -121,7 +123,7 @@ def noisy(v):
     return cond(v > 0, lambda: v * stream_draw(), lambda: 2 * v * stream_draw(scale=3.0))
 
 
-def test_gradients_see_the_draws_of_the_value():
+def test_gradients_use_the_same_draws_as_the_value():
     def with_slope(v):
         y = noisy(v)
         return y, pt.grad(y, v)
@@ -132,7 +134,7 @@ def test_gradients_see_the_draws_of_the_value():
     assert_close([inside, outside], [y / values] * 2)
 
 
-def test_backward_pass_through_outside_draws_is_refused():
+def test_batching_a_backward_pass_through_outside_draws_is_refused():
     v = pt.scalar("v")
     y = noisy(v)
     with pytest.raises(ValueError, match="pass the draws in"):

@@ -1,4 +1,4 @@
-"""Mapped Scans and the work in their steps: the values, and what the graphs keep."""
+"""Batched Scans, and the products and functions that are common in their steps."""
 
 import numpy as np
 import pytensor
@@ -38,7 +38,7 @@ STEPS = {
 
 
 @pytest.mark.parametrize("name", STEPS)
-def test_a_shared_matrix_of_unknown_shape_on_jax(name):
+def test_a_mapped_scan_with_a_shared_matrix_of_unknown_shape_runs_on_jax(name):
     step, shape = STEPS[name]
     starts, xs, h = (rng.normal(size=s) / 3 for s in [(4, *shape), (4, 5, *shape), (3, 3)])
 
@@ -58,7 +58,7 @@ def test_a_shared_matrix_of_unknown_shape_on_jax(name):
 
 
 @pytest.mark.parametrize("axes", [[(0, 0)], [(None, 0)], [(0, None)], [(0, 0), (0, 0)]])
-def test_steps_that_nobody_reads_are_not_stored(axes):
+def test_unused_steps_of_a_mapped_scan_are_not_stored(axes):
     def last(start, xs):
         return states(pt, lambda x, s: pt.sin(s) + x, start, xs)[-1]
 
@@ -87,7 +87,7 @@ def sandwich(xp, left, x, right):
 
 
 @on("jax")
-def test_products_with_shared_matrices(mode):
+def test_products_with_shared_matrices_match_numpy(mode):
     left, xs, right = (rng.normal(size=shape) for shape in [(2, 3), (6, 3, 4), (4, 5)])
     inputs = symbols(left, xs, right)
     out = pb.vmap(sandwich, (None, None, 0, None))(pt, *inputs)
@@ -98,7 +98,7 @@ def test_products_with_shared_matrices(mode):
 
 
 @pytest.mark.parametrize("position", range(3))
-def test_their_derivatives(position):
+def test_products_with_shared_matrices_have_derivatives(position):
     values = [rng.normal(size=shape) for shape in [(2, 3), (6, 3, 4), (4, 5)]]
     inputs, direction = symbols(*values), rng.normal(size=values[position].shape)
     out = pb.vmap(sandwich, (None, None, 0, None))(pt, *inputs)
@@ -116,7 +116,7 @@ def test_their_derivatives(position):
 
 
 @pytest.mark.parametrize("axes", [(0, None, None), (None, 0, None), (None, None, 0), (0, 0, 0)])
-def test_they_can_be_batched_again(axes):
+def test_products_with_shared_matrices_can_be_batched_again(axes):
     shapes = [(2, 3), (6, 3, 4), (4, 5)]
     values = [
         rng.normal(size=s if a is None else (7, *s)) for s, a in zip(shapes, axes, strict=True)

@@ -1,1 +1,1 @@
-"""Native code for this tool's Ops, by back end."""
+"""Numba and JAX dispatch for the batching Ops."""

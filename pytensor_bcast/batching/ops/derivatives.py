@@ -34,7 +34,7 @@ def connection_pattern(op: RowsOp, node: Apply) -> list[list[bool]]:
             pattern[1:], io_connection_pattern(graph.inputs, graph.outputs), strict=False
         ):
             row[:] = [a or b for a, b in zip(row, connected, strict=True)]
-    # An operand that no graph reads is there to be given a zero gradient in its place.
+    # An operand that no graph reads was passed so that it gets a zero gradient (see `build_cond`).
     read = set(graph_inputs([output for graph in op.graphs for output in graph.outputs]))
     for row, *own in zip(pattern[1:], *(graph.inputs for graph in op.graphs), strict=False):
         if is_differentiable(own[0]) and read.isdisjoint(own):

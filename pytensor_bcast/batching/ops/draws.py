@@ -1,9 +1,10 @@
-"""A graph of draws that says which states its generators end in."""
+"""An `OpFromGraph` of random draws that declares the next state of each generator."""
 
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor.random.op import RNGConsumerOp
-from pytensor.tensor.random.type import RandomType
+
+from pytensor_bcast.batching.traversal import is_rng
 
 
 class Draws(RNGConsumerOp, OpFromGraph):
@@ -13,8 +14,4 @@ class Draws(RNGConsumerOp, OpFromGraph):
     """
 
     def update(self, node: Apply) -> dict[Variable, Variable]:
-        before, after = (
-            [variable for variable in side if isinstance(variable.type, RandomType)]
-            for side in (node.inputs, node.outputs)
-        )
-        return dict(zip(before, after, strict=False))
+        return dict(zip(filter(is_rng, node.inputs), filter(is_rng, node.outputs), strict=False))

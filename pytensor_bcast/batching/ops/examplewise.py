@@ -1,9 +1,9 @@
-"""`Cond`, `RowCond` and `RowLoop`: which inner graph runs on which examples."""
+"""`Cond`, `RowCond` and `RowLoop`: Ops that choose which inner graph runs on which examples."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
-from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.basic import Variable
 
 from pytensor_bcast.batching.lengths import shape_of
 from pytensor_bcast.batching.ops import derivatives
@@ -16,21 +16,9 @@ class Examplewise(RowsOp):
     So a graph that gets no example contributes no NaN to a derivative either.
     """
 
-    def connection_pattern(self, node: Apply) -> list[list[bool]]:
-        return derivatives.connection_pattern(self, node)
-
-    def pullback(
-        self,
-        inputs: Sequence[Variable],
-        outputs: Sequence[Variable],
-        cotangents: Sequence[Variable],
-    ) -> list[Variable]:
-        return derivatives.pullback(self, inputs, outputs, cotangents)
-
-    def pushforward(
-        self, inputs: Sequence[Variable], outputs: Sequence[Variable], tangents: Sequence[Variable]
-    ) -> list[Variable]:
-        return derivatives.pushforward(self, inputs, outputs, tangents)
+    connection_pattern = derivatives.connection_pattern
+    pullback = derivatives.pullback
+    pushforward = derivatives.pushforward
 
 
 class Cond(Examplewise):

@@ -1,4 +1,4 @@
-"""The length that a -1 stands for in a reshape."""
+"""An Op that computes the length which -1 stands for in a reshape."""
 
 from collections.abc import Sequence
 from math import prod
@@ -15,7 +15,7 @@ class ReshapeLength(LengthOp):
     """One length of a reshape's result. The inputs are the old lengths, then those requested.
 
     An empty batch has no size from which to work out a -1, so it is worked out from one example.
-    This is an Op, and no formula, so that JAX gets a Python int. It never raises: lengths that do
+    This is an Op, not a formula, so that JAX gets a Python int. It never raises: lengths that do
     not fit are left for the reshape to refuse.
 
     Parameters

@@ -1,4 +1,4 @@
-"""How the outputs of a `RowsOp` are described."""
+"""Descriptions of the outputs of a `RowsOp`."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -22,5 +22,6 @@ class Result(NamedTuple):
     mismatch: str = ""
     #: For "rng", the operand that holds the generator.
     operand: int = -1
-    #: For "rng" in a derivative, a variable as old as the node whose draws it repeats.
+    #: For "rng" in a derivative, a variable with the serial number of the forward node. It tells
+    #: `vmap` whether the draws that the derivative repeats were made inside the mapped function.
     origin: Variable | None = None

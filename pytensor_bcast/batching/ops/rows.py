@@ -118,7 +118,7 @@ class RowsOp(ThunkOp):
     def expected_shapes(self, node: Apply) -> list[list[Variable | None]]:
         """Return the outputs' lengths, with None where only running the Op would tell.
 
-        This is not `infer_shape`: lengths found so would skip the check that the branches agree.
+        `infer_shape` does not use them, since that would skip the check that the branches agree.
         """
         selector, _, expected = self.split(node.inputs)
 
@@ -203,7 +203,7 @@ class RowsOp(ThunkOp):
     def _merge(
         self, index: int, output: np.ndarray | None, part: np.ndarray, size: int, rows: Rows
     ) -> np.ndarray:
-        """Add one run's part to a result. NumPy would stretch a part of length 1."""
+        """Add one run's part to a result. Shapes are checked, since NumPy would broadcast a 1."""
         kind, mismatch = self.results[index][:2]
         if kind == "sum":
             if output is not None and output.shape != part.shape:

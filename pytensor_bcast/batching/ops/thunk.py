@@ -1,4 +1,4 @@
-"""What branches and loops share on the Python and C back ends."""
+"""The base of the branch and loop Ops, and how they run on the Python and C back ends."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal
@@ -25,7 +25,7 @@ class ThunkOp(PortableOp, RNGConsumerOp):
 
     #: Whether the Op copies what its graphs return, so that they may return a view of an input.
     copies_results: ClassVar[bool] = False
-    #: The Op for one example, if `vmap` made this one from it. Another `vmap` starts from there.
+    #: The unbatched Op that `vmap` made this one from, if any. A nested `vmap` batches that again.
     example: "ThunkOp | None" = None
 
     @property

@@ -1,4 +1,4 @@
-"""A loop that runs while any example is active, and the steps that its gradient replays."""
+"""The `While` Op, which loops while any example is active. Its derivatives replay it as a Scan."""
 
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
@@ -13,7 +13,6 @@ from pytensor.gradient import disconnected_type
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import io_connection_pattern
 from pytensor.graph.replace import _vectorize_node
-from pytensor.tensor.random.type import RandomType
 
 from pytensor_bcast.batching.bodies import compiled
 from pytensor_bcast.batching.ops.examplewise import Cond, RowCond
@@ -25,13 +24,14 @@ from pytensor_bcast.batching.subgraphs import (
     pull_back,
     push_forward,
 )
+from pytensor_bcast.batching.traversal import is_rng
 from pytensor_bcast.compat import PortableOp, is_disconnected
 from pytensor_bcast.graphs import rebuild, substitute
 from pytensor_bcast.ops.subgraph import Subgraph
 
 
 class TripCount(PortableOp, TypeCastingOp):
-    """Mark an integer as a number of steps that may be raised, up to `max_steps`, at no harm.
+    """Mark an integer as a number of steps that may safely be increased, up to `max_steps`.
 
     A batch therefore takes the largest count of its examples, and JAX, which needs a constant,
     takes `max_steps`.
@@ -46,7 +46,7 @@ class TripCount(PortableOp, TypeCastingOp):
         return Apply(self, counts, [pt.lscalar()])
 
     def covering(self, counts: Variable) -> Variable:
-        """Return a number of steps that is enough for all of `counts`, and for Scan: at least 1."""
+        """Return the largest of `counts`, and at least 1, since Scan needs a step."""
         largest = pt.concatenate([pt.flatten(counts), pt.ones(1, "int64")]).max()
         return self.make_node(largest).outputs[0]
 
@@ -76,7 +76,7 @@ def _vectorize_trip_count(op: TripCount, node: Apply, counts: Variable) -> list[
 
 
 def assuming(pred: Variable, outputs: Sequence[Variable]) -> list[Variable]:
-    """Return a graph in which each choice by `pred` has given way to its first branch."""
+    """Replace each `cond` on `pred` by its true branch."""
 
     def visit(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
         if isinstance(node.op, Cond | RowCond) and inputs[0] is pred:
@@ -131,7 +131,7 @@ class While(ThunkOp):
 
     def update(self, node: Apply) -> dict[Variable, Variable]:
         pairs = zip(node.inputs, node.outputs, strict=False)
-        return {old: new for old, new in pairs if isinstance(old.type, RandomType)}
+        return {old: new for old, new in pairs if is_rng(old)}
 
     def output_shapes(
         self, node: Apply, input_shapes: Sequence[Sequence[Variable] | None]
@@ -158,7 +158,7 @@ class While(ThunkOp):
     def runner(self, node: Apply, impl: str | None) -> Callable[..., Sequence[Any]]:
         [function] = compiled(node, impl)
         count, mapped = len(node.outputs), self.mapped or [False] * len(node.inputs)
-        arrays = [i for i, v in enumerate(node.outputs) if not isinstance(v.type, RandomType)]
+        arrays = [i for i, v in enumerate(node.outputs) if not is_rng(v)]
 
         def step(values: list[Any]) -> None:
             new = function(*values)
@@ -205,7 +205,7 @@ class While(ThunkOp):
     def _replay(
         self, inputs: Sequence[Variable], outputs: Sequence[Variable]
     ) -> tuple[dict[Variable, Variable], list[Variable]]:
-        """Return the final state as a Scan computes it, and what its stand-in inputs stand for."""
+        """Rebuild the loop as a Scan on placeholders. Returns their values, and the final state."""
         own = [variable.type() for variable in inputs]
         steps, count = pt.lscalar(), len(outputs)
 
@@ -222,7 +222,7 @@ class While(ThunkOp):
         )
         replace = dict(zip(own, inputs, strict=True))
         replace[steps] = TripCount(self.max_steps).covering(outputs[1])
-        return replace, [t if isinstance(t.type, RandomType) else t[-1] for t in traces]
+        return replace, [t if is_rng(t) else t[-1] for t in traces]
 
     def pullback(
         self,

@@ -1,4 +1,4 @@
-"""Keep branches and loops over examples from computing what nothing reads."""
+"""Remove unused results and operands from branches and from loops over examples."""
 
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph

@@ -1,4 +1,4 @@
-"""Simplify what PyTensor makes of a product with the identity matrix that seeds a Jacobian."""
+"""Simplify `argmax(eye(n))`, which PyTensor builds from products with a Jacobian's seed."""
 
 import pytensor.tensor as pt
 from pytensor.compile import optdb

@@ -19,8 +19,8 @@ from pytensor.tensor.math import All, Dot, Max, Min, Prod, Sum
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor, Subtensor
 
-from pytensor_bcast.compat import indices_of
 from pytensor_bcast.graphs import rebuild
+from pytensor_bcast.indexing import Indexing, is_mask
 from pytensor_bcast.ops.broadcast import Resize
 from pytensor_bcast.ops.checked import Checked, checked
 from pytensor_bcast.ops.lengths import AxisLength, LengthCheck, UnequalLengths, axis_read_by
@@ -58,23 +58,17 @@ def _common(values: Sequence[_Value]) -> _Selected:
     return first
 
 
-def _select(op: Op, x: TensorVariable, variables: Sequence[Variable]) -> _Selected:
+def _select(indexing: Indexing) -> _Selected:
     """Interpret `x[:, ..., mask]`. A mask with several axes must cover all of `x`."""
-    if any(isinstance(value, _Selected) for value in (x, *variables)):
+    x = indexing.array
+    if any(isinstance(value, _Selected) for value in (x, *indexing.variables)):
         raise NotImplementedError
-    indices = indices_of(op, variables)
-    found = [
-        (a, i) for a, i in enumerate(indices) if not (isinstance(i, slice) and i == slice(None))
-    ]
-    [(axis, mask), *others] = found
-    if others or getattr(mask, "dtype", None) != "bool":
+    index = indexing.sole_index
+    if index is None or not is_mask(index.key) or len(index.axes) not in (1, x.type.ndim):
         raise NotImplementedError
-    if mask.type.ndim not in (1, x.type.ndim):
-        raise NotImplementedError
-    mask_shape = [
-        mask.shape[a - axis] if 0 <= a - axis < mask.type.ndim else None for a in range(x.type.ndim)
-    ]
-    x = pt.specify_shape(x, mask_shape)
+    mask, axis = index.key, index.axes.start
+    shape = [mask.shape[a - axis] if a in index.axes else None for a in range(x.type.ndim)]
+    x = pt.specify_shape(x, shape)
     return (
         _Selected(x, mask, axis) if mask.type.ndim == 1 else _Selected(x.ravel(), mask.ravel(), 0)
     )
@@ -88,8 +82,8 @@ def _apply(op: Op, node: Apply, *inputs: object) -> Variable | _Selected:
 
 @_apply.register(AdvancedSubtensor)
 def _read(op: Op, node: Apply, x: TensorVariable, *indices: Variable) -> _Selected:
-    selected = _select(op, x, indices)
-    # A harmless value, in case JAX itself differentiates what follows.
+    selected = _select(Indexing(op, [x, *indices]))
+    # Fill the other entries with 1, which gives no NaN if JAX differentiates what follows.
     return selected._replace(full=selected.filled(1))
 
 
@@ -97,7 +91,7 @@ def _read(op: Op, node: Apply, x: TensorVariable, *indices: Variable) -> _Select
 def _write(
     op: AdvancedIncSubtensor, node: Apply, x: TensorVariable, y: _Value, *indices: Variable
 ) -> Variable:
-    target = _select(op, x, indices)
+    target = _select(Indexing(op, [x, y, *indices]))
     if not isinstance(y, _Selected):
         y = pt.atleast_Nd(y, n=target.full.type.ndim)
     new = _elementwise(pt.second if op.set_instead_of_inc else pt.add, node, target, y)
@@ -181,10 +175,10 @@ def _specify_shape(op: Op, node: Apply, x: _Selected, *shape: Variable) -> _Sele
 
 
 def _counted(length: Variable) -> TensorVariable | None:
-    """Return the mask whose count `length` is, if it is one."""
+    """Return the mask whose true entries `length` counts, or None."""
     node = length.owner
     if node is not None and isinstance(node.op, Subtensor) and (vector := node.inputs[0].owner):
-        [index] = indices_of(node.op, node.inputs[1:])
+        [index] = Indexing.of(node).keys
         if isinstance(vector.op, MakeVector) and isinstance(index, Constant):
             length = vector.inputs[int(index.data)]
     return getattr(length.tag, "counts", None)
@@ -222,7 +216,7 @@ def _resize(op: Op, node: Apply, x: Any, *given: Any) -> Any:
 
 @_apply.register(LengthCheck)
 def _check(op: LengthCheck, node: Apply, *lengths: Variable) -> Variable:
-    """Drop a comparison of counts that are equal, as they are of one mask."""
+    """Drop a check between lengths that count the same mask."""
     masks = [mask for mask in map(_counted, lengths) if mask is not None]
     is_one_mask = all(equal_computations([masks[0]], [mask]) for mask in masks)
     if isinstance(op, UnequalLengths) or len(masks) < len(lengths) or not is_one_mask:
@@ -240,18 +234,15 @@ def _is_affected(node: Apply, inputs: Sequence[Any]) -> bool:
     if any(isinstance(value, _Selected) for value in inputs):
         return True
     if isinstance(node.op, AdvancedSubtensor | AdvancedIncSubtensor):
-        first = 1 if isinstance(node.op, AdvancedSubtensor) else 2
-        return any(
-            getattr(index, "dtype", None) == "bool" and not isinstance(index, Constant)
-            for index in inputs[first:]
-        )
+        indices = Indexing(node.op, inputs).variables
+        return any(is_mask(index) and not isinstance(index, Constant) for index in indices)
     takes_lengths = isinstance(node.op, Alloc | Resize | LengthCheck | Checked)
     lengths = inputs if isinstance(node.op, LengthCheck) else inputs[1:]
     return takes_lengths and any(_counted(n) is not None for n in lengths)
 
 
 def without_masks(outputs: Sequence[Variable]) -> list[Variable]:
-    """Return the graph without boolean indexing, or as it is if some use of a selection resists."""
+    """Remove boolean indexing from a graph. If any use of it has no rule, change nothing."""
     selections: dict[Variable, _Selected] = {}
 
     def visit(node: Apply, inputs: list[Variable]) -> list[Variable] | None:

@@ -1,7 +1,7 @@
 """Run both branches of a cheap `cond` on the whole batch, and select among their results.
 
 ``RowCond(pred, x)`` over `sqrt` and `neg` becomes ``switch(pred, sqrt(x), -x)``, which fuses with
-its neighbours. Gradients have been taken by now, so a NaN on the untaken side reaches nothing.
+its neighbours. Gradients have been taken by now, so a NaN in the untaken branch is discarded.
 """
 
 from collections.abc import Sequence
@@ -24,8 +24,8 @@ from pytensor_bcast.batching.costs import constant_value, flat_nodes, relative_c
 from pytensor_bcast.batching.lengths import shape_of
 from pytensor_bcast.batching.ops.examplewise import Cond, RowCond
 from pytensor_bcast.batching.subgraphs import is_dense
-from pytensor_bcast.compat import indices_of
 from pytensor_bcast.graphs import call, cloned, op_of, rebuild, scalar_op_of
+from pytensor_bcast.indexing import Indexing
 from pytensor_bcast.ops.checked import Checked, checked
 from pytensor_bcast.ops.lengths import AxisLength, EqualLengths, LengthCheck
 from pytensor_bcast.ops.subgraph import Subgraph
@@ -47,14 +47,14 @@ def _is_in_range(index: object, length: int | None) -> bool:
 
 
 def _may_raise(node: Apply) -> bool:
-    """Whether a node may fail for some values or lengths. It is one that has a finite cost."""
+    """Whether a node may fail for some values or lengths. Only Ops of finite cost are covered."""
     op, scalar_op, x = node.op, scalar_op_of(node), node.inputs[0] if node.inputs else None
     if not all(is_dense(v) or isinstance(v.type, ps.ScalarType) for v in node.outputs):
         return True
     if any(getattr(v.type, "dtype", "").startswith("complex") for v in node.inputs):
         return True
     if isinstance(op, Subtensor) and x is not None:
-        return not all(map(_is_in_range, indices_of(op, node.inputs[1:]), x.type.shape))
+        return not all(map(_is_in_range, Indexing.of(node).keys, x.type.shape))
     if isinstance(op, Max | Min) and x is not None:
         return not all(x.type.shape[axis] for axis in op.axis or range(x.type.ndim))
     if isinstance(op, SpecifyShape) and x is not None:
@@ -79,7 +79,7 @@ def _along(mask: Variable, axis: int, ndim: int) -> Variable:
 def _on_all_rows(
     graph: Subgraph, mapped: Sequence[bool], operands: Sequence[Variable], mask: Variable
 ) -> list[Variable] | None:
-    """Return what a graph gives for the whole batch, with only the rows of `mask` in its sums."""
+    """Apply a branch to the whole batch, but sum only over the rows of `mask`. None if unable."""
     scope = analyse(graph.inputs, graph.outputs)
     atoms = 0
     for variable, has_rows in zip(graph.inputs, mapped, strict=True):
@@ -121,7 +121,7 @@ def _of_one_shape(scope: Scope, pair: Sequence[Variable], skip: int, mismatch: s
 
 
 def _selected(node: Apply, wanted: Sequence[int]) -> list[Variable] | None:
-    """Return some results of a choice as selections, or None if that is unsafe or slower."""
+    """Compute some results of a `cond` with `switch`. Return None if that is unsafe or slower."""
     op = node.op.with_bodies(node.op.linked_graphs(node, "NUMBA"))
     pred, operands, _ = op.split(node.inputs)
     if any(result.kind == "rng" for result in op.results):
@@ -154,7 +154,7 @@ def _selected(node: Apply, wanted: Sequence[int]) -> list[Variable] | None:
         if kind == "rows" or not op.row_ndim:
             selections.append(pt.switch(pt.shape_padright(pred, pair[0].ndim - pred.ndim), *pair))
         else:
-            # What follows a sum of no rows need not be 0: it may be `0 / 0`.
+            # A branch that has no rows must contribute 0, but may compute `0 / 0` from its sums.
             zero = pt.constant(0, dtype=pair[0].type.dtype)
             terms = (pt.switch(pt.any(m), x, zero) for m, x in zip(masks, pair, strict=True))
             selections.append(pt.add(*terms))
@@ -169,7 +169,7 @@ def _select_nested(node: Apply, inputs: list[Variable]) -> list[Variable] | None
 
 @node_rewriter([Cond, RowCond])
 def select_cheap_branches(fgraph: FunctionGraph, node: Apply) -> dict[Variable, Variable] | None:
-    """Replace a choice whose branches are cheap and cannot fail by `switch`."""
+    """Replace a `cond` whose branches are cheap and cannot fail by `switch`."""
     # Only in an explicit graph do the operands of an elementwise Op fit for certain.
     wanted = [index for index, output in enumerate(node.outputs) if fgraph.clients[output]]
     if not state.is_explicit() or (new := _selected(node, wanted)) is None:
@@ -179,8 +179,8 @@ def select_cheap_branches(fgraph: FunctionGraph, node: Apply) -> dict[Variable, 
     return {a: a.type.filter_variable(b) for a, b in zip(old, new, strict=True)}
 
 
-# Before any other rewrite of ours or of stock's, so that the branches get them all. NumPy would
-# warn of the NaNs that are thrown away, and JAX's own gradient would let them through.
+# It runs first, so that all other rewrites apply to the branches. It is for Numba only: NumPy would
+# warn of the discarded NaNs, and JAX's own gradient would propagate them.
 optdb.register(
     "bcast_select_cheap_branches", in2out(select_cheap_branches), "numba", position=-1.95
 )

@@ -1,4 +1,4 @@
-"""Write `SharedDot` with stock's Ops, in the form that suits each back end."""
+"""Lower `SharedDot` to PyTensor's own Ops, in the form that suits each back end."""
 
 import pytensor.tensor as pt
 from pytensor.compile import optdb
@@ -19,13 +19,13 @@ def _matmul(node: Apply) -> list[Variable]:
 
 @node_rewriter([SharedDot])
 def shared_dot_to_matmul(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
-    """XLA makes a single product of it."""
+    """Lower to `matmul`, which XLA compiles to a single product."""
     return _matmul(node)
 
 
 @node_rewriter([SharedDot])
 def accelerated_shared_dot(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
-    """The loops of `accelerate` choose between one product and many by the lengths."""
+    """Lower to `matmul` if `accelerate` is on: it picks one product or many by the lengths."""
     if state.is_accelerated() and node.outputs[0].type.dtype in ("float32", "float64"):
         return _matmul(node)
     return None
@@ -44,7 +44,7 @@ def shared_dot_to_dot(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
     return [copy_stack_trace(node.outputs[0], new)]
 
 
-# After shape inference, and before `ifelse` takes its branches and loops are fused.
+# After shape inference, and before the rewrites that make `ifelse` lazy and that fuse loops.
 for _rewriter, _tags, _position in (
     (shared_dot_to_matmul, ["jax"], 48.6),
     (accelerated_shared_dot, ["numba"], 48.6),

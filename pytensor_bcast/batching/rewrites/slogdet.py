@@ -1,4 +1,4 @@
-"""Take the logarithm of a batch of determinants on releases whose own rewrite fails on a batch."""
+"""Rewrite batched log-determinants to `SLogDet`, on releases whose own rewrite fails on them."""
 
 import numpy as np
 import pytensor.tensor as pt
@@ -15,7 +15,7 @@ from pytensor_bcast.graphs import scalar_op_of
 
 @node_rewriter([Blockwise])
 def batched_slogdet(fgraph: FunctionGraph, node: Apply) -> dict[Variable, Variable] | None:
-    """``log(abs(det(x)))``, ``log(det(x))`` and ``sign(det(x))`` read ``SLogDet(x)``."""
+    """``log(abs(det(x)))``, ``log(det(x))`` and ``sign(det(x))`` become ``SLogDet(x)``."""
     if compat.linalg_name(node.op.core_op) != "Det" or not node.op.batch_ndim(node):
         return None
     sign, logarithm = map(pt.as_tensor, compat.batched_slogdet().make_node(*node.inputs).outputs)

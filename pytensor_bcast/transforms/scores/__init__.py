@@ -1,1 +1,1 @@
-"""The gradient of each example of a named cost, in time linear in their number."""
+"""Per-example gradients (scores) of an xtensor cost, in time linear in the number of examples."""

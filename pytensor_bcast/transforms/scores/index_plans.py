@@ -1,4 +1,4 @@
-"""The plans of Ops that move entries: an example may come from another position of the input."""
+"""Plans for indexing, joins and reshapes, where an example moves to another position."""
 
 from collections.abc import Sequence
 from math import prod
@@ -17,37 +17,26 @@ from pytensor.tensor.shape import Reshape
 
 from pytensor_bcast.analysis.symbols import Length
 from pytensor_bcast.batching.lengths import shape_of
-from pytensor_bcast.compat import INDEX_READS, INDEX_WRITES, axis_and_operands, indices_of
+from pytensor_bcast.compat import INDEX_READS, INDEX_WRITES, axis_and_operands
 from pytensor_bcast.graphs import op_of
-from pytensor_bcast.transforms.scores.plans import Part, Plan, Request, from_right, plan, same_op
+from pytensor_bcast.indexing import WHOLE, Indexing, is_whole
+from pytensor_bcast.transforms.scores.plans import (
+    NodePlan,
+    Part,
+    Request,
+    from_right,
+    plan,
+    same_op,
+)
 
-_ALL = slice(None)
 
-
-def _indices(op: Op, x: Variable, variables: Sequence[Variable]) -> list[Any] | None:
-    """Return a slice or an integer tensor for each axis of `x`."""
+def _decoded(node: Apply) -> tuple[list[Any], list[int | None]] | None:
+    """Return a node's index for each axis and the origin of each result axis, if it decodes."""
+    indexing = Indexing.of(node)
     try:
-        given = indices_of(op, variables)
+        return indexing.per_axis(), indexing.result_axes
     except NotImplementedError:
         return None
-    indices: list[Any] = []
-    for index in given:
-        if isinstance(index, slice):
-            indices.append(index)
-        elif (index := pt.as_tensor(index)).type.dtype == "bool":
-            indices += index.nonzero()
-        else:
-            indices.append(index)
-    return indices + [_ALL] * (x.type.ndim - len(indices))
-
-
-def _sources(indices: Sequence[Any]) -> list[int | None]:
-    """Return the sliced axis behind each axis of the result, or None if the arrays give it."""
-    sliced = [axis for axis, index in enumerate(indices) if isinstance(index, slice)]
-    picked = [axis for axis in range(len(indices)) if axis not in sliced]
-    width = max((indices[axis].type.ndim for axis in picked), default=0)
-    place = picked[0] if picked and picked[-1] - picked[0] == len(picked) - 1 else 0
-    return [*sliced[:place], *[None] * width, *sliced[place:]]
 
 
 def _counts_up(index: Variable, x: Variable, axis: int, wanted: Request) -> bool:
@@ -63,22 +52,22 @@ def _counts_up(index: Variable, x: Variable, axis: int, wanted: Request) -> bool
     return start == 0 and step == 1 and own is length
 
 
-def _read(op: Op, node: Apply, wanted: Request) -> Plan | None:
+def _read(op: Op, node: Apply, wanted: Request) -> NodePlan | None:
     x = node.inputs[0]
-    if (indices := _indices(op, x, node.inputs[1:])) is None:
+    if (decoded := _decoded(node)) is None:
         return None
-    sources = _sources(indices)
+    indices, sources = decoded
 
-    def reading(part: Part, is_lookup: bool = False) -> Plan:
-        return Plan([part], lambda x: [x[tuple(indices)]], is_lookup)
+    def reading(part: Part, is_lookup: bool = False) -> NodePlan:
+        return NodePlan([part], lambda x: [x[tuple(indices)]], is_lookup)
 
     if (axis := sources[wanted.axis]) is not None:
-        taken, indices[axis] = indices[axis], _ALL
-        if taken == _ALL:
+        taken, indices[axis] = indices[axis], WHOLE
+        if is_whole(taken):
             return reading(Part(x, axis))
         return reading(Part(x, axis, wanted.look_up(pt.arange(shape_of(x)[axis])[taken], 0)))
 
-    # An array that varies along the examples alone says which entries of `x` they need.
+    # An index array that varies only along the examples gives the positions that they need in `x`.
     vectors = {}
     for axis, index in enumerate(indices):
         if isinstance(index, slice):
@@ -98,7 +87,7 @@ def _read(op: Op, node: Apply, wanted: Request) -> Plan | None:
     return reading(Part(x, axis, positions), is_lookup=not counts_up)
 
 
-def _fill_in(node: Apply, wanted: Request) -> Plan | None:
+def _fill_in(node: Apply, wanted: Request) -> NodePlan | None:
     """Plan `v[places].set(values)` for constant places, which is how PyMC imputes data."""
     x, values, places = node.inputs
     if not isinstance(places, Constant) or any(v.type.ndim != 1 for v in node.inputs):
@@ -113,19 +102,17 @@ def _fill_in(node: Apply, wanted: Request) -> Plan | None:
     def build(old: Variable, new: TensorVariable) -> list[Variable]:
         return [pt.where(found >= 0, new.astype(x.type.dtype), old)]
 
-    return Plan(parts, build, is_lookup=True)
+    return NodePlan(parts, build, is_lookup=True)
 
 
-def _write(op: Op, node: Apply, wanted: Request) -> Plan | None:
-    x, y, *variables = node.inputs
-    if len(variables) == 1 and vars(op)["set_instead_of_inc"]:
-        if (found := _fill_in(node, wanted)) is not None:
-            return found
-    indices = _indices(op, x, variables)
-    if indices is None or not isinstance(index := indices[wanted.axis], slice) or index != _ALL:
+def _write(op: Op, node: Apply, wanted: Request) -> NodePlan | None:
+    write = Indexing.of(node)
+    if write.sets and len(write.variables) == 1 and (found := _fill_in(node, wanted)):
+        return found
+    if (decoded := _decoded(node)) is None or not is_whole(decoded[0][wanted.axis]):
         return None
-    sources = _sources(indices)
-    return same_op(node, wanted.axis, from_right(sources.index(wanted.axis), len(sources), y))
+    axes = write.result_axes
+    return same_op(node, wanted.axis, from_right(axes.index(wanted.axis), len(axes), write.value))
 
 
 for _op in INDEX_READS:
@@ -135,29 +122,31 @@ for _op in INDEX_WRITES:
 
 
 @plan.register(Repeat)
-def _repeat(op: Repeat, node: Apply, wanted: Request) -> Plan:
+def _repeat(op: Repeat, node: Apply, wanted: Request) -> NodePlan:
     if wanted.axis != op.axis:
         return same_op(node, wanted.axis)
     x, counts = node.inputs
     positions = wanted.look_up(pt.repeat(pt.arange(shape_of(x)[op.axis]), counts), 0)
-    return Plan([Part(x, op.axis, positions)], lambda x: [_stretched(x, wanted)], is_lookup=True)
+    return NodePlan(
+        [Part(x, op.axis, positions)], lambda x: [_stretched(x, wanted)], is_lookup=True
+    )
 
 
 def _stretched(x: Variable, wanted: Request) -> Variable:
-    """Give a part the wanted length, which one whose axis is statically 1 lacks."""
+    """Repeat a part to the wanted length if its axis is statically 1."""
     if x.type.shape[wanted.axis] != 1 or wanted.positions.type.shape == (1,):
         return x
     return pt.repeat(x, wanted.length, wanted.axis)
 
 
 @plan.register(Join)
-def _join(op: Op, node: Apply, wanted: Request) -> Plan | None:
+def _join(op: Op, node: Apply, wanted: Request) -> NodePlan | None:
     axis, operands = axis_and_operands(node)
     if axis is None:
         return None
     if axis != wanted.axis:
         return same_op(node, *(wanted.axis if x in operands else None for x in node.inputs))
-    # Each operand gives its nearest entry, and the right one is chosen. An empty one has none.
+    # Read each operand at the clipped position, and select one. An empty operand cannot be read.
     lengths = [x.type.shape[axis] for x in operands]
     if not all(lengths):
         return None
@@ -171,7 +160,9 @@ def _join(op: Op, node: Apply, wanted: Request) -> Plan | None:
         return [chosen]
 
     pieces = zip(operands, starts, lengths, strict=True)
-    return Plan([Part(x, axis, pt.clip(positions - at, 0, n - 1)) for x, at, n in pieces], build)
+    return NodePlan(
+        [Part(x, axis, pt.clip(positions - at, 0, n - 1)) for x, at, n in pieces], build
+    )
 
 
 def _agree(first: Sequence[Length], second: Sequence[Length]) -> bool:
@@ -182,7 +173,7 @@ def _agree(first: Sequence[Length], second: Sequence[Length]) -> bool:
 @plan.register(Reshape)
 @plan.register(JoinDims)
 @plan.register(SplitDims)
-def _reshape(op: Op, node: Apply, wanted: Request) -> Plan | None:
+def _reshape(op: Op, node: Apply, wanted: Request) -> NodePlan | None:
     """Plan a reshape that keeps the examples' axis, or splits it from or joins it to later ones."""
     x, [out], axis = node.inputs[0], node.outputs, wanted.axis
     old, new = wanted.lengths(x), wanted.lengths(out)
@@ -196,19 +187,19 @@ def _reshape(op: Op, node: Apply, wanted: Request) -> Plan | None:
         return pt.reshape(part, [*after[:axis], length, *after[axis + 1 :]])
 
     if old[source] is new[axis] or _agree(old[source + 1 :], new[axis + 1 :]):
-        return Plan([Part(x, source)], lambda x: [reshaped(x, wanted.length)])
+        return NodePlan([Part(x, source)], lambda x: [reshaped(x, wanted.length)])
     own = wanted.look_up(pt.arange(after[axis]), 0)
     for stop in range(axis + 2, len(new) + 1):
         if _agree(old[source + 1 :], new[stop:]):
             width = prod(after[axis + 1 : stop])
             positions = (own[:, None] * width + pt.arange(width)).ravel()
-            return Plan([Part(x, source, positions)], lambda x: [reshaped(x, wanted.length)])
+            return NodePlan([Part(x, source, positions)], lambda x: [reshaped(x, wanted.length)])
     stops = [a for a in range(source + 2, len(old) + 1) if _agree(old[a:], new[axis + 1 :])]
     if not stops:
         return None
     width = prod(before[source + 1 : stops[0]])
     within = pt.arange(wanted.length) * width + own % width
-    return Plan(
+    return NodePlan(
         [Part(x, source, own // width)],
         lambda x: [pt.take(reshaped(x, pt.mul(wanted.length, width)), within, axis)],
     )

@@ -1,6 +1,6 @@
-"""Find the Ops through which each example's gradient passes together with all the examples.
+"""Find the Ops that make per-example gradients quadratic in the number of examples.
 
-Not every Op without a plan is one. A transform of the group effects is needed whole too, but it is
+Not every Op without a plan does. A transform of the group effects is needed whole too, but it is
 no larger than the gradient for them.
 """
 
@@ -14,7 +14,7 @@ from pytensor_bcast.transforms.scores.one_example import Entries, OneExample
 
 
 def _gradient_paths(example: OneExample) -> dict[Variable, list[Variable]]:
-    """Return the inputs to which each variable passes a gradient from the cost to a source."""
+    """Map each variable between the cost and a source to the inputs that it backpropagates to."""
     behind: dict[Variable, list[Variable]] = {source: [] for source in example.sources}
     for node in example.nodes:
         has_pattern = hasattr(node.op, "connection_pattern")
@@ -64,7 +64,7 @@ def obstacles(example: OneExample) -> Iterator[Op]:
         return length.kind == "axis" and all(length not in lengths(v) for v in example.sources)
 
     def reductions(x: Variable) -> Iterator[Op]:
-        """Yield the Ops that take all the examples, and give `x` something without them."""
+        """Yield the Ops that reduce over the examples on the way to `x`."""
         for variable in walk([x], lambda v: [] if has_examples(v) else behind[v]):
             if not has_examples(variable) and any(map(has_examples, behind[variable])):
                 yield variable.owner.op

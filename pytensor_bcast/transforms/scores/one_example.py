@@ -1,8 +1,8 @@
-"""The reverse of batching: from the graph of a whole batch, the graph of one example.
+"""Extract the graph of one example from the graph of a whole batch: the reverse of batching.
 
-`cost[i]` is pushed towards the inputs through every Op that treats the examples apart. Where an Op
-mixes them, or has no plan, the index stays: that is always right, but a gradient through it costs
-one backward pass of the whole batch for each example.
+The index in `cost[i]` is pushed towards the inputs through every Op that treats the examples
+independently. Where an Op mixes them, or has no plan, the index stays. That is always correct, but
+a gradient through it costs one backward pass of the whole batch for each example.
 """
 
 from collections import defaultdict
@@ -18,18 +18,19 @@ from pytensor.tensor import TensorVariable
 from pytensor_bcast.analysis.scope import Scope
 from pytensor_bcast.analysis.symbols import Length
 from pytensor_bcast.analysis.walk import analyse
+from pytensor_bcast.batching.traversal import downstream, outputs_of
 from pytensor_bcast.compat import inner_variables
 from pytensor_bcast.graphs import rebuild, substitute
 from pytensor_bcast.ops.lengths import axis_length
 from pytensor_bcast.transforms.scores import index_plans  # noqa: F401 (registers the plans)
 from pytensor_bcast.transforms.scores.plans import Part, Request, is_planned_inside, plan
 
-#: How many different parts of one node are planned. Repeated differences double them each time.
+#: The most requests that are planned for one node. Each `x[1:] - x[:-1]` in a chain doubles them.
 _MOST_PARTS = 16
 
 
 def entry(x: Variable, axis: int, index: Variable) -> TensorVariable:
-    """Return `x` at `index` on `axis`, which may be one that is stretched from length 1."""
+    """Index `x` on `axis`. If that axis has length 1 it is broadcast, and so gives entry 0."""
     x = pt.as_tensor(x)
     if x.type.shape[axis] == 1 and index.type.ndim == 0:
         return x.squeeze(axis)
@@ -37,17 +38,12 @@ def entry(x: Variable, axis: int, index: Variable) -> TensorVariable:
 
 
 def _descendants(outputs: Sequence[Variable], sources: Collection[Variable]) -> list[Apply]:
-    """Return the nodes between `sources` and `outputs`, in order."""
-    affected, nodes = set(sources), []
-    for node in toposort(outputs, blockers=sources):
-        if affected.intersection(node.inputs):
-            affected.update(node.outputs)
-            nodes.append(node)
-    return nodes
+    """Return the nodes between `sources` and `outputs`, in topological order."""
+    return downstream(toposort(outputs, blockers=sources), sources)
 
 
 def _inlined(outputs: Sequence[Variable], sources: Collection[Variable]) -> list[Variable]:
-    """Return the graph with inner graphs in place of the nodes that are planned inside."""
+    """Inline the inner graph of each `OpFromGraph` that has no plan of its own."""
     opened = {node for node in _descendants(outputs, sources) if is_planned_inside(node)}
     if not opened:
         return list(outputs)
@@ -77,8 +73,8 @@ def _resolved(part: Part, positions: Variable) -> Entries | Variable:
     return Entries(x, axis, positions if part.positions is None else part.positions)
 
 
-class Step(NamedTuple):
-    """How one node gives some entries of its outputs."""
+class PlannedNode(NamedTuple):
+    """A node, and how to compute some entries of its outputs from entries of its inputs."""
 
     node: Apply
     outputs: list[Entries]
@@ -92,7 +88,7 @@ class Step(NamedTuple):
 
 
 class OneExample:
-    """`cost[index]`, with as little of the batch as possible between `sources` and it.
+    """The graph of `cost[index]`, computed from `sources` with as few other examples as possible.
 
     Parameters
     ----------
@@ -120,11 +116,11 @@ class OneExample:
         [self.cost] = _inlined([cost], sources)
         self.sources, self.split, self.index = sources, split, index
         self.nodes = _descendants([self.cost], sources)
-        self.affected = {*sources, *(variable for node in self.nodes for variable in node.outputs)}
+        self.affected = {*sources, *outputs_of(self.nodes)}
         self.rows: dict[tuple[Variable, int], Variable] = {}
         #: The example's own position. Others are derived from it.
         self.own = pt.expand_dims(index, 0)
-        #: The positions in a table, such as that of the groups, and not among the examples.
+        #: The positions that index a lookup table, such as group effects, and not the examples.
         self.in_tables: set[Variable] = set()
         self.looked_up: dict[Entries, TensorVariable] = {}
         self.goal = _resolved(Part(self.cost, 0), self.own)
@@ -143,8 +139,8 @@ class OneExample:
     def lengths(self, variable: Variable) -> Sequence[Length]:
         return self.scope.shape(variable)
 
-    def make_plans(self) -> list[Step]:
-        """Follow the example from the cost to the sources."""
+    def make_plans(self) -> list[PlannedNode]:
+        """Plan each node, from the cost back to the sources."""
         wanted: dict[Variable, list[Entries]] = defaultdict(list)
 
         def ask(parts: Sequence[Entries | Variable]) -> None:
@@ -167,12 +163,12 @@ class OneExample:
                     )
                 inputs = [_resolved(part, positions) for part in found.parts]
                 outputs = [Entries(output, axis, positions) for output in node.outputs]
-                steps.append(Step(node, outputs, inputs, found.build))
+                steps.append(PlannedNode(node, outputs, inputs, found.build))
                 ask(inputs)
         return steps
 
     def look_up(self, array: Variable, axis: int, positions: Variable) -> TensorVariable:
-        """Return entries of an array. The example's own are a new input of the graph."""
+        """Return entries of an array. The example's own entry becomes a new input of the graph."""
         if (entries := Entries(array, axis, positions)) not in self.looked_up:
             if positions is self.own:
                 shape = array.type.shape

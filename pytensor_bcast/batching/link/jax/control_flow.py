@@ -1,4 +1,7 @@
-"""Branches and loops. JAX can differentiate them too, as NumPyro needs, and meets no NaN then."""
+"""JAX dispatch for branches and loops.
+
+JAX can differentiate them itself, as NumPyro needs, and an untaken branch adds no NaN then.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -18,7 +21,7 @@ from pytensor_bcast.batching.ops.thunk import shape_mismatch
 from pytensor_bcast.batching.ops.while_loop import While
 from pytensor_bcast.rewrites.static_inputs import Body, bodies
 
-Function = Callable[..., list[jax.Array]]
+JAXFunction = Callable[..., list[jax.Array]]
 
 #: `jax.vmap` gives each example its own copy of what a `cond` reads, so that must be small.
 _MOST_SHARED_NUMBERS = 16
@@ -36,7 +39,7 @@ def _from_array(array: jax.Array, like: object) -> jax.Array | dict[str, object]
     return {**like, "jax_state": array} if isinstance(like, dict) else array
 
 
-def _link(fgraph: FunctionGraph) -> Function:
+def _link(fgraph: FunctionGraph) -> JAXFunction:
     function = jax_funcify(fgraph)
     return lambda *values: list(map(_to_array, function(*values), fgraph.outputs))
 
@@ -58,8 +61,8 @@ def _unpack(outputs: Sequence[object]) -> object:
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
-def _with_derivative_of(plain: Function, quick: Function) -> Function:
-    """Return `quick`, which JAX differentiates as it would the equivalent `plain`."""
+def _with_derivative_of(plain: JAXFunction, quick: JAXFunction) -> JAXFunction:
+    """Return `quick` with a custom JVP: that of the equivalent function `plain`."""
     function = jax.custom_jvp(quick)
     function.defjvp(partial(jax.jvp, plain))
     return function
@@ -72,7 +75,7 @@ def _require_equal(op: Examplewise, first: Sequence[Any], second: Sequence[Any],
             raise shape_mismatch(result.mismatch, *shapes)
 
 
-def _example_function(op: Examplewise, functions: Sequence[Function]) -> Function:
+def _example_function(op: Examplewise, functions: Sequence[JAXFunction]) -> JAXFunction:
     """Return a function from one example's selector and operands to its results."""
 
     def run(graph: int, operands: Sequence[Any]) -> list[jax.Array]:
@@ -111,19 +114,8 @@ def _finish(op: Examplewise, outputs: Sequence[jax.Array], operands: Sequence[ob
     )
 
 
-@jax_funcify.register(Cond)
-def jax_funcify_cond(op: Cond, node: Apply, **kwargs: object) -> Callable[..., Any]:
-    choose = _example_function(op, list(map(_link, fgraphs_of(node, "JAX"))))
-
-    def cond(*inputs: Any) -> Any:
-        selector, operands, _ = op.split(inputs)
-        return _finish(op, choose(selector, operands), operands)
-
-    return cond
-
-
 def _row_by_row(
-    op: Examplewise, node: Apply, choose: Function, selector: Any, operands: Sequence[Any]
+    op: Examplewise, node: Apply, choose: JAXFunction, selector: Any, operands: Sequence[Any]
 ) -> list[jax.Array]:
     """Scan over the examples, each of which runs its own graph."""
     kinds = [result.kind for result in op.results]
@@ -151,15 +143,19 @@ def _row_by_row(
     return [(carried | stacked)[i] for i in range(len(kinds))]
 
 
+@jax_funcify.register(Cond)
 @jax_funcify.register(RowLoop)
-def jax_funcify_row_loop(op: RowLoop, node: Apply, **kwargs: object) -> Callable[..., Any]:
+def jax_funcify_examplewise(
+    op: Cond | RowLoop, node: Apply, **kwargs: object
+) -> Callable[..., Any]:
     choose = _example_function(op, list(map(_link, fgraphs_of(node, "JAX"))))
+    run = choose if isinstance(op, Cond) else partial(_row_by_row, op, node, choose)
 
-    def row_loop(*inputs: Any) -> Any:
+    def examplewise(*inputs: Any) -> Any:
         selector, operands, _ = op.split(inputs)
-        return _finish(op, _row_by_row(op, node, choose, selector, operands), operands)
+        return _finish(op, run(selector, operands), operands)
 
-    return row_loop
+    return examplewise
 
 
 @jax_funcify.register(RowCond)
@@ -211,7 +207,7 @@ def jax_funcify_row_cond(op: RowCond, node: Apply, **kwargs: object) -> Callable
 
 
 def _any(active: jax.Array) -> jax.Array:
-    """Whether any example is active. XLA reads all of them, though the first few mostly tell."""
+    """Whether any example is active. XLA's `any` never stops early, so try the first few alone."""
     if active.size < 1024:
         return active.any()
     return jax.lax.cond(active.ravel()[:32].any(), lambda: True, active.any)

@@ -12,7 +12,7 @@ Rows = Mapping[int, jax.Array]
 #: Takes any number of rows, and returns the results for them.
 Branch = Callable[[Rows], list[jax.Array]]
 
-#: The cost of one number of the result, in additions. Other primitives may loop or call LAPACK.
+#: The cost per output element, in additions. An unlisted primitive may loop or call LAPACK.
 _COSTS = {
     name: cost
     for cost, names in {
@@ -27,7 +27,7 @@ _COSTS = {
     }.items()
     for name in names.split()
 }
-# Twice the time that it takes, since leaving rows out saves half the work on average.
+# These are twice the real costs, since gathering saves only half a branch's work on average.
 _COST_OF_FINDING_A_ROW, _COST_OF_MOVING_A_NUMBER = 100, 24
 
 
@@ -54,7 +54,7 @@ def _work(jaxpr: Any) -> float:
 
 
 def examine(branch: Branch, rows: Rows, size: int) -> tuple[list[Any], bool]:
-    """Return a branch's result types for all rows, and whether picking its own would cost more."""
+    """Return a branch's result types, and whether it is cheap enough to run on all rows."""
     traced, types = jax.make_jaxpr(branch, return_shape=True)(rows)
     moved = _size(traced.jaxpr.invars) + _size(traced.jaxpr.outvars)
     budget = _COST_OF_FINDING_A_ROW * size + _COST_OF_MOVING_A_NUMBER * moved
@@ -74,7 +74,7 @@ def on_all_rows(
 def on_own_rows(
     branch: Branch, rows: Rows, mask: jax.Array, results: list[jax.Array], sums: Sequence[bool]
 ) -> list[jax.Array]:
-    """Like `on_all_rows`, but the branch sees no other row. Those of `sums` are added to."""
+    """Run a branch on blocks of the rows of `mask` only. Results flagged in `sums` accumulate."""
     size = len(mask)
     block = min(max(size // 128, 32), 1024, size)
     places = jnp.cumsum(mask, dtype="int32")

@@ -1,4 +1,4 @@
-"""The length that a -1 stands for, as a Python int."""
+"""JAX dispatch for `ReshapeLength`. It returns a Python int."""
 
 from collections.abc import Callable
 

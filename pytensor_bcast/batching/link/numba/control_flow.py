@@ -1,4 +1,7 @@
-"""Branches and loops. The generated code holds numbered names only; messages come in as globals."""
+"""Numba dispatch for branches and loops.
+
+The generated source holds only numbered names. Error messages are passed in as globals.
+"""
 
 from collections.abc import Sequence
 from string import Formatter
@@ -31,7 +34,7 @@ def _shape(array: str, start: int, ndim: int) -> list[str]:
 
 
 def _as_declared(name: str, variable: Variable) -> str:
-    """Some of PyTensor's implementations return a number for a 0-d tensor."""
+    """Wrap a 0-d value in an array: some of PyTensor's implementations return a number for it."""
     is_scalar = isinstance(variable.type, TensorType) and variable.type.ndim == 0
     return f"np.asarray({name})" if is_scalar else name
 
@@ -61,7 +64,7 @@ def _for_lengths(mismatch: str, ndim: int) -> str:
 def _compile(
     node: Apply, body: Sequence[str], fgraphs: Sequence[FunctionGraph], templates: Sequence[str]
 ) -> Compiled:
-    """Compile `body`, which reads `x0`... and sets `out0`..., with `graph0` and `fail0`..."""
+    """Compile `body`. It reads `x<i>`, sets `out<i>`, and may call `graph<i>` and `fail<i>`."""
     scope: dict[str, object] = {"copy_rows": copy_rows, "find_rows": find_rows}
     scope["deepcopy"] = numba_deepcopy
     scope |= {f"fail{index}": raiser(template) for index, template in enumerate(templates)}
@@ -143,7 +146,7 @@ def _merge(op: Examplewise, index: int, part: str, from_rows: str = "") -> list[
 
 
 def _run_on_rows(op: RowCond, graph: int, fgraph: FunctionGraph) -> list[str]:
-    """Gather the rows that a branch computes with. Those that it only returns are copied once."""
+    """Gather a branch's rows, run it and scatter. Rows that it only returns are copied directly."""
     lines, rows, in_place = [], {}, {}
     for i, variable in enumerate(fgraph.inputs):
         if op.mapped[i] and any(variable in node.inputs for node in fgraph.apply_nodes):

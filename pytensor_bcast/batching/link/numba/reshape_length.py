@@ -1,4 +1,4 @@
-"""The length that a -1 stands for."""
+"""Numba dispatch for `ReshapeLength`."""
 
 from pytensor.graph.basic import Apply
 from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key

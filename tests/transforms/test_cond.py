@@ -1,3 +1,5 @@
+"""`cond`, alone and under `vmap`: values, derivatives and errors."""
+
 import pickle
 
 import numpy as np
@@ -27,7 +29,7 @@ def root_or_double(v):
     return cond(v > 0, pt.sqrt, lambda v: 2 * v, v)
 
 
-def test_one_example():
+def test_cond_picks_a_branch_without_vmap():
     v = pt.scalar("v")
     slope = pt.grad(root_or_double(v), v)
     fn = compile_for([v], [root_or_double(v), slope, pt.grad(slope, v)])
@@ -36,7 +38,7 @@ def test_one_example():
 
 
 @pytest.mark.parametrize("mode", [PY, UNREWRITTEN], ids=["rewritten", "unrewritten"])
-def test_gradient_inside_and_outside(mode):
+def test_gradient_is_right_inside_and_outside_vmap(mode):
     def outputs(x):
         y = vmap(root_or_double)(x)
         return [y, vmap(lambda v: pt.grad(root_or_double(v), v))(x), pt.grad(y.sum(), x)]
@@ -95,7 +97,7 @@ def test_ifelse_stays_lazy():
 
 @on()
 @pytest.mark.parametrize("decider", ["inner", "outer", "both"])
-def test_nested_vmap(decider, mode):
+def test_cond_works_under_nested_vmap(decider, mode):
     def gap(a, b):
         return {"inner": b[0], "outer": a[0], "both": a[0] - b[0]}[decider]
 
@@ -115,7 +117,7 @@ def test_nested_vmap(decider, mode):
     assert fn(values[0][:0], values[1])[0].shape == (0, 3, 2)
 
 
-def test_cond_within_cond():
+def test_cond_works_inside_a_branch_of_another():
     def piecewise(v):
         negative = lambda v: cond(v < -1, lambda: pt.log(-v - 1), lambda: v**2)  # noqa: E731
         return cond(v > 0, pt.sqrt, negative, v)
@@ -128,7 +130,7 @@ def test_cond_within_cond():
     assert_close(found, [[2, np.log(2), 0.25], [0.25, -0.5, -1]])
 
 
-def test_shared_predicate():
+def test_the_examples_can_share_the_predicate():
     def outputs(p, x):
         return vmap(lambda v: cond(p, lambda: (v, x[0]), lambda: (x[1], x[1])))(x)
 
@@ -138,7 +140,7 @@ def test_shared_predicate():
 
 
 @pytest.mark.parametrize("vectorize", [False, True])
-def test_jacobian_and_hessian(vectorize):
+def test_cond_has_a_jacobian_and_a_hessian(vectorize):
     def outputs(x):
         y = vmap(root_or_double)(x)
         gradient = pt.grad(y.sum(), x)
@@ -150,7 +152,7 @@ def test_jacobian_and_hessian(vectorize):
     )
 
 
-def test_forward_mode():
+def test_cond_has_a_forward_derivative():
     x = pt.vector("x")
     y = vmap(root_or_double)(x)
     node = y.owner
@@ -160,13 +162,13 @@ def test_forward_mode():
     assert_close(compile_for([x], tangent)([-1.0, 4.0]), [6, 0.75])
 
 
-def test_vectorize_graph():
+def test_vectorize_graph_batches_cond():
     v, x = pt.scalar("v"), pt.matrix("x")
     fn = compile_for([x], vectorize_graph(root_or_double(v), {v: x}))
     assert_close(fn([[4.0, -1.0], [0.0, 9.0]]), [[2, -2], [0, 3]])
 
 
-def test_trees_and_numbers():
+def test_branches_can_return_trees_and_numbers():
     def example(v):
         first = lambda d: {"a": d["v"] * 2, "b": [1]}  # noqa: E731
         result = cond(v, first, lambda d: {"b": [d["v"]], "a": 0}, {"v": v})
@@ -209,7 +211,7 @@ def test_result_does_not_alias_an_operand():
     assert not np.shares_memory(result, x)
 
 
-def test_pickling():
+def test_cond_survives_pickling():
     x = pt.vector("x")
     fn = compile_for([x], vmap(root_or_double)(x))
     fn([1.0])
@@ -217,7 +219,7 @@ def test_pickling():
 
 
 @on("jax")
-def test_shapes_that_disagree_at_run_time(mode):
+def test_shapes_that_disagree_raise_at_run_time(mode):
     x = pt.matrix("x")
     fn = compile_for([x], vmap(lambda v: cond(v[0] > 0, lambda: v, lambda: v[1:]))(x), mode)
     for rows in ([[1.0, 2.0], [-1.0, 2.0]], [[1.0, 2.0]]):
@@ -225,7 +227,7 @@ def test_shapes_that_disagree_at_run_time(mode):
             fn(rows)
 
 
-def test_shapes_that_only_running_reveals():
+def test_data_dependent_shapes_that_disagree_raise():
     def example(v):
         return cond(
             v[0] > 0, lambda: v, lambda: pt.unique(pt.as_tensor([1.0, 1.0]) + 0 * v.shape[0])
@@ -248,6 +250,6 @@ def test_shapes_that_only_running_reveals():
         ((True, pt.sin, pt.cos, "one"), r"operands\[0\] must be a dense tensor"),
     ],
 )
-def test_bad_input(arguments, message):
+def test_cond_refuses_bad_input(arguments, message):
     with pytest.raises(TypeError, match=message):
         cond(*arguments)

@@ -14,7 +14,7 @@ from scipy.special import expit
 
 from pytensor_bcast import cond, grad, vmap
 from tests.batching.helpers import assert_close, compile_for, differences, normal, symbols
-from tests.batching.test_law import put
+from tests.batching.test_rules import put
 from tests.modes import JAX, LAZY, PY
 
 N = 600
@@ -24,7 +24,7 @@ COLUMN, ORDER = GROUP % 2, np.random.default_rng(0).permutation(N)
 
 
 def run_in_linear_memory(fn, *values):
-    """Call a function, which may not hold so much as half a float for each pair of rows."""
+    """Call a function, and check that its peak memory is under half a float per pair of rows."""
     fn(*values)
     tracemalloc.start()
     try:
@@ -83,7 +83,7 @@ LINEAR = {
     "branching": lambda xp, h, w: branching(xp, h),
     "sparse": lambda xp, h, w: by_sparse_design(xp, w).prod(1),
 }
-#: Each with the Op that the log is to name.
+#: Each comes with the Op that the warning must name.
 QUADRATIC = {
     "Sum": lambda xp, h, w: (h - h.mean(0)).prod(1),
     "CumOp": lambda xp, h, w: h.cumsum(0)[1:, 0],
@@ -101,7 +101,7 @@ def scores_of(fn):
 
 
 @pytest.mark.parametrize("name", LINEAR)
-def test_examples_that_stay_apart(name, caplog):
+def test_independent_examples_take_linear_memory(name, caplog):
     fn, expected = scores_of(LINEAR[name])
     assert_close(run_in_linear_memory(fn, X, W), expected, 1e-5)
     assert not caplog.records
@@ -117,7 +117,7 @@ def test_the_log_names_the_op_that_mixes_the_examples(op, caplog):
     assert f"in {op}," in record.message
 
 
-def test_a_variable_that_has_the_dim(caplog):
+def test_scores_for_a_variable_that_has_the_examples_dim(caplog):
     x = ptx.xtensor("x", dims=("i", "f"))
     own = x.values[pt.arange(x.values.shape[0]), COLUMN] ** 2
     fn = compile_for([x], grad(ptx.as_xtensor(own, dims=("i",)), x).values)
@@ -131,7 +131,7 @@ def test_a_variable_that_has_the_dim(caplog):
 
 
 @pytest.mark.parametrize("rows", [0, 1, 3])
-def test_a_slice_that_stretches_or_is_empty(rows):
+def test_scores_through_a_slice_that_stretches_or_is_empty(rows):
     v, y = pt.vectors("v", "y")
     cost = ptx.as_xtensor(pt.exp(v)[1:] * y, dims=("i",))
     fn = compile_for([v, y], grad(cost, v))

@@ -1,4 +1,4 @@
-"""Turn xtensor Ops into tensor Ops, which have gradients and batching rules.
+"""Lower xtensor Ops to tensor Ops, which have gradients and batching rules.
 
 xtensor is imported only once a graph is found to use it.
 """
@@ -74,7 +74,7 @@ def lower(
     is_selected: Callable[[Apply], bool],
     marked: Collection[Variable] = (),
 ) -> dict[Variable, Variable]:
-    """Rebuild the selected nodes without names, and leave the given graph as it is.
+    """Lower the selected nodes to tensor Ops, in a copy of the graph.
 
     Returns a tensor for each of `outputs` and `marked`. Each of `marked` gets a variable of its
     own, through which all its selected uses pass.

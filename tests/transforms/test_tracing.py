@@ -1,4 +1,4 @@
-"""What a traced function gets, and what counts as its own."""
+"""Tracing: which draws belong to a traced function, and how it receives shared numbers."""
 
 import operator
 
@@ -68,7 +68,7 @@ def test_clones_that_are_new_draws_stay_independent():
 
 
 @pytest.mark.parametrize("transform", [jacrev, jacfwd, hessian])
-def test_all_of_a_jacobian_sees_the_draw_of_the_value(transform):
+def test_every_row_of_a_jacobian_uses_the_same_draw_as_the_value(transform):
     xs = pt.matrix("xs")
     noisy = transform(lambda x: (stream_draw(size=2) * x**2,) * 2, has_aux=True)
     derivatives, noise = compile_for([xs], vmap(noisy)(xs))(np.ones((3, 2)))
@@ -120,7 +120,7 @@ def test_a_shared_number_promotes_as_for_one_example(fn, dtype, number):
     assert_close(compile_for([xs], mapped)(values), expected, 1e-14)
 
 
-def test_a_shared_number_in_a_float32_loop():
+def test_a_shared_number_does_not_widen_a_float32_loop():
     def halve(options, x):
         return while_loop(lambda v: v > 1, lambda v: v * options["rate"], x, max_steps=9)
 
@@ -130,7 +130,7 @@ def test_a_shared_number_in_a_float32_loop():
     assert_close(found, [0.75, 1])
 
 
-def test_a_shared_number_still_serves_as_a_variable():
+def test_a_shared_number_can_be_used_as_a_variable():
     xs, narrow = pt.dvector("xs"), pt.fvector("narrow")
     precise = vmap(lambda a, x: pt.exp(a) * x, (None, 0))(2.0, xs)
     slopes = vmap(lambda a, x: pt.grad(a**2 * x, a), (None, 0))(2.0, narrow)

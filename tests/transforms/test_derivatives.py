@@ -13,8 +13,8 @@ from pytensor.graph.replace import clone_replace
 
 from pytensor_bcast import grad, hessian, jacfwd, jacrev, value_and_grad
 from pytensor_bcast.compat import with_pullback
-from tests.batching.against_jax import VERBS, agrees, layers, loops, network
 from tests.batching.helpers import assert_all_close, assert_close, compile_for, normal, on
+from tests.transforms.against_jax import VERBS, agrees, layers, loops, network
 
 Pair = namedtuple("Pair", "first second")
 JACOBIANS = ["jacrev", "jacfwd", "hessian"]
@@ -24,7 +24,7 @@ JACOBIANS = ["jacrev", "jacfwd", "hessian"]
 @pytest.mark.parametrize(
     "argnums, has_aux", [(0, False), (-1, True), ((2, 0), True), ((1,), False)]
 )
-def test_argnums_and_aux(verb, argnums, has_aux):
+def test_argnums_and_aux_agree_with_jax(verb, argnums, has_aux):
     def program(lib, *args):
         def fn(a, b, c, *, power):
             value = (lib.np.sin(a @ b) * c).sum() ** power
@@ -38,7 +38,7 @@ def test_argnums_and_aux(verb, argnums, has_aux):
 @pytest.mark.parametrize(
     "verb, static", [*product(JACOBIANS, [True]), ("jacrev", False), ("jacfwd", False)]
 )
-def test_nested_arguments_and_results(verb, static):
+def test_nested_arguments_and_results_agree_with_jax(verb, static):
     def program(lib, params):
         def fn(p):
             w, b = p["layer"]
@@ -53,7 +53,7 @@ def test_nested_arguments_and_results(verb, static):
 
 @pytest.mark.parametrize("verb", JACOBIANS)
 @pytest.mark.parametrize("a, b", [((1,), (3,)), ((2, 1), (1, 3)), ((1,), (1,)), ((0,), (1,))])
-def test_lengths_that_stretch(verb, a, b):
+def test_derivatives_are_right_when_lengths_stretch(verb, a, b):
     def program(lib, x, y):
         return getattr(lib, verb)(lambda x, y: lib.np.exp(x * y) + x, (0, 1))(x, y)
 
@@ -62,7 +62,7 @@ def test_lengths_that_stretch(verb, a, b):
 
 @pytest.mark.parametrize("static", [False, True])
 @pytest.mark.parametrize("shape", [(0, 2), (3, 0)])
-def test_products_of_length_zero(shape, static):
+def test_derivatives_of_empty_products(shape, static):
     def program(lib, w, m):
         return [getattr(lib, verb)(lambda w: m @ w)(w) for verb in JACOBIANS]
 
@@ -70,7 +70,7 @@ def test_products_of_length_zero(shape, static):
 
 
 @pytest.mark.parametrize("verb", VERBS[:-1])
-def test_dtypes(verb):
+def test_derivatives_have_the_documented_dtypes(verb):
     def program(lib, x, y):
         narrow = getattr(lib, verb)(lambda x: lib.np.sin(x).sum() ** 2)(x)
         return narrow, getattr(lib, verb)(lambda x, y: (x**2 * y).sum() ** 2, (0, 1))(x, y)
@@ -122,7 +122,7 @@ def test_jacobian_of_a_laplacian(mode):
 
 
 @pytest.mark.parametrize("verb", JACOBIANS)
-def test_around_vmap_and_cond(verb):
+def test_derivatives_through_vmap_and_cond(verb):
     def program(lib, x, w):
         def root(v, w):
             return lib.cond(v > 0, lambda: lib.np.sqrt(v) * w**2, lambda: (v * w) ** 2)
@@ -135,7 +135,7 @@ def test_around_vmap_and_cond(verb):
 
 
 @pytest.mark.parametrize("verb", ["jacrev", "jacfwd"])
-def test_around_while_loop(verb):
+def test_derivatives_through_while_loop(verb):
     def program(lib, xs):
         def grow(x):
             step = lambda s: {"v": s["v"] * x + 1, "n": s["n"] + 1}  # noqa: E731
@@ -148,7 +148,7 @@ def test_around_while_loop(verb):
 
 
 @pytest.mark.parametrize("verb", JACOBIANS)
-def test_around_scan(verb):
+def test_derivatives_through_scan(verb):
     def program(lib, w, h, xs):
         def run(w, h):
             return lib.states(lambda x, h: lib.np.tanh(w @ h + x), h, xs)[-2:].sum(0)
@@ -159,7 +159,7 @@ def test_around_scan(verb):
     agrees(program, normal(2, 2), normal(2), normal(4, 2))
 
 
-def test_inside_control_flow():
+def test_transforms_work_inside_control_flow():
     def program(lib, x, xs):
         def cost(v):
             return (lib.np.exp(v) - 2 * v).sum() + v.sum() ** 2
@@ -177,7 +177,7 @@ def test_inside_control_flow():
     agrees(program, normal(2), normal(3, 2))
 
 
-def test_numbers_arrays_and_shared_variables():
+def test_arguments_can_be_numbers_arrays_and_shared_variables():
     weights = pytensor.shared(np.array([1.0, 2.0]))
     outputs = [
         grad(pt.sin)(2.0),
@@ -193,13 +193,13 @@ def test_numbers_arrays_and_shared_variables():
         assert jacfwd(pt.sin)(pt.dvector()).dtype == "float64"
 
 
-def test_a_function_that_clones_its_graph():
+def test_a_function_that_clones_its_graph_is_differentiated():
     x = pt.scalar("x")
     slope = grad(lambda v: clone_replace(v**3 * x))(x)
     assert_close(compile_for([x], slope)(2.0), 24)
 
 
-def test_both_forms_take_keywords():
+def test_both_forms_of_grad_take_keywords():
     x = pt.scalar("x")
     outputs = [
         grad(cost=x**3, wrt=x),
@@ -210,7 +210,7 @@ def test_both_forms_take_keywords():
     assert_close(compile_for([x], outputs)(2.0), [12] * 4)
 
 
-def test_named_axes():
+def test_transforms_accept_xtensors():
     x = pytest.importorskip("pytensor.xtensor").xtensor("x", dims=("i",))
     slope, squares = grad(lambda v: ((v**3).sum("i"), v**2), has_aux=True)(x)
     assert slope.dims == squares.dims == ("i",)
@@ -218,7 +218,7 @@ def test_named_axes():
     assert_all_close(fn([1.0, 2.0]), [[3, 12], [[2, 0], [0, 4]]])
 
 
-def test_a_gradient_that_has_no_gradient():
+def test_jacfwd_works_when_a_pullback_is_not_differentiable():
     def undefined(inputs, outputs, cotangents):
         return [grad_undefined(triple, 0, inputs[0])]
 
@@ -248,6 +248,6 @@ def test_a_gradient_that_has_no_gradient():
         (lambda x: hessian(x.sum(), x), TypeError, r"must be a function.*hessian\(fn\)\(x\)"),
     ],
 )
-def test_bad_input(call, error, message):
+def test_transforms_refuse_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call(pt.vector("x"))

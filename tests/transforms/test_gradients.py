@@ -18,7 +18,7 @@ from tests.batching.helpers import (
 ONE, THREE = np.array([2.0]), np.array([3.0, 5.0, 7.0])
 
 
-def test_inside_is_per_example_and_outside_sums():
+def test_grad_inside_vmap_is_per_example_and_outside_is_the_sum():
     def gradients(x, y):
         inside = vmap(lambda x, y: pt.grad(x + y, y), (0, None))
         return [inside(x, y), inside(x, 1.0), pt.grad(vmap(pt.add, (0, None))(x, y).sum(), y)]

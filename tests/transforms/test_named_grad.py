@@ -1,3 +1,5 @@
+"""`grad(cost, wrt)` for a cost whose named dims are examples."""
+
 import numpy as np
 import pytensor.tensor as pt
 import pytensor.xtensor as ptx
@@ -24,7 +26,7 @@ def run(outputs, values, mode=PY):
     return compile_for(list(values), outputs, mode)(*values.values())
 
 
-def test_examples_and_their_total():
+def test_grad_is_per_example_for_a_named_cost_and_summed_for_its_total():
     x, y = ptx.xtensor("x", dims=("i",)), ptx.xtensor("y", dims=())
     outputs = [grad(x + y, y), grad((x + y).sum("i"), y)]
     assert [output.dims for output in outputs] == [("i",), ()]
@@ -115,14 +117,14 @@ def test_independent_examples_take_one_backward_pass(name):
     assert max(getattr(v.type, "shape", ()).count(7) for v in ancestors([gradient])) == 1
 
 
-def test_layout_of_a_variable_that_has_every_dim():
+def test_a_variable_with_every_dim_gets_a_gradient_in_its_own_layout():
     x = ptx.xtensor("x", dims=("f", "i"))
     gradient = grad((x**2).sum("f"), x)
     assert gradient.dims == ("f", "i")
     assert_close(run(gradient, {x: X}), 2 * X)
 
 
-def test_tensors():
+def test_grad_accepts_plain_tensors():
     v, s = pt.vector("v"), pt.scalar("s")
     cost = ptx.as_xtensor(v * s, dims=("i",)) ** 2
     for_v, for_s = grad(cost, [v, s])
@@ -132,7 +134,7 @@ def test_tensors():
     assert_all_close(run(outputs, {v: [1.0, 3.0], s: 2.0}), expected)
 
 
-def test_intermediates_constants_and_second_derivatives():
+def test_grad_works_for_intermediates_constants_and_second_derivatives():
     x, c = ptx.xtensor("x", dims=("i",)), ptx.as_xtensor(np.array([2.0, 3.0]), dims=("i",))
     square = x**2
     cost = c * square * x
@@ -155,13 +157,13 @@ def test_vmap_over_named_arguments():
     assert_all_close(run([value, slope], {x: X, w: W}), [X @ W, np.dstack([W.T] * 3)])
 
 
-def test_names_inside_a_branch():
+def test_xtensors_work_inside_a_branch():
     w, p = ptx.xtensor("w", dims=("f",)), pt.vector("p")
     y = vmap(lambda p: cond(p > 0, lambda: ptx.math.log(w * p).sum("f").values, lambda: p))(p)
     assert_close(run(grad(y.sum(), w), {w: [2.0, 4.0], p: [1.0, -1.0, 3.0]}), [1, 0.5])
 
 
-def test_bad_input():
+def test_grad_of_a_cost_refuses_bad_input():
     x, w = variables()
     with pytest.raises(TypeError, match="cost must be a scalar or an xtensor"):
         grad(x.values, x)

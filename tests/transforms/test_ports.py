@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.batching.against_jax import agrees, layers, loops, network
 from tests.batching.helpers import normal
+from tests.transforms.against_jax import agrees, layers, loops, network
 
 
 def squared_error(lib, params, xs, ys):
@@ -97,5 +97,5 @@ DATA = (layers(2, 3, 1), normal(5, 2), np.linspace(0.5, 2, 5))
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
-def test_port(program):
+def test_ported_program_agrees_with_jax(program):
     assert not loops(agrees(program, *DATA))

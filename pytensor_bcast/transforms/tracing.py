@@ -1,4 +1,4 @@
-"""Call a user's function, and tell what it built from what it closed over."""
+"""Trace a user's function, and record which variables it created and which it closed over."""
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -7,22 +7,17 @@ from typing import Any
 
 import numpy as np
 from pytensor import config
-from pytensor.graph.basic import Apply, Constant, Variable
-from pytensor.graph.traversal import graph_inputs, toposort, walk
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.tensor import as_tensor_variable
-from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import TensorType, integer_dtypes
 
-from pytensor_bcast.batching.lowering import dims_of, is_named, lower
+from pytensor_bcast.batching.traversal import is_rng, reads_rng
 from pytensor_bcast.compat import move_default_update
 from pytensor_bcast.graphs import Replacements, rebuild
 from pytensor_bcast.state import originals
 from pytensor_bcast.transforms import trees
-
-
-def is_rng(variable: Variable) -> bool:
-    """Whether a variable is a random generator."""
-    return isinstance(variable.type, RandomType)
+from pytensor_bcast.transforms.xtensors import dims_of, is_named, lower
 
 
 def as_variable(value: Any, what: str) -> Variable:
@@ -52,50 +47,25 @@ def is_integer(value: object) -> bool:
 
 
 def _is_draw(variable: Variable) -> bool:
-    return variable.owner is not None and any(map(is_rng, variable.owner.inputs))
-
-
-def states_of(rng: Variable, nodes: Sequence[Apply]) -> list[Variable]:
-    """Return a generator, then each state that `nodes`, which are in order, take it to."""
-    states = [rng]
-    for node in nodes:
-        for state in [variable for variable in node.inputs if variable in states]:
-            before, after = ([v for v in side if is_rng(v)] for side in (node.inputs, node.outputs))
-            updates = node.op.update(node) if hasattr(node.op, "update") else {}
-            if state in updates:
-                states.append(updates[state])
-            elif len(before) == len(after):
-                states.append(after[before.index(state)])
-            else:
-                raise ValueError(
-                    f"{node.op} draws from a generator without returning its next state, so it "
-                    "would repeat its draws. Add that state to its outputs."
-                )
-    return states
-
-
-def inputs_of(outputs: Sequence[Variable], is_inside: Callable[[Variable], bool]) -> list[Variable]:
-    """Return the variables from which the inside of a graph computes `outputs`."""
-    reached = walk(outputs, lambda v: v.owner.inputs if v.owner and is_inside(v) else None)
-    return [v for v in reached if not is_inside(v) or not (v.owner or isinstance(v, Constant))]
+    return variable.owner is not None and reads_rng(variable.owner)
 
 
 def _serial(variable: Variable) -> int:
-    """Return a variable's place in the order of creation, by which PyTensor numbers them."""
+    """Return the serial number that PyTensor gave a variable when it was created."""
     return int(variable.auto_name.removeprefix("auto_"))
 
 
 def _now() -> int:
+    """Return the serial number of a variable created at this moment."""
     return _serial(TensorType("bool", ())())
 
 
 class Trace:
     """The result of calling a function, and a record of which variables the call created.
 
-    The call should include any conversion of what the function returns.
-
-    The difference matters. A draw made inside a mapped function is made for each example, and
-    one that it closes over is shared. What a branch builds runs only when the branch is taken.
+    A draw made inside a mapped function is made for each example, while one that it closes over
+    is shared. Likewise, what a branch creates runs only when the branch is taken. So `fn` should
+    include any conversion of its result to tensors.
     """
 
     def __init__(self, fn: Callable[..., Any], /, *args: object, **kwargs: object) -> None:
@@ -105,29 +75,34 @@ class Trace:
         self._originals: dict[Variable, Variable] = {} if outer is None else outer
         token = originals.set(self._originals)
         try:
-            #: What the function returned, with the names of any xtensor removed from its graph.
+            #: What the function returned, with any xtensor Ops lowered to tensor Ops.
             self.result = fn(*args, **kwargs)
             leaves = trees.leaves(self.result)
-            #: For each leaf of the result, the names that it had.
+            #: For each leaf of the result, its dims if it was an xtensor.
             self.dims = [dims_of(leaf) if isinstance(leaf, Variable) else None for leaf in leaves]
             if self._originals:
-                self._rebuild(self._with_outer_draws)
+                self.result = self.replace_in(self.result, self._with_outer_draws)
             if "pytensor.xtensor" in sys.modules:
-                self._rebuild(lambda outs: lower(outs, lambda node: self.created(node.outputs[0])))
+                self.result = self.replace_in(self.result, self._without_names)
         finally:
             originals.reset(token)
         self._span = range(self._span.start, _now())
 
-    def _rebuild(self, change: Callable[[list[Variable]], Mapping[Variable, Variable]]) -> None:
-        """Replace the variables of the result, and the default updates, as `change` maps them."""
-        leaves = trees.leaves(self.result)
+    def replace_in(
+        self, tree: object, change: Callable[[list[Variable]], Mapping[Variable, Variable]]
+    ) -> Any:
+        """Replace the variables of a tree, and their default updates, as `change` maps them."""
+        leaves = trees.leaves(tree)
         outputs = [leaf for leaf in leaves if isinstance(leaf, Variable)]
         updates = self.updated_rngs(outputs)
         new = change([*outputs, *updates.values()])
-        leaves = [new[leaf] if isinstance(leaf, Variable) else leaf for leaf in leaves]
-        self.result = trees.unflatten(self.result, leaves)
         for rng, update in updates.items():
             move_default_update(rng, new[update])
+        return trees.unflatten(tree, (new[v] if isinstance(v, Variable) else v for v in leaves))
+
+    def _without_names(self, outputs: list[Variable]) -> Mapping[Variable, Variable]:
+        """Lower the xtensor nodes that the call created to tensor nodes."""
+        return lower(outputs, lambda node: self.created(node.outputs[0]))
 
     def _with_outer_draws(self, outputs: list[Variable]) -> Mapping[Variable, Variable]:
         """Put back each closed-over draw that the function cloned without changing it."""

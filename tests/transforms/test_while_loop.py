@@ -1,3 +1,5 @@
+"""`while_loop`, alone and under `vmap`: values, derivatives and errors."""
+
 import numpy as np
 import pytensor.tensor as pt
 import pytest
@@ -45,22 +47,22 @@ def test_each_example_stops_on_its_own(mode):
     assert_close(fn(np.empty(0, "int64")), [])
 
 
-def test_one_example():
+def test_while_loop_runs_without_vmap():
     assert evaluate(collatz, np.array(7)) == 16
 
 
 @pytest.mark.parametrize("max_steps, expected", [(0, [0, 0]), (8, [8, 8]), (10, [8, 10])])
-def test_max_steps(max_steps, expected):
+def test_the_loop_stops_at_max_steps(max_steps, expected):
     assert_close(evaluate(vmap(lambda n: collatz(n, max_steps)), np.array([6, 7])), expected)
 
 
-def test_mapped_max_steps_and_nesting():
+def test_max_steps_can_be_mapped_under_nested_vmap():
     counts = vmap(vmap(collatz, (0, None)), (None, 0))
     assert_close(evaluate(counts, np.array([6, 7]), np.array([3, 12])), [[3, 3], [8, 12]])
 
 
 @on("jax")
-def test_gradient_outside(mode):
+def test_gradient_taken_outside_vmap(mode):
     values = [np.array([-1.0, 0.5, 30.0]), np.array(0.9)]
     inputs = symbols(*values)
     y = vmap(descend, (0, None))(*inputs)
@@ -71,7 +73,7 @@ def test_gradient_outside(mode):
 
 
 @on()
-def test_gradient_inside(mode):
+def test_gradient_taken_inside_vmap(mode):
     values = [np.array([-1.0, 0.5, 30.0]), np.array(0.9)]
     slopes = vmap(lambda v, w: pt.grad(descend(v, w), [v, w]), (0, None))
     expected = [
@@ -94,7 +96,7 @@ def square_until_large(x):
     return while_loop(lambda v: v < 10, lambda v: (v**2,), (x,), max_steps=5)[0]
 
 
-def test_second_derivative():
+def test_while_loop_has_a_second_derivative():
     x = pt.scalar("x")
     slope = pt.grad(square_until_large(x), x)
     fn = compile_for([x], [slope, pt.grad(slope, x)])
@@ -102,7 +104,7 @@ def test_second_derivative():
     assert_close(fn(11.0), [1, 0])
 
 
-def test_forward_mode():
+def test_while_loop_has_a_forward_derivative():
     x = pt.scalar("x")
     node = square_until_large(x).owner
     tangents = [pt.ones_like(x) if v is x else disconnected_type() for v in node.inputs]
@@ -124,7 +126,7 @@ def test_vector_state_with_a_shared_count():
     assert_all_close(evaluate(outputs, x, m), [3, x @ cube.T, np.ones((3, 2)) @ cube])
 
 
-def test_the_test_passes_no_nan_back():
+def test_the_condition_backpropagates_no_nan():
     def slope(x):
         halved = while_loop(lambda v: pt.sqrt(v) > 1, lambda v: (v / 2,), (x,), max_steps=5)
         return pt.grad(halved[0], x)
@@ -154,7 +156,7 @@ def test_state_that_changes_shape_is_refused():
         ({"cond_fn": True}, TypeError, "cond_fn must be a function"),
     ],
 )
-def test_bad_input(changes, error, message):
+def test_while_loop_refuses_bad_input(changes, error, message):
     good = {
         "cond_fn": lambda v: v > 0,
         "body_fn": lambda v: (v / 2,),
@@ -166,7 +168,7 @@ def test_bad_input(changes, error, message):
 
 
 @on("jax")
-def test_two_vmaps_make_one_batch(mode):
+def test_nested_vmaps_of_a_loop_make_one_batch(mode):
     def escape(a, b, scale):
         def step(x, k):
             return cond(x < b, lambda: x * scale + a, lambda: x + b), k + 1

@@ -163,7 +163,7 @@ def check(case, axes, mode):
 
 #: JAX cannot run these even on one example: a length depends on values, and not through a mask.
 NOT_ON_JAX = {"ragged_slice", "ragged_unique"}
-#: Rules that treat a shared operand apart.
+#: The cases whose rules have a separate path for a shared operand.
 SHARING = {"matrix_matrix", "join", "read_apart", "set_array", "set_mask", "scan", "own_pullback"}
 ON_BACKENDS = {"c": {"read_array"}, "jax": {"reshape", "join", "ragged_rows", "ragged_written"}}
 
@@ -181,7 +181,7 @@ def settings():
 
 
 @pytest.mark.parametrize("name, axes, mode", list(settings()))
-def test_law(name, axes, mode):
+def test_vmap_equals_stacked_loop(name, axes, mode):
     check(CASES[name], axes, mode)
 
 
@@ -195,7 +195,7 @@ def test_only_ragged_cases_loop_over_the_examples():
 
 
 @pytest.mark.parametrize("name", ["matrix_matrix", "read_array", "ragged_sum"])
-def test_nesting_gives_every_pair(name):
+def test_nested_vmap_gives_every_pair(name):
     fn, first, second = CASES[name]
     first, inputs = first[:2], symbols(first, second)
     pairs = vmap(vmap(lambda a, b: fn(pt, a, b), (None, 0)), (0, None))(*inputs)

@@ -1,3 +1,5 @@
+"""`vmap`: its arguments, axes and errors."""
+
 from collections import namedtuple
 
 import numpy as np
@@ -29,13 +31,13 @@ ROWS = np.array([[1.0, 0, 2, 0], [0, 3, 0, 0]])
 
 
 @pytest.mark.parametrize("in_axis, out_axis", [(0, 0), (1, 2), (-1, -2), (2, -3)])
-def test_any_axis(in_axis, out_axis):
+def test_any_axis_can_be_mapped_and_placed(in_axis, out_axis):
     x = normal(2, 3, 4)
     expected = np.stack([m.cumsum(0).T for m in np.moveaxis(x, in_axis, 0)], out_axis)
     assert_close(evaluate(vmap(lambda m: m.cumsum(0).T, in_axis, out_axis), x), expected)
 
 
-def test_trees_keywords_and_python_values():
+def test_arguments_can_be_trees_keywords_and_python_values():
     Pair = namedtuple("Pair", "first second")
 
     def example(params, power, *, shift):
@@ -52,14 +54,14 @@ def test_trees_keywords_and_python_values():
     assert_all_close(evaluate(outputs, w, x, shift), [w[:, None] * x**2 + shift, 2 * w])
 
 
-def test_outputs_that_ignore_the_mapped_inputs():
+def test_outputs_that_ignore_the_mapped_inputs_get_a_batch_axis():
     def outputs(x, w):
         return vmap(lambda v: [w, 1.5, v.shape[0]])(x)
 
     assert_all_close(evaluate(outputs, ROWS, np.ones(3)), [np.ones((2, 3)), [1.5, 1.5], [4, 4]])
 
 
-def test_axis_size():
+def test_axis_size_sets_the_length_of_the_batch():
     n, x = pt.lscalar("n"), pt.vector("x")
     fn = compile_for([n, x], [vmap(lambda: 2.0, axis_size=n)(), vmap(pt.neg, axis_size=n)(x)])
     assert_close(fn(3, [1.0]), [[2, 2, 2], [-1, -1, -1]])
@@ -86,7 +88,7 @@ def test_an_unused_argument_still_sets_and_checks_the_length():
         evaluate(first, np.ones(2), np.ones(3))
 
 
-def test_static_lengths():
+def test_static_lengths_are_propagated_and_checked():
     one, three, unknown = (pt.tensor(shape=(n, 2)) for n in (1, 3, None))
     for arguments, length in [((one, three), 3), ((unknown, three), 3), ((one, unknown), None)]:
         assert vmap(pt.add)(*arguments).type.shape == (length, 2)
@@ -135,13 +137,13 @@ def test_a_hand_written_pullback_is_kept():
 
 
 @on("jax")
-def test_ragged_intermediate(mode):
+def test_an_intermediate_can_be_ragged(mode):
     fn = compile_for(inputs := symbols(ROWS), vmap(lambda v: v[v > 0].sum())(*inputs), mode)
     assert_close(fn(ROWS), [3, 3])
     assert_close(fn(ROWS[:0]), [])
 
 
-def test_ragged_intermediate_inside_an_inner_graph():
+def test_an_intermediate_in_an_inner_graph_can_be_ragged():
     v = pt.vector("v")
     positives = OpFromGraph([v], [v[v > 0]])
     assert_close(evaluate(vmap(lambda v: positives(v).mean()), ROWS), [1.5, 3])
@@ -159,7 +161,7 @@ def test_ragged_intermediate_inside_an_inner_graph():
         (lambda v: vmap(lambda e: e + 1)(v[v > 0]), "AdvancedSubtensor"),
     ],
 )
-def test_ragged_result(fn, message):
+def test_a_ragged_result_is_refused_with_advice(fn, message):
     with pytest.raises(ValueError, match=f"ragged.*{message}"):
         vmap(fn)(pt.matrix())
 
@@ -219,6 +221,6 @@ def test_scan_that_stops_at_a_different_step_for_each_example():
         (lambda x: vmap(lambda v: [v, "v"])(x), TypeError, r"result\[1\] must be a dense tensor"),
     ],
 )
-def test_bad_input(call, error, message):
+def test_vmap_refuses_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call(pt.vector("x"))

@@ -1,4 +1,4 @@
-"""Run one source on this package and on JAX, and compare."""
+"""Run the same program on this package and on JAX, and compare the results."""
 
 from itertools import pairwise
 from types import SimpleNamespace
@@ -21,7 +21,7 @@ VERBS = ["grad", "value_and_grad", "jacrev", "jacfwd", "hessian", "vmap"]
 
 
 def _jax_loop(test, step, state, max_steps):
-    """JAX has no reverse derivative of its `while_loop`."""
+    """Build a bounded loop in JAX, whose own `while_loop` has no reverse derivative."""
     guarded = lambda _, state: jax.lax.cond(test(state), step, lambda s: s, state)  # noqa: E731
     return jax.lax.fori_loop(0, max_steps, guarded, state)
 

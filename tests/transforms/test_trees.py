@@ -75,7 +75,7 @@ def test_entries_pair_by_key_and_keep_their_order(container, a, b):
     assert_all_close(evaluate(outputs, np.array([1.0, -2.0]), np.array(5.0)), [[1, 2], [5, -5]])
 
 
-def test_other_containers():
+def test_subclassed_and_registered_containers_are_trees():
     def outputs(x, w):
         result = vmap(lambda f: Layers([Line(f.offset, f.slope * 2)]))(Line(x, w))
         assert type(result) is Layers
@@ -84,7 +84,7 @@ def test_other_containers():
     assert_all_close(evaluate(outputs, np.arange(2.0), np.ones(2)), [[1, 1], [0, 2]])
 
 
-def test_nested_state():
+def test_a_loop_state_can_be_nested():
     def fibonacci(n, w):
         def step(count, state):
             a, b = state["pair"]
@@ -109,7 +109,7 @@ def test_nested_state():
         (lambda v: Line(v, 1.0), lambda s: s.slope),
     ],
 )
-def test_functions_of_the_whole_state(pack, unpack):
+def test_loop_functions_can_take_the_whole_state(pack, unpack):
     def double(v):
         final = while_loop(
             lambda s: unpack(s) < 10, lambda s: pack(2 * unpack(s)), pack(v), max_steps=9
@@ -121,7 +121,7 @@ def test_functions_of_the_whole_state(pack, unpack):
 
 
 @pytest.mark.parametrize("step", [lambda v: (v * 2,), lambda v: ([2 * v[0], v.sum() + v[0]],)])
-def test_a_list_that_is_used_as_a_vector_is_one(step):
+def test_a_list_in_a_loop_state_can_be_used_as_a_vector(step):
     def outputs(x):
         return while_loop(lambda v: v[0] < 3, step, ([x, 2 * x],), max_steps=9)[0]
 
