@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 # PyTensor unpickles every key of its compile cache, and the keys of our Ops name this package. That
 # must not switch broadcasting on in a process that never asked for it. PyTensor passes over a key
-# that fails to load, and tries it again when it next looks for a module.
+# that fails to load, and tries it again when it next looks for a module. Only the call stack tells
+# that import from a user's.
 if any(
     (frame.f_globals.get("__name__"), frame.f_code.co_name)
     == ("pytensor.link.c.cmodule", "refresh")
@@ -20,6 +21,7 @@ from pytensor_bcast.releases import relying_on
 with relying_on("pytensor"):
     from pytensor_bcast import accelerate as _accelerate  # noqa: F401 (it lists its rewrites)
     from pytensor_bcast import link, moved
+    from pytensor_bcast.link import jax as _jax  # noqa: F401 (it lists its rewrites)
     from pytensor_bcast.ops.broadcast import BroadcastTo, SumToShape, broadcast_to, sum_to_shape
     from pytensor_bcast.ops.lengths import BroadcastError
     from pytensor_bcast.ops.warning import StretchWarning

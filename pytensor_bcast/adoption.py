@@ -15,7 +15,7 @@ from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.scalar import ScalarOp, Second
 
-from pytensor_bcast.graphs import scalar_op_of
+from pytensor_bcast.graphs import is_our_op, scalar_op_of
 from pytensor_bcast.marks import mark_of, set_marks
 
 #: The function of `grad` that calls each Op's pullback, and its name under releases up to 0.3.
@@ -108,9 +108,8 @@ def adopt_released(order: Sequence[Apply]) -> None:
     unmarked = [node for node in order if mark_of(node) is None]
     released: set[Apply] = set()
     for node in unmarked:
-        is_ours = type(node.op).__module__.startswith("pytensor_bcast.")
         follows = any(v.owner in released for v in node.inputs)
-        if is_ours or follows or _RELEASED_FRAME in frame_names(node):
+        if is_our_op(node.op) or follows or _RELEASED_FRAME in frame_names(node):
             released.add(node)
     if released:
         # Without such a frame, our Ops may have been applied after `disable()`.

@@ -59,6 +59,12 @@ LOG_ADD_EXP, LOG_SUM_EXP = _present(special, "LogAddExp"), _present(special, "Lo
 INDEX_READS = _present(subtensor, "Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1")
 INDEX_WRITES = _present(subtensor, "IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1")
 ADVANCED_INC_SUBTENSOR_1 = _present(subtensor, "AdvancedIncSubtensor1")
+_VECTOR_INDEXING = _present(subtensor, "AdvancedSubtensor1", "AdvancedIncSubtensor1")
+_DERIVATIVES = (
+    _present(import_module("pytensor.tensor.symbolic"), "FusibleSymbolicOpDerivative")
+    if find_spec("pytensor.tensor.symbolic")
+    else ()
+)
 
 if HAS_PULLBACK or TYPE_CHECKING:
     from pytensor.compile.aliasing import add_supervisor_to_fgraph, insert_deepcopy
@@ -190,7 +196,7 @@ def builds_own_body(op: Op) -> bool:
 
 def is_generated_derivative(op: Op) -> bool:
     """Whether an Op is a derivative of one of `SYMBOLIC_ELEMWISE`, which 3.4 gives a class."""
-    return type(op).__name__ == "FusibleSymbolicOpDerivative"
+    return isinstance(op, _DERIVATIVES)
 
 
 def ignores_duplicates(op: Op) -> bool:
@@ -357,7 +363,7 @@ def has_own_pullback(op: OpFromGraph) -> bool:
 
 def indices_of(op: Op, variables: Sequence[Variable]) -> tuple[Any, ...]:
     """Return the slices and variables that an indexing Op indexes with, given its index inputs."""
-    if getattr(op, "idx_list", None) is not None and not type(op).__name__.endswith("1"):
+    if getattr(op, "idx_list", None) is not None and not isinstance(op, _VECTOR_INDEXING):
         return tuple(subtensor.indices_from_subtensor(list(variables), op.idx_list))
 
     def decode(index: Variable) -> object:

@@ -95,3 +95,20 @@ def holds(nodes: Iterable[Apply], op_classes: type | UnionType | tuple[type, ...
             entered.add(id(inner))
             pending += inner.toposort()
     return False
+
+
+def package_of(cls: type) -> str:
+    """Return the top-level package that defines a class.
+
+    Nothing else tells PyTensor's Ops and ours from another library's: they share no base class.
+    """
+    return cls.__module__.partition(".")[0]
+
+
+def is_our_op(op: Op) -> bool:
+    return package_of(type(op)) == __package__
+
+
+def is_third_party(cls: type) -> bool:
+    """Whether a class is neither PyTensor's nor ours."""
+    return package_of(cls) not in ("pytensor", __package__)

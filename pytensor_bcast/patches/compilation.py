@@ -11,6 +11,7 @@ from pytensor.graph.rewriting.basic import GraphRewriter
 from pytensor.tensor.basic import infer_shape_db
 
 from pytensor_bcast import compat, state
+from pytensor_bcast.graphs import package_of
 from pytensor_bcast.rewrites.database import OurPass, Unmark
 
 
@@ -72,4 +73,4 @@ def run_explicitly(
 
 def is_stock_rewriter(cls: type) -> bool:
     """Whether a class of rewriter is PyTensor's, and has an `apply` of its own."""
-    return cls.__module__.startswith("pytensor.") and "apply" in vars(cls)
+    return package_of(cls) == "pytensor" and "apply" in vars(cls)

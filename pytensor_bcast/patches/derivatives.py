@@ -22,6 +22,7 @@ from pytensor_bcast.gradient import (
     unbroadcast,
     unknown_axes,
 )
+from pytensor_bcast.graphs import is_third_party
 
 
 def with_own_cache(stock: Callable, op: OpFromGraph, *args: Variables) -> Variables:
@@ -45,9 +46,7 @@ def op_from_graph_pullback(stock: Pullback, op: OpFromGraph, *args: Variables) -
 
 def has_foreign_pullback(cls: type) -> bool:
     """Whether a subclass of OpFromGraph from another library has a gradient of its own."""
-    return not cls.__module__.startswith(("pytensor.", "pytensor_bcast.")) and any(
-        name in vars(cls) for name in ("pullback", "L_op", "grad")
-    )
+    return is_third_party(cls) and any(name in vars(cls) for name in ("pullback", "L_op", "grad"))
 
 
 def sparse_sum_pullback(stock: Pullback, op: Op, inputs: Variables, *args: Variables) -> Variables:

@@ -10,7 +10,7 @@ from pytensor.graph.rewriting.basic import GraphRewriter
 from pytensor.scan.op import Scan
 
 from pytensor_bcast import state
-from pytensor_bcast.graphs import holds
+from pytensor_bcast.graphs import holds, is_our_op
 from pytensor_bcast.marks import set_marks
 from pytensor_bcast.ops.broadcast import BroadcastTo, Resize, SumToShape
 from pytensor_bcast.ops.checked import Checked
@@ -120,7 +120,7 @@ def _hoist_costly(fgraph: FunctionGraph) -> None:
 
 @entry("fold_sums", *_FAST_RUN, position=46.5, on=SumToShape)
 def _fold_sums(fgraph: FunctionGraph) -> None:
-    from pytensor_bcast.rewrites.fusion import fold_filled_sums
+    from pytensor_bcast.rewrites.constant_sums import fold_filled_sums
 
     fold_filled_sums(fgraph)
 
@@ -133,53 +133,20 @@ def _release_checks(fgraph: FunctionGraph) -> None:
     release_checks(fgraph)
 
 
-# After stock's elementwise fusion, and before anything works in place.
-@entry("fuse_stretched", "numba", position=49.2, on=Resize)
-def _fuse_stretched(fgraph: FunctionGraph) -> None:
-    from pytensor_bcast.rewrites.fusion import fuse_stretched
-
-    fuse_stretched(fgraph)
-
-
-@entry("fuse_stretched_for_c", *_FAST_RUN, "fusion", "cxx_only", position=49.2, on=Resize)
-def _fuse_stretched_for_c(fgraph: FunctionGraph) -> None:
-    from pytensor_bcast.rewrites.fusion import fuse_stretched_for_c
-
-    fuse_stretched_for_c(fgraph)
-
-
-def _is_ours(fgraph: FunctionGraph) -> bool:
-    """Whether the rewrites for JAX apply. After `disable()`, they still serve our graphs."""
-    modules = (type(node.op).__module__ for node in fgraph.apply_nodes)
+def serves(fgraph: FunctionGraph) -> bool:
+    """Whether our rewrites for JAX apply. After `disable()`, they do if a graph has our Ops."""
     is_on = state.switches.enabled or state.is_explicit()
-    return is_on or any(module.startswith("pytensor_bcast.") for module in modules)
-
-
-@entry("moving_slices", "jax", position=-1.85)
-def _moving_slices(fgraph: FunctionGraph) -> None:
-    if _is_ours(fgraph):
-        from pytensor_bcast.rewrites.moving_slices import index_moving_slices
-
-        index_moving_slices(fgraph)
+    return is_on or any(is_our_op(node.op) for node in fgraph.apply_nodes)
 
 
 # Between stock's rewrite that shortens buffers, and the one that drops those of one step.
 @entry("shorten_states", "jax", "numba", position=1.615, on=Scan)
 def _shorten_states(fgraph: FunctionGraph) -> None:
-    is_wanted = state.is_accelerated() or (getattr(fgraph, "is_traced", False) and _is_ours(fgraph))
+    is_wanted = state.is_accelerated() or (getattr(fgraph, "is_traced", False) and serves(fgraph))
     if is_wanted and "scan_sit_sot_to_untraced" in optdb:
         from pytensor_bcast.rewrites.scan_states import shorten_states
 
         shorten_states(fgraph)
-
-
-# After stock's rewrites for JAX, at 100 and 110, have removed what needs they can.
-@entry("concrete_lengths", "jax", position=120)
-def _concrete_lengths(fgraph: FunctionGraph) -> None:
-    if _is_ours(fgraph):
-        from pytensor_bcast.rewrites.trace_time import make_lengths_concrete
-
-        make_lengths_concrete(fgraph)
 
 
 # Last, because it makes every later sort of the graph slower.

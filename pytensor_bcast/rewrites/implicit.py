@@ -17,7 +17,7 @@ from pytensor.tensor.subtensor import IncSubtensor
 from pytensor_bcast.analysis.facts import FactsAfterChecks
 from pytensor_bcast.analysis.scope import Analysis, Scope
 from pytensor_bcast.analysis.walk import OUR_OPS, analyse, may_broadcast
-from pytensor_bcast.graphs import holds
+from pytensor_bcast.graphs import holds, is_third_party
 from pytensor_bcast.ops.broadcast import BroadcastTo
 from pytensor_bcast.ops.checked import Checked, carries_checks, checked
 from pytensor_bcast.ops.lengths import AxisLength, axis_length
@@ -130,5 +130,5 @@ def _passage(variable: Variable) -> int | None:
         return max((i for i, v in enumerate(node.inputs) if carries_checks(v)), default=None)
     if isinstance(node.op, IncSubtensor):
         return 1
-    is_foreign = type(node.op).__module__.partition(".")[0] not in ("pytensor", "pytensor_bcast")
+    is_foreign = is_third_party(type(node.op))
     return 0 if is_foreign and node.inputs and node.inputs[0].type == variable.type else None

@@ -155,11 +155,14 @@ class CheckRemover(Editor):
 
 def _unwrapped(variable: Variable) -> Variable:
     """Undo the round trip through a tensor by which `checked` tied an xtensor to its checks."""
-    if type(op_of(variable)).__name__ == "XTensorFromTensor":
-        [values] = variable.owner.inputs
-        if type(op_of(values)).__name__ == "TensorFromXTensor":
-            if (source := values.owner.inputs[0]).type == variable.type:
-                return source
+    if hasattr(variable.type, "dims"):
+        from pytensor.xtensor.basic import TensorFromXTensor, XTensorFromTensor
+
+        if isinstance(op_of(variable), XTensorFromTensor):
+            [values] = variable.owner.inputs
+            if isinstance(op_of(values), TensorFromXTensor):
+                if (source := values.owner.inputs[0]).type == variable.type:
+                    return source
     return variable
 
 

@@ -1,15 +1,13 @@
-"""Give PyTensor's flags other values in one thread only.
+"""Set PyTensor's config flags for one thread only.
 
-A variant is built in the middle of a call, where nobody expects a flag to change.
+A variant is compiled in the middle of a call, and other threads must not see its flags.
 """
 
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
 
-from pytensor import config
 from pytensor.configparser import ConfigParam
 
 _own: ContextVar[dict[str, object] | None] = ContextVar("pytensor_bcast_flags", default=None)
@@ -31,24 +29,16 @@ def _set(flag: ConfigParam, value: object) -> None:
         vars(flag)["val"] = value
 
 
-@cache
-def _by_thread(cls: type) -> type:
-    return type(cls.__name__, (cls,), {"val": property(_get, _set)})
-
-
 @contextmanager
 def own_flags(values: Mapping[str, object]) -> Iterator[None]:
-    """Set flags for this thread. What PyTensor itself changes inside stays in the thread too."""
+    """Set flags for this thread. Changes that PyTensor makes in the block stay in it too."""
     with _lock:
-        classes: list[tuple[ConfigParam, type]] = [
-            (flag, type(flag)) for flag in config._config_var_dict.values()
-        ]
-        token = _own.set({**(_own.get() or {}), **values})
+        outer = _own.get()
+        token = _own.set({**(outer or {}), **values})
+        ConfigParam.val = property(_get, _set)  # It takes precedence over each flag's own value.
         try:
-            for flag, cls in classes:
-                flag.__class__ = _by_thread(cls)
             yield
         finally:
-            for flag, cls in classes:
-                flag.__class__ = cls
+            if outer is None:
+                del ConfigParam.val
             _own.reset(token)

@@ -26,10 +26,8 @@ caller_checks: ContextVar[bool] = ContextVar("pytensor_bcast_caller_checks", def
 
 def checked_jit_fn(vm: Router) -> Callable:
     """Return the `jit_fn` for a function's back end."""
-    linker = type(vm.variants[0].maker.linker).__name__
-    return (
-        _numba(vm) if linker == "NumbaLinker" else _jax(vm) if linker == "JAXLinker" else _any(vm)
-    )
+    builders = {"numba": _numba, "jax": _jax, None: _any}
+    return builders[vm.variants[0].backend](vm)
 
 
 def raise_unless_fit(vm: Router, inputs: Mapping[int, object]) -> None:

@@ -23,7 +23,6 @@ from pytensor_bcast.specialize.recipe import (
     accelerating,
     asks_for_loops,
     awaits_lengths,
-    is_jax,
 )
 from pytensor_bcast.specialize.source import Given, Source
 from pytensor_bcast.specialize.vm import GuardedVM
@@ -75,7 +74,9 @@ def _maker(
 ) -> FunctionMaker:
     is_static = not may_broadcast(applys_between(source.variables, source.results))
     mode = accelerating(mode)
-    if is_static and not (asks_for_loops(mode) or is_jax(get_mode(mode).linker)):
+    if is_static and not (
+        asks_for_loops(mode) or compat.backend_of(get_mode(mode).linker) == "jax"
+    ):
         with state.explicit_graph():
             return FunctionMaker(inputs, outputs, mode, **options)
     is_tuned = state.switches.specialize and awaits_lengths(source, mode)

@@ -13,7 +13,7 @@ from pytensor.compile.mode import Mode, get_mode
 from pytensor.link.basic import Container
 
 from pytensor_bcast import compat, state
-from pytensor_bcast.compat import Function, FunctionMaker
+from pytensor_bcast.compat import Function, FunctionMaker, backend_of
 from pytensor_bcast.marks import set_marks
 from pytensor_bcast.specialize.flags import own_flags
 from pytensor_bcast.specialize.short_axes import ShortAxes, candidates
@@ -29,17 +29,12 @@ _FLAGS = (
 _ACCELERATE = "bcast_accelerate"
 
 
-def is_jax(linker: object) -> bool:
-    """Whether a linker is JAX's. This does not import JAX."""
-    return type(linker).__name__ == "JAXLinker"
-
-
 def accelerating(mode: Mode | str | None) -> Mode | str | None:
     """Return a mode that asks for vector loops, if the switch is on and the mode is Numba's.
 
     The request travels with the mode: to later variants, to copies and into pickles.
     """
-    if state.switches.accelerate and type(get_mode(mode).linker).__name__ == "NumbaLinker":
+    if state.switches.accelerate and backend_of(get_mode(mode).linker) == "numba":
         from numba import config as numba_config
 
         if not numba_config.DISABLE_JIT:  # The loops have no form in Python.
@@ -76,11 +71,10 @@ class ExplicitMaker(FunctionMaker):
 
     def create(self, *args: Any, **kwargs: Any) -> Function:
         start = time.perf_counter()
-        if is_jax(self.linker):
-            from pytensor_bcast.link.jax.linker import JAXLinker, static_positions
+        if backend_of(self.linker) == "jax":
+            from pytensor_bcast.link.jax.linker import keep_lengths_concrete
 
-            if static_positions(self.fgraph):
-                self.linker = JAXLinker(allow_gc=self.linker.allow_gc).accept(self.fgraph)
+            keep_lengths_concrete(self.linker)
         # An Op may compile a function as it is linked. That belongs to this one, watched or not.
         with _acceleration(self.mode), state.explicit_graph(), state.watched_by(None):
             function = super().create(*args, **kwargs)
@@ -101,6 +95,10 @@ class Variant:
     function: Function | None
     #: The lengths that it takes for constants.
     short: ShortAxes = ()
+
+    @property
+    def backend(self) -> str | None:
+        return backend_of(self.maker.linker)
 
 
 class Recipe:
@@ -154,7 +152,7 @@ class Recipe:
             excluded.append("inplace")
         if ones != 0 and not self.source.guard.vouches_for_reshapes(ones):
             excluded.append("local_useless_reshape")
-        if ones and is_jax(mode.linker):
+        if ones and backend_of(mode.linker) == "jax":
             excluded += compat.BROKEN_ON_JAX
         if excluded:
             mode = _with_query(mode, lambda query: query.excluding(*excluded))

@@ -10,19 +10,18 @@ from pytensor.link.utils import raise_with_op
 
 from pytensor_bcast.specialize import hooks
 from pytensor_bcast.specialize.guard import define
-from pytensor_bcast.specialize.recipe import Recipe, Variant, is_jax
+from pytensor_bcast.specialize.recipe import Recipe, Variant
 from pytensor_bcast.specialize.router import MAX_VARIANTS as MAX_VARIANTS
 from pytensor_bcast.specialize.router import Router
 
 
 def _is_from_compiler(variant: Variant, error: Exception) -> bool:
     """Whether an error comes from Numba or JAX, which compile in a call, before anything runs."""
-    linker = type(variant.maker.linker).__name__
-    if linker == "NumbaLinker":
+    if variant.backend == "numba":
         from numba.core.errors import NumbaError
 
         return isinstance(error, NumbaError | NotImplementedError)
-    return linker == "JAXLinker" and isinstance(error, TypeError | NotImplementedError)
+    return variant.backend == "jax" and isinstance(error, TypeError | NotImplementedError)
 
 
 class GuardedVM(Router):
@@ -120,7 +119,7 @@ class GuardedVM(Router):
             if not options:
                 return self._runners[variant]()
             outputs = variant.vm(**options)
-        except Exception as error:
+        except Exception as error:  # `_recover` raises it again, unless it can run another graph.
             return self._recover(self._runners[variant], error)
         if outputs is None and variant.function is not None:
             return [container.storage[0] for container in variant.function.output_storage]
@@ -137,7 +136,7 @@ class GuardedVM(Router):
                 self._tuned = None if variant is self._tuned else self._tuned
                 self._add(variant.ones, general)
                 return outputs
-        if variant.ones is not None and type(error) is ValueError and is_jax(variant.maker.linker):
+        if variant.ones is not None and type(error) is ValueError and variant.backend == "jax":
             # A moving slice keeps its full length on JAX, so a clipped one misfits while tracing.
             # The general graph gets as far as the error that says so.
             return self._runners[self.route(None)]()
@@ -160,7 +159,7 @@ class GuardedVM(Router):
             for i, out in enumerate(first.fgraph.outputs)
         )
         scope["_"] = [None]
-        if stores and type(variant.maker.linker).__name__ in ("NumbaLinker", "JAXLinker"):
+        if stores and variant.backend is not None:
             # Quicker than the linker's own thunk, by about as much as the guard costs.
             # An input that only the guard reads, such as the length of a dim, is not converted.
             fgraph = variant.maker.fgraph
@@ -210,7 +209,7 @@ class GuardedVM(Router):
             "try:",
             *(f"    {line}" for line in reads),
             f"    run = {choice}other if {is_clear} else miss",
-            "except Exception:",
+            "except Exception:",  # Inputs may be anything under `trust_input`. `miss` reports them.
             "    run = miss",
             "try:",
             "    return run()",

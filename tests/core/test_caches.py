@@ -38,9 +38,9 @@ def c_keys(folder):
 @needs_compiler
 def test_c_keys_follow_the_code(tmp_path):
     before = c_keys(ROOT)
-    edited_copy(tmp_path / "a", "stretched_elemwise.hpp", "namespace bcast {", "namespace bcast { ")
+    edited_copy(tmp_path / "a", "broadcast.py", "PyArray_CopyInto(", "PyArray_CopyInto( ")
     edited_copy(tmp_path / "b", "batched_c.py", "npy_intp", "npy_intp ")
-    for folder, op in (("a", "StretchedElemwise"), ("b", "StaticNonzero")):
+    for folder, op in (("a", "BroadcastTo"), ("b", "StaticNonzero")):
         after = c_keys(tmp_path / folder)
         assert [name for name in before if before[name] != after[name]] == [op]
 
@@ -52,7 +52,7 @@ def test_numba_keys_follow_code_outside_the_back_end(tmp_path):
         print(jit("f", ["x"], ["return x"])[1])
     """
     shutil.copytree(ROOT / "pytensor_bcast", tmp_path / "same" / "pytensor_bcast")
-    edited_copy(tmp_path / "edited", "stretched_elemwise.py", "MISMATCH = ", "MISMATCH = '' + ")
+    edited_copy(tmp_path / "edited", "lengths.py", "BROADCAST_RULE = ", "BROADCAST_RULE = '' + ")
     assert run(script) == run(script, cwd=tmp_path / "same") != run(script, cwd=tmp_path / "edited")
 
 

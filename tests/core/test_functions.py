@@ -16,8 +16,10 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from pytensor import In, Out, shared
-from pytensor.compile.mode import Mode
+from pytensor.compile.mode import Mode, get_mode
 from pytensor.graph.rewriting.basic import node_rewriter, out2in
+from pytensor.link.jax.linker import JAXLinker
+from pytensor.link.numba.linker import NumbaLinker
 from pytensor.link.vm import VMLinker
 from pytensor.tensor import fft
 
@@ -408,3 +410,29 @@ def test_mismatch_that_depends_on_the_data_updates_nothing(specialize, accept_in
     with pytest.raises(ValueError, match="length 3"):
         function([1.0, 2.0, 3.0], [1.0, 2.0])
     assert total.get_value().tolist() == [0, 0, 0]
+
+
+class OwnNumbaLinker(NumbaLinker):
+    pass
+
+
+class OwnJAXLinker(JAXLinker):
+    pass
+
+
+def test_subclass_of_the_numba_linker_is_accelerated():
+    pytensor_bcast.enable(accelerate=True)
+    x, y = pt.vectors("x", "y")
+    mode = Mode(OwnNumbaLinker(), get_mode("NUMBA").provided_optimizer)
+    function = pytensor.function([x, y], pt.exp(x * y).sum(), mode=mode)
+    assert "VectorLoop" in {type(node.op).__name__ for node in function.maker.fgraph.apply_nodes}
+    np.testing.assert_allclose(function([1.0, 2.0], [3.0, 1.0]), np.exp([3, 2]).sum())
+
+
+def test_subclass_of_the_jax_linker_keeps_its_class_and_concrete_lengths():
+    x, n = pt.vector("x"), pt.lscalar("n")
+    mode = Mode(OwnJAXLinker(), get_mode("JAX").provided_optimizer)
+    function = pytensor.function([x, n], x * pt.arange(n), mode=mode)
+    for each in (function, pickle.loads(pickle.dumps(function))):
+        assert type(each.maker.linker) is OwnJAXLinker
+        assert each([2.0], 3).tolist() == [0, 2, 4]

@@ -49,7 +49,7 @@ def outcome(case, mode, with_gradient):
     try:
         check(case, mode, [full, *(full | {letter: 1} for letter in full)], with_gradient)
     except Exception as error:
-        kind = "WRONG" if "Not equal to tolerance" in str(error) else "raises"
+        kind = "WRONG" if isinstance(error, AssertionError) else "raises"
         return f"{kind} {type(error).__name__}: {str(error).strip().splitlines()[0][:80]}"
     return "right"
 

@@ -1,8 +1,10 @@
-"""A JAX linker that keeps concrete the inputs which decide a length."""
+"""Jit a JAX function so that it keeps concrete the inputs which decide a length."""
 
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -121,9 +123,15 @@ def _confirmed(
     return tuple(tied(x, confirmation) if hasattr(x, "dtype") else x for x in outputs)
 
 
-class JAXLinker(linker.JAXLinker):
-    """Stock's linker, for a graph that has static inputs."""
+def _static_jit(fgraph: FunctionGraph, function: Callable) -> StaticJit:
+    return StaticJit(function, {i: fgraph.inputs[i] for i in static_positions(fgraph)})
 
-    def jit_compile(self, fn: Callable) -> Callable:
-        assert self.fgraph is not None
-        return StaticJit(fn, {i: self.fgraph.inputs[i] for i in static_positions(self.fgraph)})
+
+def keep_lengths_concrete(jax_linker: Any) -> None:
+    """Make a linker, of any subclass of stock's, jit its graph with static inputs if it has any."""
+    if static_positions(jax_linker.fgraph):
+        jax_linker.jit_compile = partial(_static_jit, jax_linker.fgraph)
+
+
+class JAXLinker(linker.JAXLinker):
+    """The linker that the pickled functions of format 2 name."""

@@ -16,8 +16,8 @@ from pytensor_bcast import compat
 from pytensor_bcast.analysis.inner import scan_with
 from pytensor_bcast.graphs import cloned
 from pytensor_bcast.link.jax.errors import checked, concrete, is_traced
+from pytensor_bcast.link.jax.static_inputs import core_node
 from pytensor_bcast.ops.trace_time import SlicePositions, TraceTime, WithConstants
-from pytensor_bcast.rewrites.static_inputs import core_node
 from pytensor_bcast.state import explicit_graph
 
 #: The concrete values of some of a node's inputs, by position.
@@ -123,7 +123,7 @@ def _vectorised(node: Apply, core: Apply, known: Values) -> Callable:
             (1,) * (node.outputs[0].type.ndim - len(op.outputs_sig[0])), *batches
         )
         run = jnp.vectorize(on_example, signature=signature) if traced else on_example
-        results = jax.tree.leaves(run(*(inputs[i] for i in traced)))
+        results = map(jnp.asarray, jax.tree.leaves(run(*(inputs[i] for i in traced))))
         outputs = [
             jnp.broadcast_to(out, (*batch, *out.shape[out.ndim - len(dims) :]))
             for out, dims in zip(results, op.outputs_sig, strict=True)

@@ -1,13 +1,17 @@
 """Numba code for the broadcasting Ops."""
 
 from pytensor.graph.basic import Apply
-from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
+from pytensor.link.numba.dispatch.basic import (
+    numba_funcify_and_cache_key,
+    register_funcify_and_cache_key,
+)
 
 from pytensor_bcast.link.numba.errors import raiser
 from pytensor_bcast.link.numba.source import Compiled, indent, jit
 from pytensor_bcast.ops.broadcast import Resize, SumToShape
 from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.lengths import AxisLength, LengthCheck
+from pytensor_bcast.ops.stretched_elemwise import StretchedElemwise
 
 
 def _jit_raising(name: str, arguments: list[str], body: list[str], message: str) -> Compiled:
@@ -99,3 +103,8 @@ if out.shape[-1] == 1:
 else:
     for j in range(x.shape[-1]):
         out[{small}j] += x[{large}j]"""
+
+
+@register_funcify_and_cache_key(StretchedElemwise)
+def _stretched_elemwise(op: StretchedElemwise, node: Apply, **kwargs: object) -> Compiled:
+    return numba_funcify_and_cache_key(op.expanded(node), squeeze_output=True)

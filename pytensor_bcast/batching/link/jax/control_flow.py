@@ -19,7 +19,7 @@ from pytensor_bcast.batching.link.jax.partition import Rows, examine, on_all_row
 from pytensor_bcast.batching.ops.examplewise import Cond, Examplewise, RowCond, RowLoop
 from pytensor_bcast.batching.ops.thunk import shape_mismatch
 from pytensor_bcast.batching.ops.while_loop import While
-from pytensor_bcast.rewrites.static_inputs import Body, bodies
+from pytensor_bcast.link.jax.static_inputs import Body, bodies
 
 JAXFunction = Callable[..., list[jax.Array]]
 

@@ -28,16 +28,16 @@ from pytensor.tensor.shape import Reshape, Shape, Shape_i
 from pytensor_bcast import compat
 from pytensor_bcast.analysis import describe
 from pytensor_bcast.graphs import call, cloned, holds, inherit, op_of, rebuild, scalar_op_of
-from pytensor_bcast.ops.lengths import LengthCheck, LengthOp, literal
-from pytensor_bcast.ops.subgraph import Subgraph
-from pytensor_bcast.ops.trace_time import TraceTime, WithConstants
-from pytensor_bcast.rewrites.moving_slices import without_moving_slices
-from pytensor_bcast.rewrites.static_inputs import (
+from pytensor_bcast.link.jax.moving_slices import without_moving_slices
+from pytensor_bcast.link.jax.static_inputs import (
     NEED_CONSTANTS,
     NEED_NUMPY,
     bodies,
     static_inputs,
 )
+from pytensor_bcast.ops.lengths import LengthCheck, LengthOp, literal
+from pytensor_bcast.ops.subgraph import Subgraph
+from pytensor_bcast.ops.trace_time import TraceTime, WithConstants
 
 _REASON = "bcast_concrete_lengths"
 
