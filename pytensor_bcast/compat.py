@@ -217,19 +217,6 @@ def is_pymc_model(candidate: object) -> bool:
     return core is not None and isinstance(candidate, getattr(core, "BaseModel", core.Model))
 
 
-def written_region(node: Apply) -> Variable:
-    """Build `x[indices]` for a node that sets or increments it."""
-    op, (x, _, *indices) = node.op, node.inputs
-    read: Op
-    if isinstance(op, subtensor.IncSubtensor):
-        read = subtensor.Subtensor(op.idx_list)
-    elif isinstance(op, ADVANCED_INC_SUBTENSOR_1):
-        read = subtensor.AdvancedSubtensor1()
-    else:
-        read = subtensor.AdvancedSubtensor(*([op.idx_list] if HAS_PULLBACK else []))
-    return read.make_node(x, *indices).outputs[0]
-
-
 def clone_graph(
     inputs: Sequence[Variable], outputs: Sequence[Variable], new_inputs: Sequence[Variable]
 ) -> list[Variable]:

@@ -11,7 +11,7 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.shape import Reshape, Shape, Shape_i
-from pytensor.tensor.subtensor import Subtensor, get_idx_list
+from pytensor.tensor.subtensor import Subtensor
 
 from pytensor_bcast.analysis import integers
 from pytensor_bcast.analysis.integers import Items, Table
@@ -20,6 +20,7 @@ from pytensor_bcast.analysis.scope import Scope
 from pytensor_bcast.analysis.symbols import Length
 from pytensor_bcast.compat import IfElse
 from pytensor_bcast.graphs import scalar_op_of
+from pytensor_bcast.indexing import Indexing
 from pytensor_bcast.ops.broadcast import Resize
 from pytensor_bcast.ops.lengths import AxisLength, FitLengths, LengthCheck, as_length, axis_read_by
 
@@ -157,12 +158,10 @@ def _slice(scope: Scope, node: Apply, shape: list[Length]) -> list[Length]:
             return scope.scalar(value)
         return None if value is None else scope.symbols.constant(value)
 
-    indices = get_idx_list(node.inputs, node.op.idx_list)
     return [
-        integers.sliced(scope.symbols, n, *map(bound, (index.start, index.stop, index.step)))
-        for n, index in zip(shape, indices, strict=False)
-        if isinstance(index, slice)
-    ] + shape[len(indices) :]
+        integers.sliced(scope.symbols, shape[axis], *map(bound, (key.start, key.stop, key.step)))
+        for axis, key in Indexing.of(node).slices.items()
+    ]
 
 
 def _infer(

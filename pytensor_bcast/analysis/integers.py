@@ -16,11 +16,12 @@ from pytensor.tensor.basic import Alloc, Join, MakeVector, ScalarFromTensor, Ten
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.shape import Reshape, SpecifyShape
-from pytensor.tensor.subtensor import IncSubtensor, Subtensor, get_idx_list
+from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 
 from pytensor_bcast.analysis.formulas import OPERATIONS, OVERFLOW
 from pytensor_bcast.analysis.symbols import Length, Symbols
 from pytensor_bcast.compat import INDEX_READS, axis_and_operands
+from pytensor_bcast.indexing import Indexing
 from pytensor_bcast.ops.broadcast import BroadcastTo
 from pytensor_bcast.ops.checked import Checked
 
@@ -146,8 +147,7 @@ def uniform_items(symbols: Symbols, node: Apply, inputs: Sequence[Items | None])
     if isinstance(op, DimShuffle):
         return first if len(first) == 1 or op.new_order[-1] == last else None
     if isinstance(op, Subtensor):
-        indices = get_idx_list(node.inputs, op.idx_list)
-        if len(first) == 1 or len(indices) <= last:
+        if len(first) == 1 or len(Indexing.of(node).keys) <= last:
             return first
         return _index(node, inputs, last)
     if isinstance(op, Elemwise):
@@ -181,7 +181,7 @@ def _constant_index(node: Apply, indices: Sequence[Items | None]) -> tuple[Any, 
         slice(*(values.get(bound, bound) for bound in (index.start, index.stop, index.step)))
         if isinstance(index, slice)
         else values.get(index, index)
-        for index in get_idx_list(node.inputs, node.op.idx_list)
+        for index in Indexing.of(node).keys
     )
 
 

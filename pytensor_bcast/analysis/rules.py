@@ -18,6 +18,7 @@ from pytensor_bcast import compat
 from pytensor_bcast.analysis import missing_shapes  # noqa: F401 (registers its rules)
 from pytensor_bcast.analysis.registry import Alignment, align_leading, alignments, output_lengths
 from pytensor_bcast.imports import when_imported
+from pytensor_bcast.indexing import Indexing
 from pytensor_bcast.ops.lengths import as_length, axis_length, static_length
 
 
@@ -86,13 +87,15 @@ def _alloc(op: Op, node: Apply) -> Sequence[Alignment]:
 
 
 def _written_value(op: Op, node: Apply) -> list[Alignment]:
-    if all(node.inputs[1].type.broadcastable):
+    write = Indexing.of(node)
+    if all(write.value.type.broadcastable):
         return []
-    region = compat.written_region(node)
+    region = write.region()
     return _stretch_to(node, 1, region.type.ndim, lambda axis: axis_length(region, axis))
 
 
-def _index_arrays(node: Apply, first: int) -> list[Alignment]:
+def _index_arrays(op: Op, node: Apply) -> list[Alignment]:
+    first = Indexing.of(node).first
     cores = [
         0 if i >= first and isinstance(v.type, TensorType) and v.type.dtype != "bool" else None
         for i, v in enumerate(node.inputs)
@@ -100,19 +103,15 @@ def _index_arrays(node: Apply, first: int) -> list[Alignment]:
     return align_leading(node, cores, in_outputs=False)
 
 
+alignments.register(AdvancedSubtensor, _index_arrays)
 alignments.register(IncSubtensor, _written_value)
 for _op_class in compat.ADVANCED_INC_SUBTENSOR_1:
     alignments.register(_op_class, _written_value)
 
 
-@alignments.register(AdvancedSubtensor)
-def _advanced_subtensor(op: Op, node: Apply) -> Sequence[Alignment]:
-    return _index_arrays(node, 1)
-
-
 @alignments.register(AdvancedIncSubtensor)
 def _advanced_inc_subtensor(op: Op, node: Apply) -> Sequence[Alignment]:
-    return [*_index_arrays(node, 2), *_written_value(op, node)]
+    return [*_index_arrays(op, node), *_written_value(op, node)]
 
 
 @alignments.register(RandomVariable)
@@ -168,9 +167,7 @@ def _repeat(op: Repeat, node: Apply) -> Sequence[Alignment]:
 def _repeated_lengths(op: Repeat, node: Apply, shapes: compat.Shapes) -> compat.Shapes:
     """Stock adds up the counts, although a single count stands for one per element."""
     counts, shape = node.inputs[1], list(shapes[0] or ())
-    if counts.type.ndim != 1:
-        return compat.infer_shape(node, shapes)
-    each = switch(eq(axis_length(counts, 0), 1), shape[op.axis], 1)
+    each = switch(eq((shapes[1] or ())[0], 1), shape[op.axis], 1)
     shape[op.axis] = as_tensor_variable(counts).astype("int64").sum() * each
     return [shape]
 

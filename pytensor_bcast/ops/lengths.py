@@ -14,9 +14,10 @@ from pytensor.link.c.type import Generic
 from pytensor.tensor import TensorLike, TensorVariable, as_tensor_variable, constant, lscalar
 from pytensor.tensor.blockwise import vectorize_node_fallback
 from pytensor.tensor.shape import Shape, Shape_i
-from pytensor.tensor.subtensor import Subtensor, get_idx_list
+from pytensor.tensor.subtensor import Subtensor
 from pytensor.tensor.type import DenseTensorType
 
+from pytensor_bcast.indexing import Indexing
 from pytensor_bcast.ops.base import TensorOp, TensorShapes
 from pytensor_bcast.ops.c_code import SelfVersionedCOp
 
@@ -320,7 +321,7 @@ def _read_axis(n: TensorVariable) -> TensorVariable:
     if node is not None and isinstance(node.op, Subtensor):
         source = node.inputs[0].owner
         if source is not None and isinstance(source.op, Shape):
-            [index] = get_idx_list(node.inputs, node.op.idx_list)
+            [index] = Indexing.of(node).keys
             if isinstance(index, Constant):
                 return axis_length(source.inputs[0], int(index.data))
     return n

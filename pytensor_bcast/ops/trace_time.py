@@ -105,7 +105,7 @@ class SlicePositions(PortableOp, Op):
     def count(self, span: int) -> int:
         return len(range(0, span, self.step))
 
-    def check(self, n: np.ndarray, starts: np.ndarray, span: np.ndarray) -> None:
+    def check(self, n: np.ndarray | int, starts: np.ndarray, span: np.ndarray | int) -> None:
         for start in map(int, np.ravel(starts)):
             if len(range(n)[start : start + span : self.step]) != self.count(int(span)):
                 raise IndexError(

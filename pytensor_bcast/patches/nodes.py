@@ -18,7 +18,6 @@ from pytensor.tensor import (
     as_tensor_variable,
     broadcast_arrays,
     eq,
-    inc_subtensor,
     specify_broadcastable,
     stack,
 )
@@ -28,6 +27,7 @@ from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
 
 from pytensor_bcast import compat, state
 from pytensor_bcast.analysis.rules import is_outdated
+from pytensor_bcast.indexing import Indexing, is_mask
 from pytensor_bcast.rewrites.einsum import planned_for, squeezing_first
 
 
@@ -63,27 +63,16 @@ def advanced_index(
 ) -> Apply:
     """Turn a mask that meets other index arrays into positions, which broadcast as they do."""
     node = stock(op, *inputs)
-    writes = isinstance(op, AdvancedIncSubtensor)
-    x, variables = node.inputs[0], node.inputs[1 + writes :]
-    arrays = [v for v in variables if isinstance(v.type, TensorType) and v.type.ndim]
-    if len(arrays) < 2 or not any(v.type.dtype == "bool" for v in arrays):
+    indexing = Indexing.of(node)
+    arrays = [v for v in indexing.variables if isinstance(v.type, TensorType) and v.type.ndim]
+    if len(arrays) < 2 or not any(map(is_mask, arrays)):
         return node
-    if all(
-        isinstance(v, Constant) if v.dtype == "bool" else None not in v.type.shape for v in arrays
-    ):
+    if all(isinstance(v, Constant) if is_mask(v) else None not in v.type.shape for v in arrays):
         return node  # Every length is known, and stock is right.
-    indices: list[Variable | slice | None] = []
-    for index in compat.indices_of(op, variables):
-        if getattr(index, "dtype", None) == "bool":
-            indices += _positions(index, x, len(indices))
-        else:
-            indices.append(index)
-    region = x[tuple(indices)]
-    if not isinstance(op, AdvancedIncSubtensor):
-        return region.owner
-    flags = {name: getattr(op, name) for name in ("inplace", "ignore_duplicates")}
-    value = node.inputs[1]
-    return inc_subtensor(region, value, set_instead_of_inc=op.set_instead_of_inc, **flags).owner
+    keys: list[Variable | slice] = []
+    for key, axes in indexing.indices[: len(indexing.keys)]:
+        keys += _positions(key, indexing.array, axes.start) if is_mask(key) else [key]
+    return indexing.apply(indexing.array, keys).owner
 
 
 def _positions(mask: TensorVariable, x: TensorVariable, first_axis: int) -> list[Variable]:

@@ -14,11 +14,11 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import NodeRewriter
-from pytensor.tensor import as_tensor_variable, eq, extra_ops, maximum, switch
+from pytensor.tensor import as_tensor_variable, extra_ops, maximum
 from pytensor.tensor.basic import Alloc, ARange
 
 from pytensor_bcast import compat
-from pytensor_bcast.analysis.registry import alignments, open_axes
+from pytensor_bcast.analysis.registry import alignments, open_axes, output_lengths
 from pytensor_bcast.compat import Shapes
 from pytensor_bcast.graphs import op_of
 from pytensor_bcast.ops.lengths import AxisLength, as_lengths, axis_length, broadcast_lengths
@@ -99,12 +99,11 @@ def stretched_infer_shape(stock: Callable, op: Op, *args: Any) -> Shapes:
 
 def repeat_shape(stock: Callable, op: extra_ops.Repeat, *args: Any) -> Shapes:
     """Count a single repeat once for each element. Stock only adds up the counts."""
-    *_, node, (x_shape, (n_counts,)) = args
-    [shape] = map(list, stock(op, *args))
+    *_, node, shapes = args
     static = node.inputs[1].type.shape[0]
     if static == 1 or (static is None and while_implicit()):
-        shape[op.axis] *= switch(eq(n_counts, 1), x_shape[op.axis], 1)
-    return [shape]
+        return output_lengths(op, node, shapes)
+    return stock(op, *args)
 
 
 def arange_shape(stock: Callable, op: ARange, *args: Any) -> Shapes:

@@ -1,20 +1,16 @@
-"""Every change that we make to PyTensor. `docs/patches.md` is generated from these rows."""
-
-from functools import partial
-
-from pytensor.tensor import argmax
+"""Every change that broadcasting needs in PyTensor. The manual's list is generated from it."""
 
 from pytensor_bcast import gradient
 from pytensor_bcast.compat import DEBUG_PACKAGE, PULLBACK, PUSHFORWARD
 from pytensor_bcast.patches import (
     compilation,
     derivatives,
-    empty_batch,
     evaluation,
     helpers,
     marking,
     nodes,
     shapes,
+    upstream_bugs,
 )
 from pytensor_bcast.patches.base import (
     Attribute,
@@ -26,9 +22,7 @@ from pytensor_bcast.patches.base import (
     NewAttribute,
     Overrides,
     Patch,
-    Rewrite,
     Table,
-    while_explicit,
     while_implicit,
 )
 
@@ -96,30 +90,6 @@ COMPILATION: list[Patch] = [
         since="3.1",
     ),
     Method(
-        "pytensor.tensor.blockwise.Blockwise._create_node_gufunc",
-        empty_batch.create_node_gufunc,
-        "An empty batch raises on the Python and C back ends.",
-        upstream_bug=True,
-    ),
-    *(
-        Function(
-            f"pytensor.tensor.rewriting.{name}",
-            empty_batch.merge_stacked_axes,
-            "It reshapes to -1, which raises for an empty batch.",
-            upstream_bug=True,
-        )
-        for name in (
-            "math._batched_matmul_to_core_matmul",
-            "blas.specialize_matmul_to_batched_dot.fn",
-        )
-    ),
-    Method(
-        "pytensor.scalar.basic.Invert.perform",
-        nodes.invert,
-        "In a fused loop on the Python linker, `~` of a boolean is always true.",
-        upstream_bug=True,
-    ),
-    Method(
         "pytensor.graph.basic.Variable.eval",
         evaluation.eval_with_own_cache,
         "A function that was cached under another switch, or outside `watch`, is not reused.",
@@ -168,27 +138,10 @@ GRADIENTS: list[Patch] = [
         gradient.stretched_pushforward,
         "The contraction's tangent needs operands of equal lengths.",
     ),
-    Method(
-        "pytensor.scan.op.Scan.L_op",
-        derivatives.scan_pullback,
-        "The gradient of a Scan's gradient is wrong.",
-        before="3.0",
-        upstream_bug=True,
-    ),
     Function(
         "pytensor.gradient.pushforward_through_pullback",
         derivatives.pushforward_through_pullback,
         "A tangent is lost if one input's gradient is computed from another's.",
-    ),
-    *(
-        Method(
-            f"pytensor.tensor.special.{op}.pullback",
-            gradient.opaque_pullback,
-            "The gradient is not summed over broadcast axes.",
-            since="3.0.1",
-            upstream_bug=True,
-        )
-        for op in ("XLogY", "XLog1PY")
     ),
     Overrides(
         f"{_OP_FROM_GRAPH}.{PULLBACK}",
@@ -199,15 +152,6 @@ GRADIENTS: list[Patch] = [
 ]
 
 HELPERS: list[Patch] = [
-    *(
-        Function(
-            f"pytensor.tensor.math.{name}",
-            partial(helpers.integer_minimum, largest),
-            "It negates its operand, and so misses the lowest integer.",
-            upstream_bug=True,
-        )
-        for name, largest in [("min", helpers.complement_of_maximum), ("argmin", argmax)]
-    ),
     Function(
         "pytensor.tensor.extra_ops.concat_with_broadcast",
         helpers.concat_with_broadcast,
@@ -247,13 +191,6 @@ HELPERS: list[Patch] = [
         "A value that is too long for a region of length 1 gets an error that names it.",
         when=while_implicit,
     ),
-    Method(
-        "pytensor.tensor.subtensor.AdvancedIncSubtensor1._check_runtime_broadcasting",
-        helpers.check_stretching,
-        "It refuses a value of length 1 for a single index.",
-        before="3.2",
-        upstream_bug=True,
-    ),
 ]
 
 NODES: list[Patch] = [
@@ -265,25 +202,6 @@ NODES: list[Patch] = [
             when=while_implicit,
         )
         for op in ("AdvancedSubtensor", "AdvancedIncSubtensor")
-    ),
-    Method(
-        "pytensor.tensor.basic.Alloc.make_node",
-        nodes.alloc,
-        "A rewrite that replaces the node by its value loses a declared length of 1.",
-        when=while_explicit,
-        upstream_bug=True,
-    ),
-    Method(
-        "pytensor.tensor.basic.Choose.make_node",
-        nodes.choose,
-        "With a list of choices, the result is given the shape of the index.",
-        upstream_bug=True,
-    ),
-    Method(
-        "pytensor.tensor.extra_ops.RavelMultiIndex.make_node",
-        nodes.ravel_multi_index,
-        "The result is given the type of the first index.",
-        upstream_bug=True,
     ),
     Function(
         "pytensor.tensor.einsum.einsum",
@@ -324,12 +242,6 @@ SHAPES: list[Patch] = [
         when=while_implicit,
     ),
     Method(
-        "pytensor.tensor.extra_ops.Repeat.infer_shape",
-        shapes.repeat_shape,
-        "A single count is added up once, and not once for each element.",
-        upstream_bug=True,
-    ),
-    Method(
         f"{_OP_FROM_GRAPH}.infer_shape",
         shapes.op_from_graph_shape,
         "The shapes that it caches hold only where nothing stretches.",
@@ -340,20 +252,6 @@ SHAPES: list[Patch] = [
         shapes.stretched_infer_shape,
         "The body's shapes hold for operands of equal lengths.",
         when=while_implicit,
-    ),
-    Method(
-        "pytensor.tensor.basic.ARange.infer_shape",
-        shapes.arange_shape,
-        "A negative stop is taken for the length.",
-        upstream_bug=True,
-    ),
-    Rewrite(
-        "pytensor.tensor.basic.infer_shape_db",
-        shapes.merge_alloc,
-        "It refuses to stretch a static 1 whose length has not been folded to a constant yet.",
-        name="local_merge_alloc",
-        before="3.4",
-        upstream_bug=True,
     ),
     shapes.SuspectRewrites(
         "pytensor.tensor.basic.infer_shape_db",
@@ -382,12 +280,19 @@ SPARSE: list[Patch] = [
         f"pytensor.sparse.math.add_s_d.__class__.{PULLBACK}",
         derivatives.sparse_sum_pullback,
         "The dense operand's gradient is not summed over the axes on which it stretches.",
-        upstream_bug=True,
     ),
 ]
 
 TABLE: Table = {
-    "pytensor": lambda: [*MARKS, *COMPILATION, *GRADIENTS, *HELPERS, *NODES, *SHAPES],
+    "pytensor": lambda: [
+        *upstream_bugs.ROWS,
+        *MARKS,
+        *COMPILATION,
+        *GRADIENTS,
+        *HELPERS,
+        *NODES,
+        *SHAPES,
+    ],
     f"{DEBUG_PACKAGE}.debugmode": lambda: DEBUG_MODE,
     "pytensor.sparse": lambda: SPARSE,
 }

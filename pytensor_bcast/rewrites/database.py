@@ -10,11 +10,18 @@ from pytensor.graph.rewriting.basic import GraphRewriter
 from pytensor.scan.op import Scan
 
 from pytensor_bcast import state
+from pytensor_bcast.compat import IfElse
 from pytensor_bcast.graphs import holds, is_our_op
 from pytensor_bcast.marks import set_marks
 from pytensor_bcast.ops.broadcast import BroadcastTo, Resize, SumToShape
-from pytensor_bcast.ops.checked import Checked
-from pytensor_bcast.ops.lengths import AxisLength, EqualLengths, LengthCheck, UnequalLengths
+from pytensor_bcast.ops.checked import Checked, checked
+from pytensor_bcast.ops.lengths import (
+    AxisLength,
+    EqualLengths,
+    LengthCheck,
+    UnequalLengths,
+    axis_length,
+)
 
 Pass = Callable[[FunctionGraph], None]
 _FAST_RUN, _ANY_SPEED = ("fast_run", "bcast"), ("fast_run", "fast_compile", "bcast")
@@ -80,6 +87,18 @@ def _make_explicit(fgraph: FunctionGraph) -> None:
 @entry("mark_traced", "jax", "mlx", position=-1.9)
 def _mark_traced(fgraph: FunctionGraph) -> None:
     vars(fgraph)["is_traced"] = True
+
+
+@entry("equal_branches", "mlx", position=-1.85, on=IfElse)
+def _equal_branches(fgraph: FunctionGraph) -> None:
+    """Check that an `ifelse`'s branches have one shape. MLX would broadcast them to each other."""
+    message = "On MLX, the branches of ifelse need one shape, but have the lengths {0} and {1}."
+    for node in (n for n in fgraph.toposort() if isinstance(n.op, IfElse) and serves(fgraph)):
+        for i, other in enumerate(node.inputs[1 + len(node.outputs) :], 1):
+            own = node.inputs[i]
+            pairs = ((axis_length(own, a), axis_length(other, a)) for a in range(own.type.ndim))
+            checks = [EqualLengths(message)(*pair) for pair in pairs]
+            fgraph.change_node_input(node, i, checked(own, checks), reason="bcast_equal_branches")
 
 
 # Between stabilize and specialize: shapes are simplified, and there is time to clean up.

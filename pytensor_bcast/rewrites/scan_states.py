@@ -1,12 +1,12 @@
 """Keep no history of a Scan's state when only its last value is read."""
 
-from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.basic import Apply
 from pytensor.graph.fg import FunctionGraph
 from pytensor.scan.op import Scan
 from pytensor.tensor import as_tensor_variable
 from pytensor.tensor.subtensor import Subtensor
 
-from pytensor_bcast import compat
+from pytensor_bcast.indexing import Indexing
 
 
 def shorten_states(fgraph: FunctionGraph) -> None:
@@ -32,5 +32,5 @@ def shorten_states(fgraph: FunctionGraph) -> None:
 def _reads_last(node: Apply) -> bool:
     if type(node.op) is not Subtensor:
         return False
-    keys: tuple[Variable | slice, ...] = compat.indices_of(node.op, node.inputs[1:])
+    keys = Indexing.of(node).keys
     return bool(keys) and getattr(keys[0], "data", None) == -1

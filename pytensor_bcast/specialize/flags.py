@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 from pytensor.configparser import ConfigParam
 
@@ -32,13 +33,15 @@ def _set(flag: ConfigParam, value: object) -> None:
 @contextmanager
 def own_flags(values: Mapping[str, object]) -> Iterator[None]:
     """Set flags for this thread. Changes that PyTensor makes in the block stay in it too."""
+    flag_class: Any = ConfigParam
     with _lock:
         outer = _own.get()
         token = _own.set({**(outer or {}), **values})
-        ConfigParam.val = property(_get, _set)  # It takes precedence over each flag's own value.
+        # A property of the class takes precedence over each flag's own value.
+        flag_class.val = property(_get, _set)
         try:
             yield
         finally:
             if outer is None:
-                del ConfigParam.val
+                del flag_class.val
             _own.reset(token)

@@ -17,9 +17,8 @@ def table(title, rows):
         limits = [f"from {row.since}"] * bool(row.since) + [f"before {row.before}"] * bool(
             row.before
         )
-        reason = "**Upstream bug.** " * row.upstream_bug + row.reason
         target = row.label.removeprefix(f"{row.package}.")
-        lines.append(f"| `{target}` | {reason} | {', '.join(limits) or 'all'} |")
+        lines.append(f"| `{target}` | {row.reason} | {', '.join(limits) or 'all'} |")
     return "\n".join(lines) + "\n"
 
 
@@ -27,7 +26,9 @@ def current_page():
     for module in switch.TABLE:
         import_module(module)
     rows = [row for listed in switch.TABLE.values() for row in listed()]
+    bugs, rows = ([row for row in rows if row.upstream_bug is flag] for flag in (True, False))
     tables = [table(TITLES[name], [row for row in rows if row.package == name]) for name in TITLES]
+    tables.append(table("Upstream bugs", bugs))
     tables.append(table("PyMC, while a `watch` block is open", watching.TABLE["pymc"]()))
     return PAGE.read_text().partition(MARK)[0] + MARK + "".join(tables)
 

@@ -28,6 +28,7 @@ from pytensor.tensor.shape import Reshape, Shape, Shape_i
 from pytensor_bcast import compat
 from pytensor_bcast.analysis import describe
 from pytensor_bcast.graphs import call, cloned, holds, inherit, op_of, rebuild, scalar_op_of
+from pytensor_bcast.indexing import INDEX_OPS
 from pytensor_bcast.link.jax.moving_slices import without_moving_slices
 from pytensor_bcast.link.jax.static_inputs import (
     NEED_CONSTANTS,
@@ -102,7 +103,7 @@ def _needs(nodes: Sequence[Apply], known: dict[Op, dict[int, bool]]) -> Iterator
             if not _suits_stock(node, value):
                 is_mask = getattr(value.type, "dtype", None) == "bool" and value.type.ndim > 0
                 reads_data = isinstance(node.op, NEED_NUMPY) or (
-                    is_mask and isinstance(node.op, compat.INDEX_READS + compat.INDEX_WRITES)
+                    is_mask and isinstance(node.op, INDEX_OPS)
                 )
                 yield _Need(node, position, isinstance(node.op, LengthCheck), reads_data)
         for position, reads_data in _inner_needs(node, known).items():
@@ -200,7 +201,7 @@ def _message(need: _Need) -> str:
     """Return the template of the error for a value that is traced. It receives the culprit."""
     node, value = need.node, need.node.inputs[need.position]
     advice = _FIXED_FORMS.get(type(getattr(node.op, "core_op", node.op)), _FOR_OTHERS)
-    if isinstance(node.op, compat.INDEX_READS + compat.INDEX_WRITES):
+    if isinstance(node.op, INDEX_OPS):
         advice = _FOR_MASK if need.reads_data else _FOR_SLICE
     lines = map(describe.source_line, [node.outputs[0], *ancestors([value])])
     operation = literal(describe.operation_name(node))

@@ -21,12 +21,11 @@ from pytensor_bcast.analysis.inner import has_inner_graph, inner_graph
 from pytensor_bcast.analysis.regions import Region, find_regions
 from pytensor_bcast.analysis.slices import fixed_span
 from pytensor_bcast.graphs import call, cloned, holds, inherit, rebuild
+from pytensor_bcast.indexing import INDEX_OPS, Indexing, is_mask
 from pytensor_bcast.ops.checked import carries_checks, checked
 from pytensor_bcast.ops.lengths import axis_length
 from pytensor_bcast.ops.trace_time import SlicePositions
 from pytensor_bcast.rewrites.explicit import replace_outputs
-
-_INDEXING = (*compat.INDEX_READS, *compat.INDEX_WRITES)
 
 
 def index_moving_slices(fgraph: FunctionGraph) -> None:
@@ -37,7 +36,7 @@ def without_moving_slices(
     outputs: Sequence[Variable], bodies: dict[Op, Op] | None = None
 ) -> list[Variable]:
     """Return a graph with positions in place of such slices, in its inner graphs too."""
-    if not holds(applys_between([], outputs), _INDEXING):
+    if not holds(applys_between([], outputs), INDEX_OPS):
         return list(outputs)
     edited = {} if bodies is None else bodies
     # The positions check that a slice is whole. They are tied to an output or to a branch, since
@@ -53,9 +52,9 @@ def without_moving_slices(
         if isinstance(op, compat.IfElse):
             inputs = [tied(value, Region(node, i)) for i, value in enumerate(inputs)]
         result: Variable | None = None
-        if isinstance(op, _INDEXING):
+        if isinstance(op, INDEX_OPS):
             result = _indexed(op, inputs, inputs)
-        elif isinstance(op, Blockwise) and isinstance(op.core_op, _INDEXING):
+        elif isinstance(op, Blockwise) and isinstance(op.core_op, INDEX_OPS):
             result = _batched(node, inputs)
         elif has_inner_graph(op) and not isinstance(op, Blockwise):
             if op not in edited:
@@ -96,12 +95,12 @@ def _indexed(
     op: Op, inputs: Sequence[Variable], outer: Sequence[Variable]
 ) -> TensorVariable | None:
     """Return what an indexing Op gives with its moving slices as positions, if it has any."""
-    first = 1 if isinstance(op, compat.INDEX_READS) else 2
+    indexing = Indexing(op, inputs)
     try:
-        indices = list(compat.indices_of(op, inputs[first:]))
+        indices = list(indexing.keys)
     except NotImplementedError:
         return None
-    if any(getattr(index, "dtype", None) == "bool" for index in indices):
+    if any(map(is_mask, indices)):
         return None
     x, sources = pt.as_tensor(inputs[0]), dict(zip(inputs, outer, strict=True))
     positions: dict[int, TensorVariable] = {}
@@ -118,13 +117,9 @@ def _indexed(
     parts = [x]
     for axis, taken in positions.items():
         parts.append(parts[-1].take(taken, axis))
-    result = parts.pop()[tuple(indices)]
-    if first == 1:
+    result = indexing.apply(parts.pop(), indices)
+    if not indexing.writes:
         return result
-    options = {"ignore_duplicates": compat.ignores_duplicates(op)}
-    result = pt.inc_subtensor(
-        result, inputs[1], set_instead_of_inc=vars(op)["set_instead_of_inc"], **options
-    )
     for axis, taken in reversed(positions.items()):
         result = parts.pop()[(slice(None),) * axis + (taken,)].set(result)
     return result

@@ -18,6 +18,7 @@ from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.signal.conv import Convolve1d
 
 from pytensor_bcast import compat
+from pytensor_bcast.indexing import INDEX_OPS, Indexing, is_mask
 from pytensor_bcast.ops.broadcast import Resize
 from pytensor_bcast.ops.lengths import AxisLength, LengthOp
 
@@ -77,20 +78,16 @@ def _scan(op: Scan, node: Apply) -> Iterable[int]:
 
 def _indexing(op: Op, node: Apply) -> Iterable[int]:
     """Masks and the bounds of slices."""
-    first = 1 if isinstance(op, compat.INDEX_READS) else 2
+    indexing = Indexing.of(node)
     try:
-        indices = compat.indices_of(op, node.inputs[first:])
+        bounds = {b for key in indexing.slices.values() for b in (key.start, key.stop, key.step)}
     except NotImplementedError:
         return ()
-    bounds = {b for i in indices if isinstance(i, slice) for b in (i.start, i.stop, i.step)}
-    return [
-        i
-        for i, v in enumerate(node.inputs)
-        if i >= first and (v in bounds or getattr(v.type, "dtype", None) == "bool")
-    ]
+    variables = enumerate(indexing.variables, indexing.first)
+    return [i for i, v in variables if v in bounds or is_mask(v)]
 
 
-for _op_class in (*compat.INDEX_READS, *compat.INDEX_WRITES):
+for _op_class in INDEX_OPS:
     static_inputs.register(_op_class, _indexing)
 
 
