@@ -47,7 +47,7 @@ if TYPE_CHECKING:
     from pytensor_bcast.transforms.vmap import vmap
     from pytensor_bcast.transforms.while_loop import while_loop
 else:
-    # The same names by module. They load on first use, so that the import stays quick.
+    # These names load on first use, so that the import stays quick.
     _LAZY = {
         name: module
         for module, names in {
@@ -122,7 +122,7 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
-enable()  # First, so that an import that fails leaves nothing behind.
+enable()  # This comes first, so that a failed import leaves nothing registered.
 link.register(link.__name__)
 database.register()
 moved.register()

@@ -1,8 +1,9 @@
-"""Decide which nodes are strict, and mark the graphs that users expect to broadcast without marks.
+"""Decide which nodes are strict, and add marks to old graphs that are safe to broadcast.
 
-Those are the functions and gradients that releases up to 0.3 pickled, and PyMC models that are
-older than the import. Their call stacks are the only record of how they were built, so this module
-reads them. Any other graph without marks stays strict.
+Two kinds of graph have no marks and must still broadcast: functions and gradients that releases up
+to 0.3 pickled, and PyMC models that were built before the import. Their recorded call stacks are
+the only evidence of whether stock's `grad` built them, so this module reads those. Any other graph
+without marks stays strict.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -52,9 +53,9 @@ def is_in_stock_gradient(node: Apply, stacks: int | None = None) -> bool:
 
 
 def may_be_in_stock_gradient(node: Apply) -> bool:
-    """Whether a node without a mark is in a stock gradient, or has lost the stack that tells."""
+    """Whether an unmarked node is part of a stock gradient, or is a copy that might be."""
     names = frame_names(node, stacks=1)
-    # A function graph notes why it took a node in. A rewrite gives its name.
+    # `FunctionGraph` records why it imported a node. For a rewrite, that is its name.
     reason, *_ = getattr(node.tag, "imported_by", ["init"])
     is_copy = not names or "vectorize_graph" in names or reason not in ("init", "None")
     return is_copy or is_in_stock_gradient(node) or any(map(_fills, frozen_graphs(node.op)))
@@ -80,7 +81,7 @@ def frozen_graphs(op: Op) -> Iterator[FunctionGraph]:
 
 
 def adopt(nodes: Iterable[Apply], is_suspect: Callable[[Apply], bool]) -> None:
-    """Mark the nodes that have no mark, in inner graphs too. Suspect ones become strict."""
+    """Mark all unmarked nodes, in inner graphs too. Those that `is_suspect` become strict."""
     for node in nodes:
         if mark_of(node) is None:
             set_marks([node], not is_suspect(node))
@@ -92,7 +93,7 @@ def adopt(nodes: Iterable[Apply], is_suspect: Callable[[Apply], bool]) -> None:
 
 
 def suspects_here() -> Callable[[Apply], bool]:
-    """Return the test for a stock gradient that suits what has run in this process."""
+    """Return the test for stock gradients: the cautious one if stock's `grad` has ever run."""
     return may_be_in_stock_gradient if grad_clock.has_stock_run else is_in_stock_gradient
 
 

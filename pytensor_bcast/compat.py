@@ -1,6 +1,6 @@
 """Every difference between the PyTensor releases that we support (2.38 to 3.4)."""
 
-# Much here names attributes that the newest release, which mypy checks against, no longer has.
+# mypy checks against the newest release, which lacks many of the attributes used here.
 # mypy: disable-error-code="attr-defined"
 
 import inspect
@@ -116,14 +116,14 @@ def infer_shape(node: Apply, input_shapes: Shapes) -> Shapes:
 
 
 def without_test_values() -> AbstractContextManager[object]:
-    """Compute no test values, as stock does not while it rewrites. They are gone from 3.0."""
+    """Turn test values off, as stock does during rewrites. PyTensor 3 has none."""
     if HAS_PULLBACK or config.compute_test_value == "off":
         return nullcontext()
     return config.change_flags(compute_test_value="off")
 
 
 def _with_test_values(make_node: Callable[..., Apply]) -> Callable[..., Apply]:
-    """Compute test values in `make_node`: we call it directly, and stock does so in `__call__`."""
+    """Make `make_node` compute test values. Stock does so in `__call__`, which we skip."""
     from pytensor.graph.op import compute_test_value
 
     def has_value(v: Variable) -> bool:
@@ -152,7 +152,7 @@ def as_profile(profile: object, name: str | None) -> object:
 def axis_and_operands(node: Apply) -> tuple[int | None, list[Variable]]:
     """Return the axis of a `Join`, a `Split` or a sort, and the other inputs.
 
-    The axis used to be an input, and is None if it is not constant.
+    In older releases the axis is an input. It is then None unless it is constant.
     """
     inputs = list(node.inputs)
     if hasattr(node.op, "axis"):
@@ -171,7 +171,7 @@ def on_axis(op: Op, axis: int, operands: Sequence[Variable]) -> list[Variable]:
 
 
 def set_maker_inputs(maker: FunctionMaker, inputs: list[In]) -> None:
-    """Make a function maker show other input specifications than those it was built for."""
+    """Replace the input specifications of a function maker that is built already."""
     maker.inputs = maker.expanded_inputs = inputs
     if hasattr(maker, "indices"):
         maker.indices = [[spec, None, [spec]] for spec in inputs]
@@ -278,7 +278,7 @@ class PortableOp:
     """Mixin, listed before `Op` or `COp`, that lets one Op definition serve every release.
 
     Define `output_shapes(node, input_shapes)` in place of `infer_shape`, and `pullback` and
-    `pushforward` as PyTensor 3 spells them.
+    `pushforward` with PyTensor 3's signatures.
     """
 
     output_shapes: Any
@@ -372,7 +372,11 @@ def move_default_update(shared: Variable, update: Variable) -> None:
 
 
 def linalg_name(op: Op | None) -> str | None:
-    """Return the name of one of stock's linear algebra Ops, which 3.0 moved to other modules."""
+    """Return the class name of one of stock's linear algebra Ops, and None for any other Op.
+
+    These classes live in different modules in each release, and some exist in only one, so the name
+    is the one thing that identifies them in all.
+    """
     homes = ("pytensor.tensor.linalg.", "pytensor.tensor.nlinalg", "pytensor.tensor.slinalg")
     return type(op).__name__ if type(op).__module__.startswith(homes) else None
 

@@ -1,4 +1,4 @@
-"""Act on a module when somebody else imports it, without importing it ourselves."""
+"""Run a callback when a module is imported, without importing it ourselves."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -7,7 +7,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 
-class _Watcher(MetaPathFinder):
+class _ImportHook(MetaPathFinder):
     """Runs callbacks right after the body of a watched module has run."""
 
     def __init__(self) -> None:
@@ -27,7 +27,7 @@ class _Watcher(MetaPathFinder):
 
 
 class _NotifyingLoader:
-    """Stands in for a module's loader until the module has run, and then calls those waiting."""
+    """Wraps a module's loader, and runs the callbacks once the module has been executed."""
 
     def __init__(self, loader: Loader, pending: dict[str, list[Callable[[], object]]]) -> None:
         self._loader = loader
@@ -45,7 +45,7 @@ class _NotifyingLoader:
             waiting.pop(0)()
 
 
-_watcher = _Watcher()
+_hook = _ImportHook()
 
 
 def when_imported(module: str, callback: Callable[[], object]) -> Callable[[], None]:
@@ -56,8 +56,8 @@ def when_imported(module: str, callback: Callable[[], object]) -> Callable[[], N
     if sys.modules.get(module) is not None:
         callback()
         return lambda: None
-    waiting = _watcher.pending.setdefault(module, [])
+    waiting = _hook.pending.setdefault(module, [])
     waiting.append(callback)
-    if _watcher not in sys.meta_path:
-        sys.meta_path.insert(0, _watcher)
+    if _hook not in sys.meta_path:
+        sys.meta_path.insert(0, _hook)
     return lambda: waiting.remove(callback) if callback in waiting else None

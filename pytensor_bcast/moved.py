@@ -28,7 +28,7 @@ MOVED = {
 
 
 class _MovedModule(ModuleType):
-    """Stands under an old path, and imports the new module when a class is asked for."""
+    """A module at an old path. It imports the new module when a class is looked up."""
 
     def __getattr__(self, name: str) -> object:
         if not name.lstrip("_")[:1].isupper():  # Tools that scan all modules must load nothing.

@@ -1,4 +1,4 @@
-"""The releases of other packages that we support, and what to say about any other.
+"""The supported releases of other packages, and the warning and the error for any other.
 
 This module imports none of them, so that it works however much they have changed.
 """
@@ -35,9 +35,9 @@ def is_between(package: str, since: str | None, before: str | None) -> bool:
 
 
 def needs(package: str, since: str | None, before: str | None) -> bool | None:
-    """Whether the installed release needs a patch for the given ones.
+    """Whether the installed release is in the range that needs a patch.
 
-    None if the version does not tell, as that of a checkout without tags does not.
+    Returns None if the version is not meaningful, as for a checkout without tags.
     """
     if (since or before) and not is_between(package, SUPPORTED[package][0], None):
         return None

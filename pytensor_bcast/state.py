@@ -1,4 +1,4 @@
-"""The switches that every layer reads."""
+"""The global switches, and the context variables that describe the current compilation."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""Verdicts: whether an operand stretches, given the analysis and what a guard has checked."""
+"""Decide whether an operand stretches, from the analysis and from what a guard has checked."""
 
 from collections.abc import Mapping
 from enum import Enum
@@ -52,14 +52,14 @@ class Facts:
         self.constants = constants or {}
 
     def constant(self, length: Length) -> int | None:
-        """Return the value of a length that is the broadcast of one of `constants` with others."""
+        """Return a length's value if one of its atoms is in `constants`, and else None."""
         return next((n for atom, n in self.constants.items() if atom.atoms & length.atoms), None)
 
     def is_one(self, length: Length) -> bool:
         return not length.atoms & ~self.ones
 
     def verdict(self, scope: Scope, operand: Length, result: Length) -> Verdict:
-        """Judge an operand of length `operand` that a constraint brings to length `result`."""
+        """Return whether an operand of length `operand` stretches to the length `result`."""
         if operand is result:
             return Verdict.KEEPS
         operand, result = scope.find(operand), scope.find(result)
@@ -89,7 +89,8 @@ class Facts:
             return len(set(lengths)) > 1
         result = constraint.result
         if self.guarded and constraint.check is BroadcastLengths:
-            # The guard compares decided atoms. One length may have met all the others already.
+            # The guard compares the atoms that the inputs decide. No check is needed if one length
+            # already includes all the data-dependent ones.
             opaque = self.symbols.opaque_atoms
             rest = reduce(or_, (length.atoms for length in lengths)) & opaque
             if any(n.atoms & ~opaque & ~self.ones and not rest & ~n.atoms for n in lengths):
@@ -101,10 +102,10 @@ class Facts:
 
 
 class FactsAfterChecks(Facts):
-    """The facts of the general graph, and also that no stretch happens which a check forbids.
+    """The facts of the general graph, assuming that every `UnstretchedLengths` check passes.
 
-    They suit a graph that will be rewritten again before it runs. In one that runs, an Op could
-    meet the forbidden lengths before the check does, and give a worse error.
+    Use them only for a graph that is rewritten again before it runs. At run time an Op could meet
+    the forbidden lengths before the check does, and raise a less helpful error.
     """
 
     def __init__(self, analysis: Analysis) -> None:

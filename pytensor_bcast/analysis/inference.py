@@ -1,4 +1,4 @@
-"""The symbolic shapes and integer values of one node's outputs, from those of its inputs."""
+"""Infer the symbolic shapes and integer values of a node's outputs from its inputs."""
 
 from collections.abc import Callable, Sequence
 
@@ -75,9 +75,10 @@ def output_shapes(
 
 
 def _true_count(scope: Scope, mask: Variable) -> Length | None:
-    """Return the number of true entries of a shared mask or of its inverse, which a guard counts.
+    """Return the number of true entries of a shared mask or of its inverse, or None.
 
-    Models select observations so, and would otherwise keep the general graph's Ops.
+    The guard can count these. Models select observations with such masks, and without the count
+    their graphs would keep run-time broadcasts.
     """
     if scope.parent is not None or mask.type.dtype != "bool":
         return None
@@ -91,7 +92,10 @@ def _true_count(scope: Scope, mask: Variable) -> Length | None:
 
 
 def _note_core_lengths(scope: Scope, op: Blockwise, shapes: list[list[Length]]) -> None:
-    """Record the core lengths that share a label. Stock turns a solve of size 1 into a division."""
+    """Record that the core lengths with one label in the signature must be equal.
+
+    The guard needs this, because stock rewrites a solve of size 1 to an unchecked division.
+    """
     first: dict[str, Length] = {}
     for labels, shape in zip(op.inputs_sig, shapes, strict=True):
         for label, length in zip(labels[::-1], shape[::-1], strict=False):
@@ -136,7 +140,7 @@ def _core_shapes(
 
 
 def core_items(scope: Scope, outer: Variable, core: Variable) -> Items | None:
-    """Return the elements that every example of a batched input has."""
+    """Return the integer elements of a batched input, if all examples have the same ones."""
     items = scope.uniform.get(outer) or scope.items(outer)
     return integers.spread(items, integers.item_count(core))
 
@@ -167,7 +171,7 @@ def _slice(scope: Scope, node: Apply, shape: list[Length]) -> list[Length]:
 def _infer(
     scope: Scope, node: Apply, shapes: list[list[Length]], visit: Visit
 ) -> list[list[Length | None]] | None:
-    """Run the Op's own `infer_shape` on placeholders, and read what it builds."""
+    """Call the Op's `infer_shape` on placeholders, and analyse the graph that it returns."""
     if not infers_lengths(node.op):
         return None
     given = [

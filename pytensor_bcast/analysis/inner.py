@@ -1,4 +1,4 @@
-"""Ops that hold a graph: how lengths cross into it, and how to put a new graph in its place."""
+"""Map lengths into and out of inner graphs, and rebuild an Op with another inner graph."""
 
 from collections.abc import Sequence
 from functools import singledispatch
@@ -38,14 +38,14 @@ class InnerGraph:
     An inner input has the trailing axes of its outer input.
     """
 
-    #: Whether the graph may be left unevaluated when the node is evaluated.
+    #: Whether the node can run without running its inner graph.
     conditional = False
     #: Whether the Op refuses an outer input that is statically 1 where the inner one is not.
     exact_types = False
 
     @property
     def checked_outside(self) -> bool:
-        """Whether the graph's lengths must fit whenever the node is reached, even for a shape."""
+        """Whether the inner checks also apply when only the node's shape is needed."""
         return not self.conditional
 
     def __init__(self, node: Apply, inputs: Sequence[Variable], outputs: Sequence[Variable]):
@@ -88,7 +88,8 @@ def _op_from_graph(op: OpFromGraph, node: Apply) -> InnerGraph | None:
 
 class _ScanBody(InnerGraph):
     conditional = True
-    checked_outside = True  # Even without a step, since the twin could not be built.
+    # Also for zero steps: with static shapes, the same Scan could not be built.
+    checked_outside = True
     exact_types = True
 
     def __init__(self, op: Scan, node: Apply) -> None:

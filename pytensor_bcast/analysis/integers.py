@@ -1,7 +1,6 @@
-"""The symbolic values of the integer scalars and short vectors from which shapes are built.
+"""Track the symbolic values of the integer scalars and short vectors that form shapes.
 
-Floats are never followed: rewrites reorder their arithmetic, which moves a result across a whole
-number.
+Floats are not tracked: rewrites reorder their arithmetic, which can change a rounded result.
 """
 
 from collections.abc import Sequence
@@ -30,7 +29,7 @@ Items = tuple[Length, ...]
 #: The rows of a matrix.
 Table = tuple[Items, ...]
 
-#: No shape has more elements than this.
+#: Longer vectors are not tracked, since they are unlikely to be shapes.
 MAX_ITEMS = 16
 
 _SAME_ITEMS = (ScalarFromTensor, TensorFromScalar, SpecifyShape, CheckAndRaise, Checked, DimShuffle)
@@ -54,7 +53,7 @@ def is_integer(variable: Variable) -> bool:
 
 
 def item_count(variable: Variable) -> int | None:
-    """Return the number of elements of a variable that is small enough to follow."""
+    """Return the number of elements of an integer variable, or None if it is not tracked."""
     shape = getattr(variable.type, "shape", None)
     if shape is None or None in shape or not is_integer(variable):
         return None
@@ -72,7 +71,7 @@ def constant_items(symbols: Symbols, variable: Constant) -> Items | None:
 
 
 def is_table(variable: Variable) -> bool:
-    """Whether a variable is an integer matrix that is small enough to follow."""
+    """Whether a variable is an integer matrix that is small enough to track."""
     shape = getattr(variable.type, "shape", ())
     return len(shape) == 2 and all(n and n <= MAX_ITEMS for n in shape) and is_integer(variable)
 
@@ -195,7 +194,7 @@ def _index(node: Apply, inputs: Sequence[Any], axis: int = 0) -> Items | None:
 
 
 def _set_item(node: Apply, inputs: Sequence[Items]) -> Items | None:
-    """Follow `shape[i].set(n)`, with which `Split` infers the shapes of its parts."""
+    """Return the elements of `shape[i].set(n)`, which `Split.infer_shape` builds."""
     if len(inputs) != 3 or isinstance(node.op.idx_list[0], slice):
         return None
     items, [value], [index] = list(inputs[0]), inputs[1], inputs[2]
@@ -241,8 +240,8 @@ def _apply(
 
 
 def _in_range(symbols: Symbols, n: Length, dtype: str) -> Length:
-    """Return `n`, which has no value outside the range of `dtype`: back ends wrap differently."""
-    if dtype == "int64":  # Every formula is held to that range.
+    """Return `n`, made undefined outside the range of `dtype`, where back ends wrap differently."""
+    if dtype == "int64":  # `OVERFLOW` already limits every formula to less.
         return n
     low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     above = combine(symbols, "ge", n, symbols.constant(low))

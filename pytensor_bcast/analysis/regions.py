@@ -1,4 +1,4 @@
-"""Which nodes are evaluated for which output, and which only in a branch of `ifelse`."""
+"""Group a graph's nodes by the output, or the branch of `ifelse`, that needs them."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from pytensor_bcast.ops.lengths import AxisLength, axis_read_by
 
 
 class Region(NamedTuple):
-    """The nodes that are first needed for one value. Their checks are tied to that value."""
+    """One output or branch value. The checks of the nodes that it needs are attached to it."""
 
     #: The `IfElse` that takes the value, or None for an output of the graph.
     branch_of: Apply | None
@@ -64,7 +64,7 @@ def computed_variables(outputs: Sequence[Variable], order: Sequence[Apply]) -> s
 def _fixed_shape_read(node: Apply) -> list[Variable] | None:
     """If a node reads lengths that a type or a `size` fixes, return all that it needs.
 
-    Such lengths are read unchecked, and so stay foldable to constants.
+    Such a read does not trigger the checks on its variable, so it can still fold to a constant.
     """
     op, needed = node.op, []
     if isinstance(op, Shape | Shape_i | AxisLength):

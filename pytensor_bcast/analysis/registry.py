@@ -1,4 +1,7 @@
-"""What broadcasts where: one rule per Op, read by the gradients, the pass and the guard."""
+"""The registry of broadcasting rules: for each Op, which operand axes meet.
+
+The gradients, the first pass and the guard all read it.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import singledispatch
@@ -22,9 +25,9 @@ class Alignment(NamedTuple):
     target: Variable | None = None
     #: Whether every output has the broadcast length on `axis`.
     in_outputs: bool = False
-    #: Whether the Op needs equal lengths even from an operand that is statically 1.
+    #: Whether the Op cannot broadcast by itself, so that even a static 1 must be copied out.
     dense: bool = False
-    #: If set, nothing may stretch, not even a static 1. It says why, and what to do.
+    #: If set, nothing may stretch, not even a static 1, and this is the error's explanation.
     refusal: str | None = None
 
 
@@ -82,7 +85,7 @@ def rival_operands(node: Apply, alignment: Alignment) -> list[tuple[int, int]]:
 
 
 def open_operands(node: Apply, alignment: Alignment) -> Iterator[tuple[int, int]]:
-    """Yield the operands of which the static types cannot say whether they stretch."""
+    """Yield the operands that may or may not stretch, as far as their static types tell."""
     inputs = node.inputs
     rivals = {(inputs[i], j) for i, j in rival_operands(node, alignment)}
     if alignment.target is not None or len(rivals) > 1:

@@ -42,7 +42,10 @@ def is_outdated(node: Apply) -> bool:
 
 
 def _for_body(node: Apply, found: list[Alignment]) -> list[Alignment]:
-    """After `graph_replace`, which builds no new node, such an input has to be copied."""
+    """Require full lengths from inputs that became statically 1 after the body was built.
+
+    This happens after `graph_replace`, which does not call `make_node`.
+    """
     if not is_outdated(node):
         return found
     types = node.op.input_types
@@ -165,7 +168,7 @@ def _repeat(op: Repeat, node: Apply) -> Sequence[Alignment]:
 
 @output_lengths.register(Repeat)
 def _repeated_lengths(op: Repeat, node: Apply, shapes: compat.Shapes) -> compat.Shapes:
-    """Stock adds up the counts, although a single count stands for one per element."""
+    """Infer the shape of `Repeat`. Unlike stock, apply a single count to every element."""
     counts, shape = node.inputs[1], list(shapes[0] or ())
     each = switch(eq((shapes[1] or ())[0], 1), shape[op.axis], 1)
     shape[op.axis] = as_tensor_variable(counts).astype("int64").sum() * each

@@ -26,8 +26,8 @@ Lengths = tuple[Length, ...]
 class Constraint:
     """Lengths that must pass `check`, because of `node`.
 
-    The node is a place that broadcasts (it then has an `alignment`), one of our Ops, or a Scan
-    with a `state`.
+    The node is an Op that broadcasts (the constraint then has an `alignment`), one of our Ops, or a
+    Scan (it then has a `state`).
     """
 
     check: type[LengthCheck]
@@ -67,12 +67,13 @@ class Constraint:
 
 @dataclass
 class Analysis:
-    """What all the scopes of one graph share."""
+    """The options and results that a graph's analysis shares with those of its inner graphs."""
 
     #: Whether to take it as a fact that the inner lengths of a matrix product are equal. Nothing
     #: checks that once the product is rewritten away, so a guard must not rely on it.
     trust_products: bool
-    #: Whether an `EqualLengths` node makes its lengths one. Not if the node itself is in question.
+    #: Whether to treat the inputs of an `EqualLengths` node as equal. This is off when deciding
+    #: whether such a node can be removed.
     trust_checks: bool = True
     #: Whether nodes without a mark are strict. If not, the analysis tells what NumPy would do.
     reads_marks: bool = True
@@ -84,7 +85,7 @@ class Analysis:
     #: The sizes before and after each `Reshape`. Stock drops some without comparing the two.
     sizes: list[tuple[Length, Length]] = field(default_factory=list)
     numbers: dict[Hashable, int] = field(default_factory=dict)
-    #: The inner graphs that have been analysed, by their Op and all that they were given.
+    #: A cache of analysed inner graphs, keyed by their Op and their inputs' lengths and values.
     entered: dict[Hashable, "Scope"] = field(default_factory=dict)
 
 
@@ -116,7 +117,7 @@ class Scope:
         self.state_constraints: dict[int, list[Constraint]] = {}
         #: The graph inside each node. Calls of one Op on the same lengths share one.
         self.inner: dict[Apply, Scope] = {}
-        #: How many lengths there were before this graph was entered.
+        #: How many symbolic lengths existed before this graph was analysed.
         self.known_before = len(self.symbols.lengths)
         #: Whether this graph, or one inside it, has a constraint or one of our Ops.
         self.active = False
@@ -129,7 +130,7 @@ class Scope:
         self.not_one: list[Length] = []
         if parent is not None and graph is not None:
             self.conditional = graph.conditional or parent.is_conditional(graph.node)
-            # What a graph that may not run has checked says nothing about the outside.
+            # The checks of a graph that may not run prove nothing outside it, so use copies.
             self.aliases = dict(parent.aliases) if self.conditional else parent.aliases
             self.not_one = list(parent.not_one) if self.conditional else parent.not_one
         self.numbers: dict[Variable, Hashable] = {v: object() for v in inputs}
@@ -165,7 +166,7 @@ class Scope:
         return tuple(map(self.find, shape)) if self.aliases else shape
 
     def set_shape(self, variable: Variable, lengths: Sequence[Length | None]) -> None:
-        """Record lengths. The static type wins, and None stands for an opaque length."""
+        """Record a variable's lengths. Static ones take precedence; None makes an opaque length."""
         symbols, shape = self.symbols, []
         static_shape = getattr(variable.type, "shape", ())
         for axis, (static, length) in enumerate(zip(static_shape, lengths, strict=True)):
@@ -175,7 +176,7 @@ class Scope:
         self.shapes[variable] = tuple(shape)
 
     def items(self, variable: Variable) -> Items | None:
-        """Return the elements of a scalar or a short vector, where they can be followed."""
+        """Return the symbolic elements of a scalar or a short vector, if they are tracked."""
         items = self.values.get(variable)
         if items is None and isinstance(variable, Constant):
             items = integers.constant_items(self.symbols, variable)
@@ -187,7 +188,7 @@ class Scope:
         return items
 
     def table(self, variable: Variable) -> Table | None:
-        """Return the rows of a small integer matrix, where they can be followed."""
+        """Return the symbolic rows of a small integer matrix, if they are tracked."""
         if isinstance(variable, Constant):
             return integers.constant_table(self.symbols, variable)
         return self.tables.get(variable)
@@ -197,7 +198,7 @@ class Scope:
         return self.find(items[0] if items else self.symbols.opaque(self.number(variable)))
 
     def number(self, variable: Variable) -> Hashable:
-        """Return a key shared by variables that are the same expression, such as two masks."""
+        """Return a value number: a key that variables share if they are the same expression."""
         if variable in self.numbers:
             return self.numbers[variable]
         data = variable.data if isinstance(variable, Constant) else None

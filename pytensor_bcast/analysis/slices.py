@@ -25,7 +25,7 @@ MAX_DEPTH = 6
 
 
 def _expand(value: Variable, factors: list[Variable], depth: int = MAX_DEPTH) -> Polynomial:
-    """Multiply out an integer expression, and add the variables that it rests on to `factors`."""
+    """Expand an integer expression to a polynomial, and append its variables to `factors`."""
     op = op_of(value)
     if isinstance(value, Constant) and getattr(value.data, "size", 1) == 1:
         return Counter({(): int(np.asarray(value.data).item())})
@@ -76,7 +76,7 @@ def _reads_values(variables: Iterable[Variable]) -> bool:
 
 
 def fixed_span(start: Variable | None, stop: Variable | None) -> TensorVariable | None:
-    """Return ``stop - start``, if a value on which both depend at run time cancels in it."""
+    """Return ``stop - start`` if a run-time value that both depend on cancels, and else None."""
     if not isinstance(start, Variable) or not isinstance(stop, Variable):
         return None
     factors: list[Variable] = []

@@ -29,7 +29,7 @@ def _same_shape(op: Op, node: Apply) -> Sequence[Alignment]:
 
 @alignments.register(type(math.add_s_d))
 def _add_dense(op: Op, node: Apply) -> Sequence[Alignment]:
-    """As in SciPy, the dense operand stretches to the sparse one. Stock's C code needs it whole."""
+    """Stretch the dense operand to the sparse one, as SciPy does. Stock's C code needs a copy."""
     return [
         Alignment(axis, ((1, axis),), target=axis_length(node.inputs[0], axis), dense=True)
         for axis in range(2)

@@ -1,4 +1,8 @@
-"""Symbolic integers. A length is the set of atoms that it is the broadcast of."""
+"""Symbolic lengths.
+
+An *atom* is a length that is not itself a broadcast: a constant, an input's axis, a formula. Any
+length is represented by the set of atoms whose broadcast it is.
+"""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -52,7 +56,7 @@ def in_order(lengths: Iterable[Length]) -> list[Length]:
 
 
 def lower(lengths: Iterable[Length], emit: Callable[[Length, list[T]], T]) -> dict[Length, T]:
-    """Turn lengths into another form. `emit` gets each one with the forms of its arguments."""
+    """Fold the expression trees of lengths, calling ``emit(length, results for its args)``."""
     forms: dict[Length, T] = {}
     for length in in_order(lengths):
         forms[length] = emit(length, [forms[arg] for arg in length.args])
@@ -60,7 +64,7 @@ def lower(lengths: Iterable[Length], emit: Callable[[Length, list[T]], T]) -> di
 
 
 def evaluate(length: Length, args: Sequence[Any], inputs: Mapping[int, Any]) -> Any:
-    """Return an atom's value from those of its `args` and the inputs, by position, or else None."""
+    """Return an atom's value, given those of its `args` and the inputs, or None if it has none."""
     with suppress(LookupError, TypeError, ValueError, ArithmeticError, AttributeError):
         if length.kind == "constant":
             return length.source

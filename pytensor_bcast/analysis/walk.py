@@ -69,7 +69,8 @@ def _run(scope: Scope) -> None:
         scope.strict = set(nodes)
     elif scope.analysis.reads_marks:
         scope.strict = adoption.strict_nodes(nodes)
-    # A forbidden broadcast is reported before the mismatches that follow from it.
+    # Visit these first, so that a forbidden broadcast is reported before the mismatches that it
+    # causes.
     first = [node.outputs[0] for node in nodes if isinstance(node.op, UnstretchedLengths)]
     for node in dict.fromkeys([*toposort(first, blockers=scope.inputs), *nodes]):
         _visit(scope, node)
@@ -168,7 +169,7 @@ def _align(scope: Scope, node: Apply, shapes: list[list[Length]]) -> list[Length
 
 
 def _inner_scope(scope: Scope, node: Apply, shapes: list[list[Length]]) -> Scope | None:
-    """Return the analysis of the graph inside a node: an earlier call's, if it is alike."""
+    """Return the analysis of a node's inner graph. Calls on the same lengths share one."""
     given = tuple(
         (v.type, tuple(shape), scope.items(v), scope.uniform.get(v), scope.table(v))
         for v, shape in zip(node.inputs, shapes, strict=True)
@@ -216,7 +217,7 @@ def _outer_shapes(
     assert graph is not None
 
     def holds_here(length: Length) -> bool:
-        """What another call's data gave says nothing about this one's."""
+        """Whether a length is valid here, and not one that another call's data gave."""
         is_new = length.index >= inner.known_before
         return graph.node is node or not is_new or symbols.is_decided(length)
 

@@ -35,7 +35,7 @@ def _axes(node: Apply, first: int = 0, without: Iterable[str] = ()) -> Axes:
 
 
 def one_length(dim: str) -> str:
-    """Say why two lengths are refused, and what to do."""
+    """Return the explanation for a dim that has two lengths."""
     return (
         f"The dim {dim!r} must have one length, as in xarray. To stretch an operand of length 1, "
         "squeeze that dim out of it."
@@ -58,7 +58,7 @@ def _by_name(op: Op, node: Apply) -> Sequence[Alignment]:
 
 
 def _index_axes(node: Apply, first: int) -> tuple[Axes, dict[str, Variable]]:
-    """Return the axes that reach the result of indexing whole, and the lengths of the slices."""
+    """Return the axes that indexing passes on unchanged, and the lengths of the sliced ones."""
     x, indices = node.inputs[0], node.inputs[first:]
     axes = _axes(node, first)
     sliced: dict[str, Variable] = {}
@@ -89,7 +89,7 @@ def _index_update(op: Op, node: Apply) -> Sequence[Alignment]:
 
 
 def _lengths_by_name(op: Op, node: Apply, shapes: Sequence[Any]) -> Sequence[Any]:
-    """An output's dim has the length that an input gives it, unless the Op makes it anew."""
+    """Infer output lengths by dim name: from an input with that dim, or from the Op."""
     axes, made = _index_axes(node, 1) if isinstance(op, Index) else (_shared_axes(node), {})
     known: dict[str, Any] = {dim: shapes[i][axis] for dim, ((i, axis), *_) in axes.items()} | made
     if isinstance(op, Concat):

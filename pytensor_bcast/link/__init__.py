@@ -19,7 +19,7 @@ def _load(name: str) -> None:
 
 
 def register(package: str) -> None:
-    """Have each of a package's modules that is named after a back end load when PyTensor's does."""
+    """Arrange for a package's `numba`, `jax`, ... modules to load with PyTensor's back ends."""
     for module in pkgutil.iter_modules(import_module(package).__path__):
         if module.name in _BACKENDS:
             load = partial(_load, f"{package}.{module.name}")

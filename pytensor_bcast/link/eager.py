@@ -1,4 +1,4 @@
-"""The broadcasting Ops for back ends on which a length is a scalar array, as their `Shape_i` is."""
+"""Dispatch for the broadcasting Ops on PyTorch and MLX, where a length is a scalar array."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

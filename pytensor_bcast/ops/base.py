@@ -21,5 +21,5 @@ class TensorOp(PortableOp, SelfVersionedCOp):
         def __call__(self, *inputs: TensorLike, **options: Any) -> TensorVariable: ...
 
     def output(self, *inputs: TensorLike) -> TensorVariable:
-        """Return the output of a new node, without the work that a call adds."""
+        """Build a node and return its output, without the overhead of `Op.__call__`."""
         return cast(TensorVariable, self.make_node(*cast(Sequence[Variable], inputs)).outputs[0])

@@ -46,7 +46,7 @@ class Resize(TensorOp):
     __props__ = ("axes",)
     view_map = {0: [0]}  # noqa: RUF012
 
-    #: Whether the length that may be 1 is the input's, and not the result's.
+    #: True if the Op stretches a length of 1, and False if it sums to one.
     grows: ClassVar[bool]
     #: A template that receives the axis, its length and the requested length.
     message: ClassVar[str]

@@ -1,4 +1,4 @@
-"""Ops on lengths: read one from a tensor, and combine several under a rule that may fail."""
+"""Ops on lengths: `AxisLength` reads one, and each `LengthCheck` compares several."""
 
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
@@ -46,7 +46,7 @@ class BroadcastError(ValueError):
 
 
 def literal(text: str) -> str:
-    """Quote text for use inside a message template."""
+    """Escape braces, so that text can be part of a `str.format` template."""
     return text.replace("{", "{{").replace("}", "}}")
 
 
@@ -84,8 +84,8 @@ class LengthOp(TensorOp):
 class AxisLength(LengthOp):
     """The length of one axis.
 
-    Unlike `x.shape[axis]` it stays a single scalar under `vectorize_graph`, and shape inference
-    leaves it alone until we ask: on JAX, inferred length arithmetic would become a tracer.
+    Unlike `x.shape[axis]`, it stays one scalar under `vectorize_graph`. Shape inference does not
+    replace it until `lift_lengths` runs, because on JAX inferred arithmetic would become a tracer.
     """
 
     __props__ = ("axis",)
@@ -128,10 +128,11 @@ class LengthCheck(LengthOp):
     params_type: Any = Generic()  # PyTensor takes any C type here, though it names only one.
     _c_message: str
 
-    #: When the result so far, `out`, conflicts with the next length `n`. Every back end runs it.
+    #: An expression, valid in Python and C, that is true if the next length `n` conflicts with the
+    #: result so far, `out`. Every back end is generated from it.
     conflict: ClassVar[str]
     conflicts: ClassVar[Callable[..., Any]]
-    #: Whether a result of 1 gives way to the next length.
+    #: Whether a result of 1 is replaced by the next length.
     stretches: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
@@ -183,7 +184,8 @@ class LengthCheck(LengthOp):
         return BroadcastError, getattr(self, "_c_message", self.message)
 
     def make_c_thunk(self, node: Apply, storage_map: Any, compute_map: Any, *args: Any) -> Any:
-        # C modules are keyed by the Op. With the message left out, all places share one module.
+        # The Op is the cache key of its C module. Leave the message out, so that all checks of one
+        # class share a module.
         op = copy(self)
         op.message, op._c_message = "", self.message
         twin = op.make_node(*node.inputs)
@@ -223,25 +225,25 @@ class BroadcastLengths(LengthCheck):
 
 
 class FitLengths(LengthCheck):
-    """The first length, once each of the others is found to equal it or to be 1."""
+    """Return the first length, after checking that each of the others equals it or is 1."""
 
     conflict = "(n != out) & (n != 1)"
 
 
 class EqualLengths(LengthCheck):
-    """The first length, once the others are found to equal it."""
+    """Return the first length, after checking that the others equal it."""
 
     conflict = "n != out"
 
 
 class UnequalLengths(LengthCheck):
-    """The first length, once the others are found to differ from it."""
+    """Return the first length, after checking that the others differ from it."""
 
     conflict = "n == out"
 
 
 class UnstretchedLengths(LengthCheck):
-    """The first length, unless it is 1 and none of the others is.
+    """Return the first length, or raise if it is 1 and none of the others is.
 
     It forbids one broadcast that NumPy would allow. Its error comes before those of other checks.
     """
@@ -328,7 +330,7 @@ def _read_axis(n: TensorVariable) -> TensorVariable:
 
 
 def static_length(n: Variable) -> int | None:
-    """Return the value that a length has whenever it can be evaluated, if that is plain to see."""
+    """Return a length's value if a constant or a static shape gives it, and else None."""
     if isinstance(n, Constant):
         return int(n.data)
     node = n.owner

@@ -1,4 +1,4 @@
-"""An inner graph that an Op keeps as it was built."""
+"""`Subgraph`: an inner graph that rewrites leave alone."""
 
 from collections.abc import Sequence
 

@@ -17,7 +17,7 @@ from pytensor_bcast.state import explicit_graph
 
 
 class TraceTime(Op):
-    """The one output of a graph that NumPy runs while JAX traces.
+    """Run a graph of one output with NumPy while JAX traces, to get a concrete value.
 
     Parameters
     ----------
@@ -31,7 +31,7 @@ class TraceTime(Op):
 
     __props__ = ("graph",)
 
-    # What a pickle of format 1 lacks.
+    # Defaults for pickles of format 1, which lack these attributes.
     message: str | None = "JAX needs every length before it runs, but one depends on {0}."
     reads_data = False
 
@@ -85,8 +85,8 @@ class WithConstants(Op):
 class SlicePositions(PortableOp, Op):
     """`op(n, start, span)` gives the positions of ``range(n)[start : start + span : step]``.
 
-    It raises where the ends of the axis would change their number. `start` may be an array, whose
-    axes then lead the result's.
+    It raises if the slice would be clipped at an end of the axis. `start` may be an array, whose
+    axes then come first in the result.
     """
 
     __props__ = ("step",)

@@ -1,4 +1,4 @@
-"""Our changes to PyTensor, and the means to make any table of changes whole or not at all.
+"""Our patches to PyTensor, and `apply_table`, which applies a table of them.
 
 The rows are in `table`, and their kinds in `base`. The other modules hold the replacements, each of
 which takes what it replaces as its first argument, `stock`. `switch.py` applies the tables.
@@ -17,8 +17,8 @@ def apply_table(
 ) -> None:
     """Apply the rows for the modules that are loaded, and the others when theirs are.
 
-    A failure now is raised. A later one goes to `on_failure`, so that the import which met it
-    succeeds. Either way, the caller must revert `changes`.
+    A failure during this call is raised. A later one goes to `on_failure`, so that the import that
+    triggered it succeeds. Either way, the caller must revert `changes`.
     """
     # One module's rows may import another's module. Only the outermost call handles a failure.
     depth = 1

@@ -1,4 +1,4 @@
-"""The kinds of row in the tables of patches, and the record that undoes them."""
+"""The kinds of patch, and `Changes`, which records how to undo them."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -20,7 +20,7 @@ def always() -> bool:
 
 
 def while_explicit() -> bool:
-    """Whether our first pass has made every broadcast explicit in the graph that is at hand."""
+    """Whether the first pass has made every broadcast in the current graph explicit."""
     return state.is_explicit()
 
 
@@ -66,8 +66,8 @@ class Changes:
     def function(self, function: FunctionType, wrapper: Callable, when: Condition = always) -> None:
         """Route a function through `wrapper(stock, ...)`.
 
-        The function keeps its identity and gets other code. That reaches every alias, closure and
-        default argument that holds it, and it is pickled by name as before.
+        The function object stays, and its `__code__` is replaced. So the patch reaches every alias,
+        closure and default argument that holds it, and it is still pickled by name.
         """
         code, closure = function.__code__, function.__closure__
         stock = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
@@ -75,7 +75,8 @@ class Changes:
         vars(stock).update(vars(function))
         stock.__annotations__ = function.__annotations__
         ours = partial(wrapper, stock)
-        # The choice returns before the call: PyTensor keeps few frames, and needs the user's.
+        # `_choose` returns before the call, and so adds no stack frame: PyTensor records only a few
+        # frames for each variable, and the user's line must be among them.
         keywords = {**(function.__kwdefaults__ or {}), "_choose": lambda: ours if when() else stock}
         self.set(function, "__wrapped__", stock)  # `inspect` reads the signature from here.
         self.set(function, "__kwdefaults__", keywords)

@@ -23,9 +23,10 @@ def function_maker(inputs: Any, outputs: Any, mode: Any = None, **options: Any) 
 
 
 def clone_with_inner_graph(stock: Callable, op: OpFromGraph, fgraph: FunctionGraph) -> Op:
-    """Copy an Op without the shapes inferred for its old graph, which may be less simple.
+    """Clone an Op, and drop the output shapes that were cached for its old inner graph.
 
-    With them, Numba runs a Blockwise in object mode. That is rare on stock, which asks later.
+    Those shapes are not simplified, and make Numba run a Blockwise in object mode. Stock rarely
+    meets this, because it infers shapes later than we do.
     """
     return compat.forget_shapes(stock(op, fgraph))
 

@@ -1,4 +1,4 @@
-"""What the rules in `gradient.py` need from the code around them: caches, and special cases."""
+"""Derivative patches for `OpFromGraph`, sparse addition, Scan and forward mode."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -26,7 +26,10 @@ from pytensor_bcast.graphs import is_third_party
 
 
 def with_own_cache(stock: Callable, op: OpFromGraph, *args: Variables) -> Variables:
-    """Build a derivative with caches of our own: stock's sum nothing, and ours hold our Ops."""
+    """Build a derivative with separate caches, so that stock's and ours are never mixed up.
+
+    A derivative that stock cached lacks the conditional sums, and ours contain our Ops.
+    """
     pullbacks: dict[Any, Any] = op._lop_op_cache
     pushforward = op._rop_op_cache
     # They live inside stock's, so that whatever resets that one resets them.
@@ -58,8 +61,9 @@ def sparse_sum_pullback(stock: Pullback, op: Op, inputs: Variables, *args: Varia
 def scan_pullback(stock: Pullback, op: Scan, *args: Variables) -> Variables:
     """Differentiate a backward Scan, whose steps overwrite entries that they read.
 
-    Stock 2.38 also passes the gradient of such an entry straight to its old value. It is given a
-    step that subtracts the old value, which cancels that. It reads only the step's derivative.
+    Stock 2.38 wrongly passes the gradient of such an entry on to its old value as well. To cancel
+    that term, we hand it a step that subtracts the old value. This is safe because stock uses only
+    the step's derivative.
     """
     if not op.info.n_mit_mot:
         return stock(op, *args)

@@ -49,7 +49,10 @@ def _inferred_shapes(
 def _empty_outputs(
     node: Apply, gufunc: Callable, values: Sequence[np.ndarray], batch: tuple[int, ...]
 ) -> list[np.ndarray]:
-    """Return outputs without rows. Lengths that cannot be inferred are those for zeros, or 0."""
+    """Return the outputs for an empty batch.
+
+    A core length that cannot be inferred is taken from a run on zeros, or is 0 if that fails.
+    """
     ndim = len(batch)
     shapes = _inferred_shapes(node, values, ndim)
     if any(None in shape for shape in shapes):
@@ -101,7 +104,7 @@ def _without_minus_one(node: Apply, inputs: list[Variable]) -> Sequence[Variable
 def merge_stacked_axes(
     stock: Callable, fgraph: FunctionGraph, node: Apply, *args: object, **kwargs: object
 ) -> list[Variable] | None:
-    """Rewrite a matrix product as stock does, but reshape to no -1: an empty array has none."""
+    """Apply stock's rewrite of a matrix product, without the -1 that fails for empty arrays."""
     outputs = stock(fgraph, node, *args, **kwargs)
     if not outputs:
         return None

@@ -1,4 +1,4 @@
-"""Keep apart the functions that `Variable.eval` caches under different switches."""
+"""Give `Variable.eval` a separate cache of functions for each state of the switches."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Functions of PyTensor that decide from the static types alone what stretches."""
+"""Patches for PyTensor's helper functions, most of which broadcast only static 1s."""
 
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
@@ -92,7 +92,7 @@ def vectorize_joining(
 def inc_subtensor(
     stock: Callable, x: Variable, y: TensorLike, *args: object, **kwargs: object
 ) -> Variable:
-    """Write a value, checked against each length of 1 in the region's type.
+    """Write a value into a region, and check it where the region's static length is 1.
 
     Stock uses `specify_shape` for that, which raises `AssertionError` and names no operand.
     """
@@ -108,7 +108,7 @@ def inc_subtensor(
 def check_stretching(
     stock: Callable, op: Op, node: Apply, x: np.ndarray, y: np.ndarray, index: np.ndarray
 ) -> None:
-    """Run stock's refusal only if `y` stretches to `x[index]`. Stock compares it with `x`."""
+    """Run stock's check only if `y` stretches to `x[index]`. Stock compares `y` with `x`."""
     region = (index.shape[0], *x.shape[1:])
     axes = zip(node.inputs[1].type.shape[::-1], y.shape[::-1], region[::-1], strict=False)
     if any(static != 1 and length != wanted for static, length, wanted in axes):
@@ -139,7 +139,7 @@ def vectorize_lazily(stock: Callable, outputs: Any, replace: Mapping[Variable, V
         return stock(outputs, replace)
     adopt_released(list(toposort(roots, blockers=list(replace))))
     if _batches_an_ifelse(roots, replace):
-        # Only such a graph loads the tool, as unpickling one of its Ops would.
+        # Imported by name, because the core must not depend on the batching package.
         as_conds = import_module("pytensor_bcast.batching.ifelse").as_conds
         roots, _ = as_conds(roots, replace, lambda variable: True)
         outputs = roots if isinstance(outputs, Sequence) else roots[0]

@@ -12,7 +12,7 @@ from pytensor_bcast.ops.lengths import shared_length
 
 
 def marking_init(stock: Callable[..., None]) -> Callable[..., None]:
-    """Return an `Apply.__init__` that marks the node. It runs for every node, so it is lean."""
+    """Return an `Apply.__init__` that marks the node. It runs for every node: keep it fast."""
 
     @wraps(stock)
     def init(node: Apply, /, *args: object, **kwargs: object) -> None:

@@ -1,4 +1,4 @@
-"""Nodes whose stock form is wrong, or refused, for operands that differ in their static 1s.
+"""Patches to `make_node` for Ops that fail when only some operands are statically 1.
 
 They run when the user builds a graph, when an input is replaced, and when a graph is specialised.
 """
@@ -32,7 +32,7 @@ from pytensor_bcast.rewrites.einsum import planned_for, squeezing_first
 
 
 def alloc(stock: Callable, op: Op, value: TensorLike, *shape: TensorLike) -> Apply:
-    """Declare a length of 1 on the value too. Rewrites hand the value to the node's clients."""
+    """Copy the output's static 1s to the value, since rewrites may replace the node by it."""
     node = stock(op, value, *shape)
     given, lengths = node.inputs[0], node.outputs[0].type.shape
     ndim = given.type.ndim
@@ -97,7 +97,7 @@ def replanned_einsum(stock: Callable, op: Einsum, *inputs: TensorLike) -> Apply:
 
 
 def einsum(stock: Callable, subscripts: str, *operands: TensorLike, **options: object) -> Variable:
-    """Give the Op stock's body. Its operands are broadcast outside, so nothing in it stretches."""
+    """Build an einsum with stock's inner graph. Its operands are broadcast outside the Op."""
     with state.explicit_graph():
         out = stock(subscripts, *operands, **options)
         op = squeezing_first(out.owner.op)
@@ -123,7 +123,7 @@ def scan(stock: Callable, op: Scan, *inputs: Variable) -> Apply:
 
 
 def blockwise(stock: Callable, op: Blockwise, *inputs: TensorLike) -> Apply:
-    """Take over the core Op that `make_node` builds anew for the inputs' types, if it does."""
+    """Build a `Blockwise`, with a new core Op if the old one does not fit the inputs' types."""
     node = stock(op, *inputs)
     if isinstance(op.core_op, (Scan, Einsum, *compat.SYMBOLIC_ELEMWISE)):
         core_op = op._create_dummy_core_node(node.inputs).op
@@ -133,5 +133,5 @@ def blockwise(stock: Callable, op: Blockwise, *inputs: TensorLike) -> Apply:
 
 
 def invert(stock: Callable, op: Op, node: Apply, inputs: Sequence[object], outputs: object) -> None:
-    """Invert a NumPy scalar. A fused loop passes Python's, and `~True` is -2 there."""
+    """Apply `~` to a NumPy scalar. Fused loops pass a Python bool, for which `~True` is -2."""
     stock(op, node, [np.dtype(node.inputs[0].type.dtype).type(inputs[0])], outputs)

@@ -98,7 +98,7 @@ def stretched_infer_shape(stock: Callable, op: Op, *args: Any) -> Shapes:
 
 
 def repeat_shape(stock: Callable, op: extra_ops.Repeat, *args: Any) -> Shapes:
-    """Count a single repeat once for each element. Stock only adds up the counts."""
+    """Infer the shape of `Repeat`. Unlike stock, apply a single count to every element."""
     *_, node, shapes = args
     static = node.inputs[1].type.shape[0]
     if static == 1 or (static is None and while_implicit()):
@@ -107,7 +107,7 @@ def repeat_shape(stock: Callable, op: extra_ops.Repeat, *args: Any) -> Shapes:
 
 
 def arange_shape(stock: Callable, op: ARange, *args: Any) -> Shapes:
-    """Clip the length at 0. Stock takes `stop` for that of `arange(stop)`, even if negative."""
+    """Infer the length of `ARange`, clipped at 0. For `arange(-1)` stock infers -1."""
     [(length,)] = stock(op, *args)
     if isinstance(length, Constant) or op_of(length) == maximum:
         return [(length,)]
@@ -117,7 +117,7 @@ def arange_shape(stock: Callable, op: ARange, *args: Any) -> Shapes:
 
 
 def op_from_graph_shape(stock: Callable, op: OpFromGraph, *args: Any) -> Shapes:
-    """Infer shapes on a copy of the Op: those that it caches hold only for explicit graphs."""
+    """Infer shapes on a copy of the Op, since its cached ones assume that nothing stretches."""
     return stock(compat.forget_shapes(copy(op)), *args)
 
 
@@ -137,7 +137,7 @@ def unless_open(
     stock: Callable, fgraph: FunctionGraph, node: Apply, *args: object, **kwargs: object
 ) -> object:
     """Run a rewrite, unless an operand of the node or of one before it may stretch."""
-    # In PyMC's log-density graphs, what is left open is a draw, which may not stretch.
+    # In PyMC's log-density graphs the only open operands are draws, which may not stretch.
     if not getattr(fgraph, "has_explicit_parameters", False):
         if any(map(open_axes, [node, *(v.owner for v in node.inputs if v.owner is not None)])):
             return None

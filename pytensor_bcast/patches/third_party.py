@@ -22,7 +22,7 @@ CoreNdims = Sequence[int | None]
 
 _ATTRIBUTE = "_bcast_declaration"
 _registered: dict[type, "_Declaration"] = {}
-# The record of the current `enable()`, to which a later registration adds its changes.
+# The `Changes` of the current `enable()`, if any. A later registration adds to it.
 _current: list[Changes] = []
 
 
@@ -89,10 +89,10 @@ def register_broadcasting(
 
 
 class _Declaration:
-    """The rule of a registered class. Making one registers it, and so does unpickling one.
+    """The rule of a registered class. Creating or unpickling one registers the rule.
 
-    cloudpickle stores a class from a script or a notebook by value. Its wrapped methods then travel
-    with it, and so must its rule, which is why the class holds this as an attribute.
+    cloudpickle stores a class from a script or a notebook by value, with its wrapped methods. The
+    class holds this object as an attribute, so that its rule is stored too.
     """
 
     def __init__(self, op_class: type, core_ndims: CoreNdims | None, copy: bool) -> None:
@@ -161,7 +161,7 @@ def _cover_family(changes: Changes, op_class: type) -> None:
 
 
 def _cover(op_class: type, cls: type) -> None:
-    # A class that is pickled by value takes this function along, so it must not hold the record.
+    # A class that is pickled by value includes this function, so it must not close over `Changes`.
     for changes in _current:
         for name, (wrapper, when) in _WRAPPERS.items():
             if name in vars(cls) or (cls is op_class and hasattr(cls, name)):

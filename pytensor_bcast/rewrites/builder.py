@@ -38,14 +38,15 @@ from pytensor_bcast.rewrites.static import (
 
 
 def retyped(scope: Scope, facts: Facts, variable: Variable) -> Variable:
-    """Return an input, or a stand-in for it that is statically 1 wherever it is known to be."""
+    """Return an input, or a replacement whose type has a static 1 wherever the facts give one."""
     if not isinstance(variable.type, DenseTensorType):
         return variable
     lengths = zip(variable.type.shape, scope.shape(variable), strict=True)
     shape = tuple(1 if facts.is_one(length) else static for static, length in lengths)
     if shape == variable.type.shape:
         return variable
-    # A shared variable stays one, with the same storage: callers tell a function's inputs by that.
+    # Keep it a shared variable with the same storage: callers tell a function's inputs apart by
+    # their class.
     is_shared = isinstance(variable, SharedVariable)
     new = variable.clone() if is_shared else variable.type(variable.name)
     new.type, new.tag = variable.type.clone(shape=shape), copy(variable.tag)
@@ -55,7 +56,7 @@ def retyped(scope: Scope, facts: Facts, variable: Variable) -> Variable:
 def with_constants(
     scope: Scope, facts: Facts, old: Variable, new: Variable
 ) -> tuple[int | None, ...] | None:
-    """Return the static shape of an input's stand-in with the guard's constants, if any apply."""
+    """Return an input's static shape with the guard's constant lengths, or None if none apply."""
     if not isinstance(new.type, DenseTensorType):
         return None
     lengths = zip(new.type.shape, scope.shape(old), strict=True)
@@ -64,7 +65,7 @@ def with_constants(
 
 
 class Builder:
-    """Builds the explicit form of one scope on the given stand-ins for its inputs."""
+    """Builds the explicit form of one scope, on the given replacements for its inputs."""
 
     def __init__(
         self,
@@ -77,8 +78,8 @@ class Builder:
         #: For an inner graph and its node's input types, the new node, or None for no change.
         self.rebuilt = {} if rebuilt is None else rebuilt
         self.new: dict[Variable, Variable] = dict(zip(scope.inputs, inputs, strict=True))
-        # A proved broadcast stays pending through elementwise work: the new variable is
-        # statically 1 on these axes, and is stretched only for a client that needs all of it.
+        # A broadcast that is certain is postponed through elementwise work: the new variable is
+        # statically 1 on these axes, and is stretched only for a client that needs the full shape.
         self.unstretched_axes: dict[Variable, set[int]] = {}
         self.lengths = LengthScalars(scope, facts)
         self.stretched: dict[tuple, tuple[Variable, set[int]]] = {}
@@ -177,7 +178,7 @@ class Builder:
             self.lengths.record(old, self.new.setdefault(old, new))
 
     def _keep_foreign_checks(self, node: Apply) -> None:
-        """Move on the checks of a `Checked` that are not plain `LengthCheck` nodes."""
+        """Re-attach those checks of a `Checked` that are not `LengthCheck` nodes."""
         for check in node.inputs[1:]:
             if check.owner is not None and not isinstance(check.owner.op, LengthCheck):
                 self.lengths.anchor(self.at_full_length(check), self.scope.regions.get(node))
@@ -222,7 +223,8 @@ class Builder:
         if isinstance(node.op, IfElse):
             self.lengths.check_branches(node, inputs[0])
         elif isinstance(node.op, Alloc):
-            # Stock's rewrites of `Alloc` read its lengths' values, and take no notice of its type.
+            # Stock's rewrites of `Alloc` look at its length inputs and ignore its type, so make
+            # each known 1 a constant.
             shape = scope.shapes[node.outputs[0]]
             ones = [axis - len(shape) for axis, n in enumerate(shape) if self.facts.is_one(n)]
             for axis in ones:
@@ -265,7 +267,7 @@ class Builder:
         return variable, *((axis, self.lengths.target(c)) for axis, c in sorted(demand.items()))
 
     def _as_demanded(self, variable: Variable, demand: Demand) -> tuple[Variable, set[int]]:
-        """Return a variable as `demand` needs it, and the axes that are not stretched yet."""
+        """Return a variable at the lengths in `demand`, and the axes that are not stretched yet."""
         if not demand:
             return self.new.get(variable, variable), self.unstretched_axes.get(variable, set())
         return self.stretched[self._key(variable, demand)]
@@ -292,7 +294,7 @@ class Builder:
                 self.stretched[key] = self._broadcast(x, lengths), unstretched
 
     def _pointwise(self, node: Apply, demand: Demand) -> tuple[Variable, set[int]]:
-        """Build a pointwise node at `demand`, from operands that are ready."""
+        """Build a pointwise node at the lengths in `demand`. Its operands must be built already."""
         scope, op = self.scope, node.op
         needs = placement.operand_demands(scope, self.facts, node, demand)
         operands = [self._as_demanded(operand, wanted) for operand, wanted in needs]
@@ -343,7 +345,8 @@ class Builder:
         assert graph is not None
         self.lengths.repeat_checks(inner, self.scope.regions.get(node))
         changed = any(old.type != new.type for old, new in zip(node.inputs, outer, strict=True))
-        # The body of a loop or a branch is compiled apart, and must be told the short lengths.
+        # The body of a loop or a branch is compiled separately, so the guard's constant lengths
+        # have to be declared inside it too.
         is_told = self.facts.constants and graph.conditional and not isinstance(node.op, Blockwise)
         if not (inner.active or is_told or (graph.exact_types and changed)):
             return remake(node, outer)

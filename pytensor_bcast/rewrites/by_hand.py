@@ -1,7 +1,8 @@
-"""Run PyTensor's rewriters on the explicit form of a graph, whoever calls them.
+"""Make a graph explicit whenever PyTensor's rewriters run on it, also outside a compilation.
 
-They assume that an unknown length never stretches. A rewriter counts as PyTensor's if it, or one
-that it holds at any depth, is in `optdb`. That does not depend on how or when it was put together.
+Those rewriters assume that an unknown length never stretches. A rewriter counts as PyTensor's if
+it, or one that it contains at any depth, is in `optdb`. So it does not matter how or when a user
+combined them.
 """
 
 from collections.abc import Callable, Iterator, KeysView, Sequence

@@ -1,4 +1,4 @@
-"""Our rewrites in PyTensor's database. Each imports its code when a graph needs it."""
+"""Register our rewrites in `optdb`. Each imports its code only when a graph needs it."""
 
 from collections.abc import Callable
 from types import UnionType
@@ -28,7 +28,7 @@ _FAST_RUN, _ANY_SPEED = ("fast_run", "bcast"), ("fast_run", "fast_compile", "bca
 
 
 class OurPass(GraphRewriter):
-    """Runs a pass on the graphs that hold one of some Ops, or on all."""
+    """Runs a pass if the graph has an Op of the class `on`."""
 
     def __init__(self, run: Pass, on: type | UnionType) -> None:
         self.run, self.on = run, on
@@ -55,7 +55,7 @@ _entries: list[tuple[str, OurPass, tuple[str, ...], float]] = []
 def entry(
     name: str, *tags: str, position: float, on: type | UnionType = Op
 ) -> Callable[[Pass], Pass]:
-    """Return a decorator that lists a pass for `register`."""
+    """Return a decorator that queues a pass for `register`."""
 
     def add(run: Pass) -> Pass:
         _entries.append((f"bcast_{name}", OurPass(run, on), tags, position))
@@ -101,7 +101,7 @@ def _equal_branches(fgraph: FunctionGraph) -> None:
             fgraph.change_node_input(node, i, checked(own, checks), reason="bcast_equal_branches")
 
 
-# Between stabilize and specialize: shapes are simplified, and there is time to clean up.
+# Between stabilize and specialize: shapes are simplified by then, and later passes clean up.
 @entry("remove_proved", *_ANY_SPEED, position=1.55, on=Resize)
 def _remove_proved(fgraph: FunctionGraph) -> None:
     from pytensor_bcast.rewrites.proofs import remove_proved

@@ -14,8 +14,8 @@ from pytensor_bcast import compat, state
 from pytensor_bcast.graphs import call
 from pytensor_bcast.ops.lengths import AxisLength
 
-#: Shape inference through an inner graph brings out its lengths, which may read further draws.
-#: This bounds how deeply distributions may be nested for all of those to be resolved.
+#: Inferring shapes through an inner graph exposes its lengths, which may read further draws. This
+#: limits the rounds, and so the depth of nested distributions that is resolved.
 MAX_NESTING = 8
 
 
@@ -38,7 +38,7 @@ def random_variables(
 def expose_lengths(fgraph: FunctionGraph, blockers: Sequence[Variable] = ()) -> bool:
     """Turn each ``AxisLength(draw)`` into ``draw.shape[axis]``, and say whether there was one.
 
-    Shape inference answers the second form without the draw.
+    Shape inference can compute the second form without drawing.
     """
     reads = [node for node in fgraph.toposort() if isinstance(node.op, AxisLength)]
     random = random_variables((node.inputs[0] for node in reads), blockers)

@@ -17,7 +17,7 @@ from pytensor_bcast.rewrites.sinking import sink_sums
 def build_explicit(scope: Scope, facts: Facts, inputs: Sequence[Variable]) -> list[Variable]:
     """Return the outputs of an analysed graph, rebuilt on stand-ins for its inputs."""
     if (outputs := sink_sums(scope, facts)) is not None:
-        # With the same symbols, the lengths that the facts speak of keep their meaning.
+        # Reuse the symbols, so that `facts` still refers to the right lengths.
         analysis = replace(scope.analysis, constraints=[], products=[])
         scope = analyse(scope.inputs, outputs, analysis)
     return Builder(scope, facts, inputs).build()
@@ -39,7 +39,7 @@ def make_fgraph_explicit(fgraph: FunctionGraph) -> None:
 
 
 def replace_outputs(fgraph: FunctionGraph, outputs: Sequence[Variable], reason: str) -> None:
-    """Give a graph other outputs, and leave the other clients of the old ones as they are."""
+    """Replace a graph's outputs, without changing other clients of the old variables."""
     for position, new in enumerate(outputs):
         old = fgraph.outputs[position]
         if new is not old:

@@ -11,8 +11,8 @@ from pytensor_bcast.analysis.walk import analyse
 from pytensor_bcast.graphs import call
 from pytensor_bcast.ops.broadcast import BroadcastTo
 
-# Scalar Ops that cost less than the copy that broadcasting their result would. They stay behind
-# the broadcast, where they fuse with their clients.
+# Scalar Ops that cost less than copying their result. They stay after the broadcast, where they
+# fuse with their clients.
 _ARITHMETIC = ps.Add | ps.Sub | ps.Mul | ps.Neg | ps.Abs | ps.Sqr | ps.Sign | ps.Cast
 _SELECTION = ps.Identity | ps.Second | ps.Switch | ps.Clip | ps.LogicalComparison
 _LOGIC = ps.FixedLogicalComparison | ps.UnaryBitOp | ps.BinaryBitOp
@@ -23,7 +23,7 @@ Small = tuple[Variable, dict[int, tuple[Length, Variable]]]
 
 
 def _small_form(node: Apply, small: dict[Variable, Small]) -> Small | None:
-    """Return the small form of a node's output, if all its operands stretch alike."""
+    """Return a node's output as computed before the broadcast, if its operands stretch alike."""
     forms = [small[v] for v in node.inputs if v in small]
     if not forms or len(node.outputs) != 1 or node.op.destroy_map:
         return None
@@ -58,7 +58,7 @@ def hoist_costly(fgraph: FunctionGraph) -> None:
                 small[out] = form
                 if isinstance(node.op, Elemwise) and not isinstance(node.op.scalar_op, _CHEAP):
                     costly.append(out)
-    for out in reversed(costly):  # The outermost first: it takes those within it along.
+    for out in reversed(costly):  # Outermost first: hoisting a node also hoists its operands.
         if out.owner in fgraph.apply_nodes:
             x, axes = small[out]
             new = call(BroadcastTo(sorted(axes)), x, *(axes[axis][1] for axis in sorted(axes)))

@@ -1,4 +1,4 @@
-"""Give a rewritten graph its own variables back.
+"""Put the original nodes back into a graph after our passes have copied them.
 
 Stock's rewrites change a node's inputs in place, so a caller can still look up or replace a
 variable that it held before. Our passes copy nodes, which would lose that.
@@ -25,7 +25,7 @@ def _signature(node: Apply, inputs: Sequence[Variable]) -> Hashable | None:
 
 
 def _is_same(old: Op, new: Op) -> bool:
-    """Whether an Op is another, apart from the broadcasts in its inner graph."""
+    """Whether two Ops are equal, ignoring the broadcasts in their inner graphs."""
     if type(old) is not type(new):
         return False
     if isinstance(old, Blockwise) and isinstance(new, Blockwise):
@@ -44,7 +44,7 @@ class Originals:
         self.follow(copies or {})
 
     def follow(self, copies: Mapping[Variable, Variable]) -> None:
-        """Note a pass's new form of each variable, where that has the variable's value."""
+        """Record which new node is a copy of which original, from a pass's replacements."""
         for old, new in copies.items():
             node, copy = old.owner, new.owner
             if node is None or copy is None or copy is node or not _is_same(node.op, copy.op):

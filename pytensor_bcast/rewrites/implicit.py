@@ -1,4 +1,4 @@
-"""Hand a rewritten graph back in the form that stock PyTensor would give it.
+"""Undo the first pass, so that a rewritten graph looks as it would on stock.
 
 Libraries rewrite a graph and then match patterns in it, vectorise it or trace its dependencies.
 So the first pass is undone after a rewrite that is not part of a compilation. Our Ops stay only
@@ -82,7 +82,7 @@ def make_implicit(
 
 
 def tidy_leftovers(fgraph: FunctionGraph, blockers: Sequence[Variable] = ()) -> None:
-    """Keep those of our Ops that must stay out of the way of whoever reads the graph."""
+    """Move our remaining Ops to places where they do not hide patterns from other libraries."""
     if not any(isinstance(node.op, OUR_OPS) for node in fgraph.apply_nodes):
         return
     _read_as_scalars(fgraph)
@@ -98,7 +98,7 @@ def tidy_leftovers(fgraph: FunctionGraph, blockers: Sequence[Variable] = ()) -> 
 
 
 def _read_as_scalars(fgraph: FunctionGraph) -> None:
-    """Give our Ops `AxisLength` for `Shape_i`, which `vectorize_graph` repeats for each example."""
+    """Replace `Shape_i` inputs of our Ops by `AxisLength`, which stays a scalar if vectorised."""
     for node in fgraph.toposort():
         for position, n in enumerate(node.inputs if isinstance(node.op, OUR_OPS) else ()):
             if n.owner is not None and isinstance(n.owner.op, Shape_i):
@@ -120,9 +120,9 @@ def _sink(fgraph: FunctionGraph, node: Apply, blockers: Sequence[Variable]) -> N
 
 
 def _passage(variable: Variable) -> int | None:
-    """Return the input that can carry a variable's checks, if libraries look for its Op.
+    """Return the position of an input to move checks onto, if a `Checked` would hide this Op.
 
-    They look for draws, for the buffers of a Scan, and for markers of their own.
+    Libraries match on draws, on the buffers of a Scan, and on marker Ops of their own.
     """
     if (node := variable.owner) is None:
         return None

@@ -21,7 +21,7 @@ from pytensor_bcast.rewrites.static import remake
 
 
 class Deferred(NamedTuple):
-    """A broadcast of one axis that has been put off."""
+    """A postponed broadcast of one axis."""
 
     #: The length that the axis has without it.
     length: Length
@@ -32,8 +32,9 @@ class Deferred(NamedTuple):
 class BroadcastRemover(Editor):
     """``B(x, n) * B(y, n)`` becomes ``x * y``, and ``exp(B(x, n))`` becomes ``B(exp(x), n)``.
 
-    Each broadcast is put off through elementwise work. It goes when an Op's other operands, or its
-    target, bring the axis to the full length. It is made only for a client that needs it.
+    Each broadcast is postponed through elementwise work. It is dropped when an Op's other operands,
+    or its target, bring the axis to the full length. Otherwise it is built for the client that
+    needs it.
     """
 
     def __init__(self, scope: Scope) -> None:
@@ -104,7 +105,8 @@ class BroadcastRemover(Editor):
     def _broadcasting(self, node: Apply) -> Sequence[Variable]:
         """Rebuild a node, leaving short the operands that it stretches by itself."""
         scope, inputs = self.scope, node.inputs
-        # A rule may pass over lengths that are static, as those after a broadcast can be.
+        # Ask the rule about the operands before their broadcasts: it may skip static lengths, and a
+        # broadcast can make a length static.
         trial = cloned(node, self.new.of(inputs))
         short: dict[int, list[int]] = {}
         for each in alignments(node.op, trial):

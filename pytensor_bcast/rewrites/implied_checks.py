@@ -48,7 +48,7 @@ def _conditions(
 
 
 class _Enforced:
-    """What some constraints say about lengths, given that they pass."""
+    """The relations between lengths that hold if some constraints pass."""
 
     def __init__(self, symbols: Symbols, constraints: Sequence[Constraint]) -> None:
         self.symbols = symbols
@@ -96,7 +96,7 @@ class _Enforced:
 
 
 def implied_checks(scope: Scope) -> set[Apply]:
-    """Return the checks that cannot fail unless a node fails which is more than a check.
+    """Return the checks that are redundant, because an ordinary node fails whenever they do.
 
     The analysis must not have taken the checks themselves as facts.
     """
@@ -140,7 +140,7 @@ class CheckRemover(Editor):
         return remake(node, [x, *checks]) if checks == node.inputs[1:] else [checked(x, checks)]
 
     def _needed(self, checks: Sequence[Variable]) -> list[Variable]:
-        """Return the checks that are not implied. One that is may still rest on others."""
+        """Return the checks that are not implied, including those that feed an implied one."""
         needed, stack, seen = [], list(checks)[::-1], set()
         while stack:
             if (check := stack.pop()) in seen or (node := self.value(check).owner) is None:

@@ -1,4 +1,4 @@
-"""The scalars that stand for symbolic lengths in an explicit graph, and the checks on them."""
+"""Build the scalar variables and the checks for symbolic lengths in an explicit graph."""
 
 from collections.abc import Hashable, Iterator
 
@@ -18,7 +18,7 @@ from pytensor_bcast.ops.lengths import UnstretchedLengths, as_length, axis_lengt
 
 
 class LengthScalars:
-    """The lengths of one scope, as far as its explicit form has been built."""
+    """Tracks where each length of a scope can be read while its explicit form is built."""
 
     def __init__(self, scope: Scope, facts: Facts) -> None:
         self.scope, self.facts = scope, facts
@@ -34,18 +34,18 @@ class LengthScalars:
         self.anchors: dict[Region | None, list[Variable]] = {}
 
     def branch_of(self, node: Apply | None) -> Hashable:
-        """Return a key that the nodes which are evaluated together share: None for always."""
+        """Return a key for the branch that evaluates a node, or None if it always runs."""
         if node is None or self.scope.always_reaches(node):
             return None
         return self.scope.regions.get(node, "only for its shape")
 
     def offer(self, length: Length, source: Variable | tuple[Variable, int]) -> None:
-        """Note where a length can be read, unless the current branch can read it already."""
+        """Record a source for a length, unless the current branch has one already."""
         if not self._is_readable(length):
             self.sources.setdefault(length, {})[self.branch] = source
 
     def record(self, old: Variable, new: Variable) -> None:
-        """Note that the lengths of `old` can be read from `new`."""
+        """Record that the lengths of `old` can be read from `new`."""
         for axis, length in enumerate(self.scope.shapes.get(old, ())):
             self.offer(length, (new, axis))
 
@@ -86,13 +86,13 @@ class LengthScalars:
             self.offer(result, self.scalar(other))
 
     def target(self, constraint: Constraint) -> Variable:
-        """Return the length that a constraint's operands stretch to, by way of its check."""
+        """Return the length that a constraint's operands stretch to: its check's output, if any."""
         if constraint not in self.targets:
             self.targets[constraint] = self.scalar(constraint.result, constraint.node)
         return self.targets[constraint]
 
     def anchor(self, check: Variable, region: Region | None) -> None:
-        """Have a check evaluated whenever a region is."""
+        """Attach a check to a region, so that it runs whenever the region does."""
         self.anchors.setdefault(region, []).append(check)
 
     def anchored(self, value: Variable, region: Region) -> Variable:
@@ -124,7 +124,7 @@ class LengthScalars:
                 self.check(constraint, region)
 
     def _compute(self, length: Length) -> None:
-        """Make an inner graph's formula readable here, if all that it rests on is."""
+        """Build a scalar for an inner graph's formula, if all its atoms are readable here."""
 
         def emit(each: Length, args: list[Variable | None]) -> Variable | None:
             if each.kind == "constant":

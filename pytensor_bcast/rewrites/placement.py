@@ -21,8 +21,8 @@ from pytensor_bcast.ops.broadcast import BroadcastTo, Resize
 from pytensor_bcast.ops.checked import Checked
 from pytensor_bcast.ops.lengths import AxisLength
 
-#: A value as a client needs it: by axis, the constraint whose result is the length wanted.
-#: It is empty when the client needs the value at its own lengths.
+#: The lengths at which a client needs a value: by axis, the constraint whose result is wanted. It
+#: is empty if the client needs the value at its own lengths.
 Demand = dict[int, Constraint]
 DemandKey = tuple[tuple[int, Length], ...]
 
@@ -50,7 +50,7 @@ def _source(variable: Variable) -> Apply | None:
 
 
 def _ends_reduction(node: Apply) -> bool:
-    """Whether a node ends a pattern that stock stabilises, and that reaches beyond the chain.
+    """Whether a node ends a pattern with a reduction in it that stock stabilises.
 
     Those are ``exp(x) / sum(exp(x))``, and the logarithm of that or of a node that is not
     pointwise, such as a sum or a softmax. A broadcast stays after them.
@@ -80,7 +80,7 @@ def _absorbs(client: Apply, node: Apply | None) -> bool:
 def operand_demands(
     scope: Scope, facts: Facts, node: Apply, demand: Demand
 ) -> list[tuple[Variable, Demand]]:
-    """Return what a pointwise node, needs of its tensor operands to meet `demand`."""
+    """Return the demand on each tensor operand of a pointwise node that must meet `demand`."""
     if isinstance(node.op, DimShuffle):
         return [(node.inputs[0], {int(node.op.new_order[axis]): c for axis, c in demand.items()})]
     own = {c.axis: c for c in scope.constraints.get(node, ())}
@@ -100,7 +100,7 @@ def operand_demands(
 
 
 def _valued_inputs(node: Apply) -> list[Variable]:
-    """Leave out the inputs that give only a length: the analysis supplies that."""
+    """Return the inputs whose values a node needs, without those read only for a length."""
     if isinstance(node.op, Resize):
         return [node.inputs[0], *(target for target in node.inputs[1:] if not target.type.ndim)]
     return [] if isinstance(node.op, AxisLength) else node.inputs

@@ -66,7 +66,7 @@ def _unfilled(x: Variable, axis: int) -> Variable | None:
 
 
 def lift_lengths(fgraph: FunctionGraph) -> None:
-    """``AxisLength(x)`` becomes ``Shape_i(x)``, which shape inference answers without `x`.
+    """``AxisLength(x)`` becomes ``Shape_i(x)``, which shape inference computes without `x`.
 
     It stays where `x` is computed in any case: inference would count a mask a second time.
     """

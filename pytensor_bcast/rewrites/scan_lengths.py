@@ -34,7 +34,7 @@ def _hoisted(node: Apply) -> Apply | None:
     sources = {
         v: node.inputs[i] for v, i in zip(body.inputs, body.sources, strict=True) if i is not None
     }
-    # The outer variable that has an inner one's value at every step.
+    # For each loop-invariant inner variable, the outer variable with its value.
     outer = {body.inputs[i]: sources[body.inputs[i]] for i in body.invariant}
     regions = find_regions(body.inputs, body.outputs)
     order = list(toposort(body.outputs, blockers=body.inputs))

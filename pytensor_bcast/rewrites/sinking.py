@@ -17,13 +17,13 @@ from pytensor_bcast.marks import copy_mark
 from pytensor_bcast.ops.broadcast import SumToShape
 from pytensor_bcast.rewrites.static import remake
 
-#: How many products a switch or a quotient is carried through. Past that, a gradient of a small
-#: operand is computed at its own size again.
+#: The most products that a sum is moved past, counted from a switch or a quotient. After that, the
+#: gradient of a small operand is computed at its own size again.
 MAX_DEPTH = 6
 
 
 def _axes(scope: Scope, facts: Facts, node: Apply, verdict: Verdict) -> set[int]:
-    """Return the axes of a `SumToShape` on which its target gets this verdict."""
+    """Return the axes of a `SumToShape` whose target length has the given verdict."""
     constraints = scope.constraints.get(node, ()) if isinstance(node.op, SumToShape) else ()
     return {c.axis for c in constraints if facts.verdict(scope, *c.lengths[::-1]) is verdict}
 
@@ -37,17 +37,18 @@ def _stretched_condition(scope: Scope, facts: Facts, node: Apply) -> set[int]:
 
 
 def sink_sums(scope: Scope, facts: Facts) -> list[Variable] | None:
-    """Return new outputs, which broadcast implicitly, or None if no sum has to move.
+    """Return outputs with the sums moved, or None if none moves. They broadcast implicitly.
 
-    An open sum always moves. One that is certain stays where it is cheapest, unless it lies
-    between a small operand and the switch that tests that operand.
+    A sum that is decided at run time always moves. One that is certain stays where it is cheapest,
+    unless it lies between a small operand and the switch that tests that operand.
     """
     tested = {n.outputs[0]: _stretched_condition(scope, facts, n) for n in scope.order}
     if not any(tested.values()) and not any(
         _axes(scope, facts, n, Verdict.OPEN) for n in scope.order
     ):
         return None
-    # How much further each value may carry a switch or a quotient, and which are sums of one.
+    # `reach` is how many more products each value may be moved through. `sums` has, for each moved
+    # sum, its operand and its target lengths.
     reach: dict[Variable, int] = {}
     sums: dict[Variable, tuple[Variable, dict[int, Variable]]] = {}
     moved = False

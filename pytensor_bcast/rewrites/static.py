@@ -1,4 +1,4 @@
-"""The static forms that our Ops take once an axis is proved to stretch, and graph-building aids."""
+"""Build the stock forms that replace our Ops on axes that are proved to stretch."""
 
 from collections.abc import Mapping, Sequence
 
@@ -24,7 +24,7 @@ def declare_ones(x: Variable, axes: Sequence[int]) -> Variable:
 
 
 def pin_ones(x: Variable, axes: Sequence[int]) -> Variable:
-    """Like `declare_ones`, for lengths that are proved to be 1, in a form that no rewrite loses.
+    """Like `declare_ones`, for lengths that are proved to be 1, in a form that rewrites keep.
 
     Stock moves a `SpecifyShape` into the node before it, and may then drop that node. Here the axis
     is removed and put back, and every rewrite keeps a variable's rank.
@@ -45,7 +45,7 @@ def stretch(x: Variable, lengths: Mapping[int, Variable]) -> Variable:
 
 
 def collapse(x: Variable, axes: Sequence[int]) -> Variable:
-    """Sum axes to length 1, in one `Sum` with those that a stock gradient has just summed."""
+    """Sum axes to length 1. If `x` is itself a sum with kept axes, merge the two."""
     axes = [axis for axis in axes if x.type.shape[axis] != 1]
     if axes and x.owner is not None and isinstance(x.owner.op, DimShuffle):
         total = x.owner.inputs[0].owner

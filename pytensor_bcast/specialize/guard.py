@@ -1,4 +1,4 @@
-"""What the inputs' shapes decide: which variant fits them, or which constraint they break."""
+"""The guard: from the inputs' shapes, pick a variant or find the constraint that fails."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -27,7 +27,7 @@ class Guard:
         distinct = {(c.check, c.lengths, c.conditional): c for c in analysis.constraints[::-1]}
         kept = set(distinct.values())
         ordered = [c for c in analysis.constraints if c in kept]
-        #: The constraints that the inputs alone may be seen to break.
+        #: The constraints that can be found to fail from the inputs alone.
         self.constraints = list(filter(self._is_checkable, ordered))
         #: Those in which an operand may stretch.
         self.stretching = [c for c in ordered if c.check in (BroadcastLengths, FitLengths)]
@@ -43,7 +43,8 @@ class Guard:
         self._has_opaque_size = len(self._sizes) < len(sizes)
         self._needed = in_order(n for each in [c.lengths for c in relevant] + pairs for n in each)
         self._evaluated = in_order([*self._needed, *(n for pair in self._sizes for n in pair)])
-        #: All that gives a key its meaning. A stored key holds only where this is the same.
+        #: The lengths and constraints that a variant's key refers to. A pickled key is valid only
+        #: if this is unchanged.
         self.signature = (
             [(n.atoms, n.kind, n.source, [a.atoms for a in n.args]) for n in self._decided()],
             [(c.check.__name__, [n.atoms for n in c.lengths]) for c in relevant],
@@ -101,7 +102,7 @@ class Guard:
         return ones
 
     def broken(self, values: Mapping[Length, int | None]) -> Constraint | None:
-        """Return the first constraint that the lengths fail, or for which one is unusable."""
+        """Return the first constraint that fails, or that has a missing or negative length."""
         for constraint in self.constraints:
             lengths = [n for length in constraint.lengths if (n := values[length]) is not None]
             usable = len(lengths) == len(constraint.lengths) and min(lengths) >= 0
@@ -122,7 +123,7 @@ class Guard:
         )
 
     def vouches_for_reshapes(self, ones: int | None) -> bool:
-        """Whether a variant, or the general graph, may let stock drop a `Reshape`."""
+        """Whether stock may drop a `Reshape` from a variant, or from the general graph."""
         return not self._has_opaque_size and (ones is not None or not self._sizes)
 
     def _unit_partners(self, ones: int) -> list[Length]:
@@ -136,7 +137,7 @@ class Guard:
             constraint.check(messages.message(constraint)).evaluate(*lengths)
 
     def assumptions(self, ones: int) -> list[tuple[str, Sequence[Length]]]:
-        """Return all that a variant assumes: operators, each with the lengths that it relates."""
+        """Return a variant's assumptions, each as an operator and the lengths that it relates."""
         symbols = self.symbols
         parent: dict[Length, Length] = {}
 
@@ -155,7 +156,7 @@ class Guard:
                 continue
             if constraint.check is UnstretchedLengths:
                 continue
-            # Earlier constraints made the atoms within one length equal, so any stands for it.
+            # Earlier constraints made the atoms of one length equal, so test only the first.
             equal = []
             for position, length in enumerate(constraint.lengths):
                 if atoms := length.atoms & self.decided & ~ones:
@@ -233,7 +234,7 @@ class Guard:
 
 
 def define(name: str, lines: Sequence[str], scope: Mapping[str, object]) -> Callable:
-    """Return the function whose header and body are `lines`, which may hold a guard's source."""
+    """Compile a function from its source lines, with the names that a guard's source uses."""
     names: dict[str, Any] = {"as_int": int, "count_nonzero": count_nonzero}
     names |= {name: each.function for name, each in OPERATIONS.items()} | dict(scope)
     exec(compile("\n    ".join(lines), f"<pytensor_bcast {name}>", "exec"), names)

@@ -1,11 +1,11 @@
-"""Let the checks on PyMC's models reach every function, however it is compiled."""
+"""Hooks through which the checks on PyMC models apply to every compiled function."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from pytensor.graph.basic import Variable
 
-#: The attribute of a shared variable's container that says that `monitors` watch it.
+#: `monitors` watch the shared variables whose container has this attribute.
 HISTORY = "length_history"
 
 #: Changes whenever a watched variable is set. It is a list, so that generated code can read it.

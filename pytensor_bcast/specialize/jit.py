@@ -19,8 +19,8 @@ _MISFIT = (
 )
 
 
-#: Whether whoever reads `jit_fn` now promises to call `raise_unless_fit` for all its inputs. That
-#: saves compiling the check, which Numba cannot cache.
+#: Set by a reader of `jit_fn` that calls `raise_unless_fit` on all its inputs itself. That saves
+#: compiling the check, which Numba cannot cache.
 caller_checks: ContextVar[bool] = ContextVar("pytensor_bcast_caller_checks", default=False)
 
 
@@ -31,7 +31,7 @@ def checked_jit_fn(vm: Router) -> Callable:
 
 
 def raise_unless_fit(vm: Router, inputs: Mapping[int, object]) -> None:
-    """Raise now what Numba's `jit_fn` would for inputs given by position, if those decide it."""
+    """Raise the error that Numba's `jit_fn` would raise for these inputs, given by position."""
     guard = vm.recipe.source.guard
     values = guard.evaluate(inputs)
     if (broken := guard.broken(values)) is not None:
@@ -52,7 +52,7 @@ def _jit_variant(vm: Router) -> Variant:
 
 
 def _current_variant(vm: Router) -> Variant:
-    """Compiled code cannot build variants. It gets the one for the shared variables' values now."""
+    """Return the variant for the shared variables' current values. `jit_fn` runs no other."""
     if vm.recipe.is_general:
         return vm.route(None)
     source = vm.recipe.source

@@ -105,7 +105,7 @@ class GuardedMaker(ExplicitMaker):
         self._build_first()
 
     def _build_first(self) -> None:
-        """Build the variant for the shared variables' values, or else the next best graph."""
+        """Build the variant for the shared variables' values, falling back to the general graph."""
         guard = self.recipe.source.guard
         current = guard.ones(guard.evaluate(self.recipe.source.shared_values()))
         for ones in [None] if self.recipe.is_general else dict.fromkeys([current, 0, None]):
@@ -120,7 +120,8 @@ class GuardedMaker(ExplicitMaker):
         setattr(self, compat.FUNCTION_CLASS, GuardedFunction)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"recipe": self.recipe, **vars(self)}  # The source goes first; see its own state.
+        # The recipe goes first, to avoid deep recursion; see `Source.__getstate__`.
+        return {"recipe": self.recipe, **vars(self)}
 
     def create(self, *args: Any, **kwargs: Any) -> Function:
         if self.signature != self.recipe.source.guard.signature:

@@ -1,4 +1,4 @@
-"""What `explain` needs of a function that keeps no source."""
+"""Record a function's graph as it was before the rewrites, for `explain`."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from pytensor_bcast.graphs import Replacements, cloned
 
 
 class Original:
-    """A note of each node's inputs, taken before the rewrites change them in place.
+    """Each node's inputs, recorded before the rewrites change them in place.
 
     It is far cheaper than a copy of the graph, and is left out of pickles.
     """

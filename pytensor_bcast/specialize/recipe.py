@@ -43,7 +43,7 @@ def accelerating(mode: Mode | str | None) -> Mode | str | None:
 
 
 def _acceleration(mode: Mode | str | None) -> AbstractContextManager[None]:
-    """Pass a mode's request on to inner graphs, which some Ops rewrite in a mode of their own."""
+    """Apply a mode's acceleration to inner graphs too, which may have modes of their own."""
     is_inherited = state.is_explicit() and state.is_accelerated()
     return state.accelerated(is_inherited or asks_for_loops(mode))
 
@@ -53,7 +53,7 @@ def asks_for_loops(mode: Mode | str | None) -> bool:
 
 
 def awaits_lengths(source: Source, mode: Mode | str | None) -> bool:
-    """Whether a function is accelerated, and its first call may tell it some short lengths."""
+    """Whether a function is accelerated and has axes that its first call could fix as short."""
     return asks_for_loops(mode) and bool(candidates(source.variables))
 
 
@@ -102,7 +102,7 @@ class Variant:
 
 
 class Recipe:
-    """All that it takes to compile any variant of one function."""
+    """The source graph, mode, options and flags from which any variant is compiled."""
 
     #: Whether the function runs the general graph alone, and has a guard only for its monitors.
     is_general = False
@@ -117,20 +117,23 @@ class Recipe:
 
     def building(self) -> AbstractContextManager[None]:
         """Give this thread the flags that the function was compiled under."""
-        # That C was off is the user's choice. Where the compiler is, is a fact about a machine.
+        # Restore `cxx` only if it was empty, which turns C off. A compiler's path may not exist on
+        # the machine that unpickles the function.
         return own_flags({k: value for k, value in self.flags.items() if k != "cxx" or not value})
 
     @contextmanager
     def attempting(self, ones: int | None) -> Iterator[None]:
-        """Swallow a failure to build a variant, since the general graph can take its place.
+        """Log and suppress a failure to build a variant. The general graph takes its place.
 
-        With those lengths declared, an Op may refuse its inputs, or a rewrite may fail. If the
-        fault is the user's, the general graph says so, and only if it reaches that Op.
+        With static 1s declared, any Op or rewrite may raise, and with any type of exception. If the
+        user's input is at fault, the general graph raises the error, provided that it reaches that
+        Op.
         """
         try:
             yield
         except Exception as error:
-            if ones is None or isinstance(error, MemoryError):  # That says nothing of the variant.
+            # A lack of memory may pass, so do not give the variant up.
+            if ones is None or isinstance(error, MemoryError):
                 raise
             logger.info("Could not build %s.", self.source.describe(ones), exc_info=True)
 
@@ -157,7 +160,8 @@ class Recipe:
         if excluded:
             mode = _with_query(mode, lambda query: query.excluding(*excluded))
         maker = ExplicitMaker(inputs, self.source.as_given(outputs), mode, **self.options)
-        if ones is not None:  # Users compile `maker.fgraph` again, and it has lost its sums.
+        # Users recompile `maker.fgraph`, which has no conditional sums left: make it strict.
+        if ones is not None:
             set_marks(maker.fgraph.apply_nodes, False)
         return maker
 
@@ -176,7 +180,7 @@ class Recipe:
 
 
 def _with_query(mode: Mode, edit: Callable[[Any], Any]) -> Mode:
-    """Like `Mode.excluding` and its kin, which build a subclass anew and so lose its options."""
+    """Copy a mode with an edited query. `Mode.excluding` would lose a subclass's options."""
     if not hasattr(mode._optimizer, "excluding"):
         return mode
     new = object.__new__(type(mode))

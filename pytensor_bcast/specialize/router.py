@@ -37,7 +37,7 @@ class Router:
         #: The one variant that has short lengths as constants, and whether it is yet to be built.
         self._tuned: Variant | None = None
         self._is_waiting = not recipe.is_general and awaits_lengths(recipe.source, recipe.mode)
-        #: The time of the data that the monitors have found fit to stretch.
+        #: The value of `hooks.data_clock` when the monitors last accepted the data.
         self._cleared: list[int | None] = [None]
 
     def select(self, inputs: Mapping[int, object], all_outputs: bool = True) -> Variant:
@@ -71,7 +71,7 @@ class Router:
         return self.recipe.is_general or len(self._routes.keys() - {None}) >= MAX_VARIANTS
 
     def route(self, ones: int | None) -> Variant:
-        """Return the variant with a key. Nothing changes until it has been built in full."""
+        """Return the variant for a key, building it if needed. A failed build changes nothing."""
         if ones not in self._routes:
             logger.info(
                 "Compiling %s of function %s.",

@@ -11,7 +11,7 @@ from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorType
 
-#: The lengths that count as short. A length of 1 is the guard's own concern.
+#: The lengths that count as short. The guard handles a length of 1 itself.
 SHORT = range(2, 33)
 
 #: An input's position, its axis, and the length.
@@ -19,7 +19,7 @@ ShortAxes = tuple[tuple[int, int, int], ...]
 
 
 def candidates(variables: Sequence[Variable]) -> list[tuple[int, int]]:
-    """Return the axes that only a call can tell. A shared variable shows its own."""
+    """Return the input axes, other than the first, whose lengths only a call reveals."""
     return [
         (position, axis)
         for position, variable in enumerate(variables)

@@ -132,7 +132,8 @@ class Source:
     def checks_in_graph(self, ones: int | None) -> bool:
         """Whether a variant, or the general graph, may fail a check on lengths while it runs.
 
-        The answer is no for a graph that was written to work in place, which cannot be protected.
+        Returns False for a graph that the user built with in-place Ops, whose inputs cannot be
+        protected.
         """
         facts = Facts(self.scope.analysis, ones)
         if any(node.op.destroy_map for node in self.scope.order):
@@ -160,7 +161,7 @@ class Source:
         return self._specs(variables, build_explicit(scope, facts, stand_ins), first)
 
     def _with_unit_items(self, facts: Facts, old: Variable, new: Variable) -> Variable:
-        """Put the constant 1 in place of an integer input, or its elements, where it is one."""
+        """Replace an integer input, or its elements, by the constant 1 where the facts say so."""
         items = self.scope.values.get(old, ())
         if not isinstance(old.type, TensorType) or not any(map(facts.is_one, items)):
             return new

@@ -16,7 +16,7 @@ from pytensor_bcast.specialize.router import Router
 
 
 def _is_from_compiler(variant: Variant, error: Exception) -> bool:
-    """Whether an error comes from Numba or JAX, which compile in a call, before anything runs."""
+    """Whether an error is a compile error of Numba or JAX, raised before any node has run."""
     if variant.backend == "numba":
         from numba.core.errors import NumbaError
 
@@ -25,7 +25,7 @@ def _is_from_compiler(variant: Variant, error: Exception) -> bool:
 
 
 class GuardedVM(Router):
-    """Stands in for the first variant's `vm`, whose other attributes it shows."""
+    """Replaces a function's `vm`. Other attributes are forwarded to the first variant's."""
 
     # As a slot, `__call__` can be each instance's own generated function.
     __slots__ = (
@@ -54,7 +54,8 @@ class GuardedVM(Router):
         self._install()
 
     def __getattr__(self, name: str) -> Any:
-        # Errors are annotated here, with the graph that ran, and not by the function.
+        # Hide `position_of_error`: `_recover` annotates errors with the variant that ran, so the
+        # function must not.
         if name == "position_of_error" or name in _OWN_ATTRIBUTES:
             raise AttributeError(name)
         attribute = getattr(self.variants[0].vm, name)
@@ -87,7 +88,7 @@ class GuardedVM(Router):
         return new
 
     def _update_profile(self, profile: object) -> None:
-        """Add every variant's times. Each would replace the shapes that the others recorded."""
+        """Add every variant's times to a profile, and merge the shapes that they recorded."""
         merged: dict[str, dict] = {f"variable_{n}": {} for n in ("shape", "strides", "offset")}
         for name, values in merged.items():
             values.update(getattr(profile, name, {}))
@@ -151,7 +152,7 @@ class GuardedVM(Router):
         """Return a callable that runs a variant, and leaves its outputs where the first does."""
         scope: dict[str, object] = {f"i{i}": cell for i, cell in enumerate(self._cells)}
         scope |= {f"o{i}": cell for i, cell in enumerate(self._output_cells)}
-        # Not into a cell that the first variant reads, or whose array it may write to again.
+        # Do not store into a cell that the first variant reads, or whose array it may reuse.
         first = self.variants[0].maker
         lent = {i for i, spec in enumerate(first.outputs) if spec.borrow}
         stores = "".join(

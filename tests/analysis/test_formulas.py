@@ -14,7 +14,7 @@ from tests.modes import UNREWRITTEN
 
 
 @pytest.mark.parametrize("are_constants", [False, True])
-def test_length_of_a_slice_is_pythons(are_constants):
+def test_slice_length_formula_matches_python(are_constants):
     bounds = [None, -7, -2, 0, 1, 3, 9]
     for n, *parts in product([0, 1, 4], bounds, bounds, [None, 1, 2, -1, -3]):
         symbols = Symbols()

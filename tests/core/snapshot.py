@@ -1,4 +1,4 @@
-"""Print what can be seen of PyTensor's and PyMC's insides, to compare two processes.
+"""Print the attributes and registries of PyTensor and PyMC, to compare two processes.
 
 With `ours`, this package is imported, used and disabled first.
 """

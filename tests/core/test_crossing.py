@@ -1,4 +1,4 @@
-"""What crosses a switch or leaves the process: gradients, caches, pickles and PyTensor itself."""
+"""Graphs, caches and pickles that are made on one side of the switch and used on the other."""
 
 import json
 import pickle
@@ -24,7 +24,7 @@ def test_disable_leaves_only_what_serves_our_own_ops():
     stock, ours = (json.loads(run(script, side)) for side in ("stock", "ours"))
     assert len(stock) > 10_000
     assert {path: ours.get(path) for path in stock} == stock
-    # Rewrites, and entries keyed by our classes. `docs/patches.md` says why they stay.
+    # Rewrites, and entries keyed by our classes. `docs/reference/patches.md` says why they stay.
     added = [path for path in ours.keys() - stock.keys() if ours[path] != "a rewrite"]
     assert [path for path in added if not re.search(r"\[pytensor_bcast\.[\w.]+\]$", path)] == []
 

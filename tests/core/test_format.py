@@ -173,23 +173,23 @@ def assert_gives(function, args, expected):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_released_graphs(opened, name):
+def test_released_graphs_load_and_broadcast(opened, name):
     assert_gives(pytensor.function(*opened(f"graph_{name}"), mode=PY), *CASES[name])
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_released_functions(opened, name):
+def test_released_functions_load_and_broadcast(opened, name):
     assert_gives(opened(f"function_{name}"), *FUNCTIONS[name])
 
 
 @pytest.mark.parametrize("name", ["inner", "mapped"])
-def test_released_gradients_of_inner_graphs(name):
+def test_released_gradients_of_inner_graphs_are_right(name):
     graph = load_stored(2, f"graph_{name}")
     assert_gives(pytensor.function(*graph, mode=PY), *LATER_CASES[name])
 
 
 @pytest.mark.parametrize("name", ["inner", "vector_loop", "matrix_loop"])
-def test_released_functions_with_inner_graphs_or_vector_loops(name):
+def test_released_functions_with_inner_graphs_or_vector_loops_run(name):
     assert_gives(load_stored(2, f"function_{name}"), *LATER_CASES[name])
 
 
@@ -200,11 +200,11 @@ def test_released_functions_can_be_copied_and_pickled_again(opened, name):
         assert_gives(again, *PRODUCT)
 
 
-def test_released_function_on_jax(opened):
+def test_released_jax_function_runs(opened):
     assert opened("function_general_jax")(ONE, THREE).tolist() == [0, 1, 2, 3]
 
 
-def test_released_function_with_updates(opened):
+def test_released_function_applies_its_updates(opened):
     function = opened("function_updates")
     assert [function(v).tolist() for v in (THREE, ONE, ONE)] == [[0], THREE, [5, 7, 9]]
 
@@ -220,7 +220,7 @@ def test_released_function_with_updates(opened):
         ("watched_raise", (ONE, THREE), "`x` was stretched from length 1 to 3"),
     ],
 )
-def test_released_functions_still_refuse(opened, name, args, message):
+def test_released_functions_raise_on_a_mismatch(opened, name, args, message):
     with pytest.raises(BroadcastError, match=message):
         opened(f"function_{name}")(*args)
 

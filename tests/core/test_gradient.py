@@ -55,7 +55,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Rop is deprecated")
 
 @pytest.mark.parametrize("mode", MODES.values(), ids=MODES.keys())
 @pytest.mark.parametrize("case", CASES)
-def test_value_and_mismatch(case, mode, specialize):
+def test_value_matches_numpy_and_a_mismatch_raises(case, mode, specialize):
     build, expected = CASES[case]
     function = pytensor.function([x, y], build(), mode=mode)
     with pytest.raises(ValueError, match=r"length 2.*length 3|length 3.*length 2"):
@@ -66,7 +66,7 @@ def test_value_and_mismatch(case, mode, specialize):
 
 
 @every_backend
-def test_all_cases_on_each_backend(mode, specialize):
+def test_cases_match_numpy_on_each_backend(mode, specialize):
     function = pytensor.function([x, y], [build() for build, _ in CASES.values()], mode=mode)
     with pytest.raises(ValueError, match=r"length 2.*length 3|length 3.*length 2"):
         function(np.ones(2), Y)
@@ -77,7 +77,7 @@ def test_all_cases_on_each_backend(mode, specialize):
 
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("include", [("canonicalize",), ("ShapeOpt", "canonicalize", "specialize")])
-def test_rewrite_graph(case, include, specialize):
+def test_rewrite_graph_keeps_broadcasts(case, include, specialize):
     build, expected = CASES[case]
     rewritten = rewrite_graph(rewrite_graph(build(), include=include), include=include)
     result = pytensor.function([x, y], rewritten, mode=PY, on_unused_input="ignore")(X, Y)
@@ -93,11 +93,11 @@ def test_inner_lengths_of_a_product_do_not_stretch(specialize):
     assert function(X, X) == 8
 
 
-def test_eval():
+def test_eval_broadcasts():
     np.testing.assert_array_equal((x * y / y).eval({x: X, y: Y}, mode=PY), [2, 2, 2])
 
 
-def test_one_against_zero(specialize):
+def test_length_one_broadcasts_to_zero(specialize):
     function = pytensor.function([x, y], [x + y, pt.grad((x + y).sum(), x)], mode=PY)
     value, gradient = function(X, np.empty(0))
     assert value.shape == (0,)
@@ -105,7 +105,7 @@ def test_one_against_zero(specialize):
 
 
 @every_backend
-def test_batched_matmul_and_solve(mode, specialize):
+def test_batch_axes_of_matmul_and_solve_broadcast(mode, specialize):
     a, b, rhs = pt.tensor3("a"), pt.tensor3("b"), pt.matrix("rhs")
     cost = (pt.linalg.solve(b, rhs, b_ndim=1) ** 2).sum()
     # Numba takes a minute to compile the factorisation that this rewrite would introduce.
@@ -122,7 +122,7 @@ def test_batched_matmul_and_solve(mode, specialize):
     np.testing.assert_allclose(gradient, expected, rtol=1e-6)
 
 
-def test_row_against_product(specialize):
+def test_row_broadcasts_against_a_matrix_product(specialize):
     row, tall = pt.matrices("row", "tall")
     gradient = pt.grad(((row + tall @ pt.eye(2)) ** 2).sum(), row)
     function = pytensor.function([row, tall], gradient, mode=PY)
@@ -130,7 +130,7 @@ def test_row_against_product(specialize):
 
 
 @pytest.mark.parametrize("replace", [clone_replace, graph_replace])
-def test_input_made_static_after_the_gradient(replace, specialize):
+def test_gradient_is_right_if_an_input_later_becomes_static(replace, specialize):
     unit = pt.vector("unit", shape=(1,))
     gradient = replace(pt.grad((x * y).sum(), x), {x: unit})
     np.testing.assert_array_equal(pytensor.function([unit, y], gradient, mode=PY)(X, Y), [15])
@@ -149,7 +149,7 @@ STABLE = {
 @pytest.mark.filterwarnings("ignore:overflow")
 @pytest.mark.parametrize("case", STABLE)
 @pytest.mark.parametrize("length", [1, 2])
-def test_stabilisations_fire(case, length, specialize):
+def test_stabilising_rewrites_still_apply(case, length, specialize):
     build, expected = STABLE[case]
     result = pytensor.function([x, y], build(), mode=PY)(np.full(length, 800.0), [800.0, 800.0])
     np.testing.assert_allclose(result, [expected] * 2)
@@ -235,7 +235,7 @@ def test_fixed_shapes_are_read_unchecked(specialize):
     assert rewrite_graph(shapes[0], include=("ShapeOpt", "canonicalize")).data == 3
 
 
-def test_error_names_the_place(specialize):
+def test_error_names_the_operands_and_the_line(specialize):
     out = pt.exp(x) * y  # the faulty line
     function = pytensor.function([x, y], out.sum(), mode=PY)
     with pytest.raises(ValueError) as error:
@@ -245,7 +245,7 @@ def test_error_names_the_place(specialize):
 
 
 @every_backend
-def test_names_stay_text(mode, specialize):
+def test_variable_names_are_not_interpreted_as_code(mode, specialize):
     name = 'a{0}\'"%s\\n é"""\nraise'
     odd = pt.vector(name)
     with pytest.raises(ValueError) as error:

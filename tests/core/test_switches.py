@@ -47,14 +47,14 @@ def test_compiled_functions_outlive_disable():
         np.testing.assert_array_equal(gradient, [15])
 
 
-def test_our_gradient_compiled_while_disabled():
+def test_our_gradient_broadcasts_when_compiled_while_disabled():
     gradient = pt.grad(((x * y / y) ** 2).sum(), x)
     pytensor_bcast.disable()
     np.testing.assert_allclose(pytensor.function([x, y], gradient, mode=PY)(X, Y), [12])
 
 
 @pytest.mark.parametrize("cost", [lambda: (x * y).sum(), lambda: ((x + y) ** 2).sum()])
-def test_stock_gradient_compiled_while_enabled(cost, specialize):
+def test_stock_gradient_is_strict_when_compiled_while_enabled(cost, specialize):
     with stock():
         gradient = pt.grad(cost(), x)
         expected = gradient.eval({x: Y, y: Y}, mode=PY)
@@ -71,7 +71,7 @@ def test_gradient_cached_by_stock_is_not_reused():
     assert pt.grad(op(x, y).sum(), x).eval({x: X, y: Y}, mode=PY) == [15]
 
 
-def test_bad_argument():
+def test_option_that_is_not_a_bool_raises():
     with pytest.raises(TypeError, match="True or False"):
         pytensor_bcast.enable("general")
 

@@ -52,7 +52,7 @@ CASES = {
 
 @pytest.mark.parametrize("mode", [LAZY, UNREWRITTEN], ids=["rewritten", "unrewritten"])
 @pytest.mark.parametrize("name", CASES)
-def test_value(name, mode, specialize):
+def test_value_matches_numpy(name, mode, specialize):
     build, expected = CASES[name]
     assert_same(compiled([x, y, n], build(), mode)(X, Y, N), expected, name)
 
@@ -67,11 +67,11 @@ COMPILED = [name for name in CASES if "space" not in name]
 
 
 @pytest.mark.parametrize("mode", [C, NUMBA], ids=["c", "numba"])
-def test_compiled(mode, specialize):
+def test_value_matches_numpy_on_compiled_backends(mode, specialize):
     check_together(COMPILED, mode)
 
 
-def test_jax(specialize):
+def test_value_matches_numpy_on_jax(specialize):
     check_together([name for name in COMPILED if not name.startswith(("mask", "repeat"))], "JAX")
 
 
@@ -99,7 +99,7 @@ def test_shape_of_an_op_from_graph_is_cached_for_explicit_graphs_only():
     assert pt.zeros(op(one, y).shape).type.shape == (None,)
 
 
-def test_mask_of_the_wrong_length_next_to_an_array():
+def test_mask_of_the_wrong_length_beside_an_index_array_raises():
     table = pt.matrix("table")
     function = compiled([table, y, n], table[y > 4, n], LAZY)
     with pytest.raises(IndexError, match="boolean index did not match"):

@@ -29,7 +29,7 @@ def with_gradients(*inputs):
 
 
 @pytest.mark.parametrize("build", [lambda *v: recurrence(TENSOR, *v), with_gradients])
-def test_scan_compiles_to_stock_or_the_twin(build):
+def test_scan_compiles_to_stocks_graph_or_the_static_one(build):
     function = compiled([rows, x, y], build(rows, x, y), LAZY)
     function(ROWS, X, Y)
     declared = [pt.col("rows"), pt.vector("x", shape=(1,)), y]
@@ -40,7 +40,7 @@ def test_scan_compiles_to_stock_or_the_twin(build):
 
 
 @pytest.mark.parametrize("mode", [C, NUMBA, JAX], ids=["c", "numba", "jax"])
-def test_scan_gradient_on_each_backend(mode, specialize):
+def test_scan_gradient_is_right_on_each_backend(mode, specialize):
     check_derivatives(CASES["scan, state"], mode, [{"a": 3, "b": 1}], second_order=False)
 
 
@@ -52,7 +52,7 @@ REPLACE = {
 
 
 @pytest.mark.parametrize("how", REPLACE)
-def test_scan_input_made_static_afterwards(how, specialize):
+def test_scan_accepts_an_input_that_later_becomes_static(how, specialize):
     declared = [pt.col("rows"), pt.vector("x", shape=(1,)), y]
     pairs = {rows: declared[0], x: declared[1]}
     cost, *before = REPLACE[how](with_gradients(rows, x, y), pairs)
@@ -66,20 +66,20 @@ def test_scan_input_made_static_afterwards(how, specialize):
 
 
 @pytest.mark.parametrize("how", REPLACE)
-def test_scan_state_made_static_afterwards(how):
+def test_scan_accepts_a_state_that_later_becomes_static(how):
     one = pt.vector("y", shape=(1,))
     out = REPLACE[how](recurrence(TENSOR, rows, x, y), {y: one})
     assert_same(compiled([rows, x, one], out, LAZY)(ROWS, X, X), recurrence(NUMPY, ROWS, X, X), how)
 
 
-def test_batched_scan(specialize):
+def test_vectorised_scan_broadcasts(specialize):
     batch = pt.matrix("batch")
     out = vectorize_graph(recurrence(TENSOR, rows, x, y), {x: batch})
     expected = [recurrence(NUMPY, ROWS, each, Y) for each in ROWS]
     assert_same(compiled([rows, batch, y], out, LAZY)(ROWS, ROWS, Y), expected, None)
 
 
-def test_nested_and_while_scans(specialize):
+def test_nested_and_while_scans_broadcast(specialize):
     def outer(h, c):
         h = TENSOR.scan(lambda g, d: g * d + 1, (), h, [c])[-1]
         return h, until(h.sum() > 5)
@@ -90,20 +90,20 @@ def test_nested_and_while_scans(specialize):
     assert_same(gradient, [(4 * Y / 8 + 3 / 4 + 1 + 1).sum()], None)
 
 
-def test_lengths_come_out_of_inner_graphs():
+def test_output_lengths_are_inferred_through_inner_graphs():
     out = tensor_call(pt.exp, x) * TENSOR.scan(lambda h: h * 2, (), y)[-1]
     function = compiled([x, y], out, LAZY)
     assert_same(function(X, Y), np.exp(X) * Y * 4, None)
     assert not op_classes(last_variant(function)) & OUR_OPS
 
 
-def test_mismatch_inside_a_dropped_node(specialize):
+def test_mismatch_inside_a_dropped_node_raises(specialize):
     out = tensor_call(lambda a, b: (a * b).sum() + a, x, y)
     with pytest.raises(ValueError, match="`x` has length 2 and `y` has length 3"):
         compiled([x, y], out.shape, LAZY)(Y[:2], Y)
 
 
-def test_own_forward_derivatives(specialize):
+def test_ops_own_forward_derivatives_broadcast(specialize):
     builds = {
         "scan": (lambda: TENSOR.scan(lambda h, c: h * c, (), y, [x])[-1], 2 * X * Y),
         "OpFromGraph": (lambda: tensor_call(lambda a, b: a + b, x, y), np.ones(3)),
@@ -129,7 +129,7 @@ SOLVERS = {
 
 
 @pytest.mark.parametrize("name", SOLVERS)
-def test_optimisers(name, specialize):
+def test_objectives_of_optimisers_broadcast(name, specialize):
     build, start, expected = SOLVERS[name]
     solution = build()
     function = compiled([x, y, z, s], [solution, *pt.grad(solution.sum(), [x, y])], LAZY)

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::U
 
 
 @pytest.mark.parametrize("mode, library", [("PYTORCH", "torch"), ("MLX", "mlx.core")])
-def test_values_gradients_and_errors(mode, library, specialize):
+def test_values_gradients_and_errors_are_right(mode, library, specialize):
     pytest.importorskip(library)
     x, y = pt.fvectors("x", "y")
     joined = pt.concatenate([x, y]) * pt.concatenate([y, x])
@@ -25,7 +25,7 @@ def test_values_gradients_and_errors(mode, library, specialize):
         function(three[:2], three)
 
 
-def test_pytorch_with_a_length_that_depends_on_the_data():
+def test_pytorch_broadcasts_a_data_dependent_length():
     pytest.importorskip("torch")
     y = pt.fvector("y")
     assert_same(compiled([y], y[y > 6] * y, "PYTORCH")(np.float32([3, 5, 7])), [21, 35, 49], None)

@@ -1,4 +1,4 @@
-"""Parameters stretch against one another and against `size`, and give the twin's draws."""
+"""Parameters stretch against one another and `size`, and draw as with static shapes."""
 
 import numpy as np
 import pytensor
@@ -50,7 +50,7 @@ def check_draws(name, mode):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_draws_and_shape(name, specialize):
+def test_draws_equal_those_of_the_static_graph(name, specialize):
     inputs, shape = check_draws(name, LAZY)
     op, values, size = CASES[name]
     assert tuple(compiled(inputs, draw(op, inputs, size).shape, LAZY)(*values)) == shape
@@ -58,7 +58,7 @@ def test_draws_and_shape(name, specialize):
 
 @pytest.mark.parametrize("mode", [C, NUMBA, JAX], ids=["c", "numba", "jax"])
 @pytest.mark.parametrize("name", ["normal", "normal, size"])
-def test_backends(name, mode, specialize):
+def test_parameters_broadcast_on_each_backend(name, mode, specialize):
     check_draws(name, mode)
 
 
@@ -70,7 +70,7 @@ def test_draws_are_independent(specialize):
     assert function(ONE, THREE[:0]).shape == (0,)
 
 
-def test_lengths_that_do_not_fit(specialize):
+def test_parameters_that_do_not_fit_raise(specialize):
     x, y, n = pt.vector("x"), pt.vector("y"), pt.lscalar("n")
     for out in (draw(basic.normal, [x, y], None), draw(basic.normal, [x, y], None).shape):
         with pytest.raises(ValueError, match="`x` has length 2 and `y` has length 3"):
@@ -82,7 +82,7 @@ def test_lengths_that_do_not_fit(specialize):
             sized(THREE, size)
 
 
-def test_draws_inside_a_scan(specialize):
+def test_parameters_broadcast_inside_a_scan(specialize):
     def function(x, y):
         def step(rng):
             return basic.normal.make_node(rng, None, x, y).outputs

@@ -87,7 +87,7 @@ def test_sparse_needs_equal_shapes(name, specialize):
 
 @pytest.mark.parametrize("mode", [C, NUMBA], ids=["c", "numba"])
 @pytest.mark.filterwarnings("ignore:Numba will use object mode")
-def test_sparse_on_compiled_backends(mode, specialize):
+def test_sparse_needs_equal_shapes_on_compiled_backends(mode, specialize):
     check_sparse("product", mode)
 
 
@@ -144,7 +144,7 @@ def test_gradient_of_a_lowered_graph_stays_strict(specialize):
 
 
 @every_backend
-def test_xtensor_inputs(mode, specialize):
+def test_xtensor_input_with_a_static_one_does_not_stretch(mode, specialize):
     u, v = ptx.xtensor("u", dims=("city",), shape=(1,)), ptx.xtensor("v", dims=("city",))
     function = compiled([u, v], u * v, mode)
     np.testing.assert_allclose(function(X, X), [4])

@@ -27,7 +27,7 @@ def stretching(case):
 
 
 @every_case
-def test_value(name, specialize):
+def test_value_matches_numpy(name, specialize):
     case = CASES[name]
     inputs = case.variables()
     function = compiled(inputs, case.graph(*inputs), LAZY)
@@ -39,7 +39,7 @@ def test_value(name, specialize):
 
 
 @every_case
-def test_shape(name, specialize):
+def test_inferred_shape_matches_numpy(name, specialize):
     case = CASES[name]
     inputs = case.variables()
     out = case.graph(*inputs)
@@ -50,7 +50,7 @@ def test_shape(name, specialize):
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name not in NO_GRADIENT])
-def test_derivatives(name, specialize):
+def test_derivatives_match_finite_differences(name, specialize):
     case = CASES[name]
     patterns = stretching(case)[-1:] if specialize else case.patterns((0, 1, 3))
     if name == "ifelse":  # The gradient runs through both branches, so both must broadcast.
@@ -60,7 +60,7 @@ def test_derivatives(name, specialize):
 
 @every_case
 @pytest.mark.filterwarnings("ignore:The same einsum subscript")
-def test_static_lengths(name):
+def test_case_is_right_with_static_lengths(name):
     """One length is declared, before the graph is built or by replacing an input afterwards."""
     case = CASES[name]
     pytensor_bcast.enable(specialize=False)
@@ -85,7 +85,7 @@ def test_static_lengths(name):
 
 
 @every_case
-def test_dtypes(name):
+def test_case_is_right_for_each_dtype(name):
     case = CASES[name]
     pytensor_bcast.enable(specialize=False)
     for dtype in ["float32", *({"i": "int32", "b": "bool"}[kind] for kind in case.kinds)]:
@@ -97,7 +97,8 @@ def test_dtypes(name):
         assert function(*case.values(stretching(case)[0], dtype)).dtype == stock_dtype
 
 
-# Stock checks the first in the graph and not in a guard, and puts the second in a typed list.
+# These differ by design: stock checks the first in the graph, where we use a guard, and puts the
+# second in a typed list.
 DIFFERENT = {"broadcast_shape", "choose from a list"}
 DIFFERENT |= {name for name, case in CASES.items() if case.data_dependent}
 

@@ -59,14 +59,14 @@ ROW, TALL = np.array([[1.0, 2.0]]), np.arange(6.0).reshape(3, 2)
 
 
 @pytest.mark.parametrize("op", [RowDot(), Overriding()], ids=str)
-def test_value_shape_and_derivatives(op, specialize):
+def test_registered_op_has_the_right_value_shape_and_derivatives(op, specialize):
     case = case_of(op)
     check_values(case, compiled([x, y], op(x, y), LAZY), case.patterns())
     check_values(case, compiled([x, y], op(x, y).shape, LAZY), case.patterns(), view=np.shape)
     check_derivatives(case, LAZY, case.patterns((0, 1, 3)))
 
 
-def test_own_forward_derivative(specialize):
+def test_ops_own_forward_derivative_broadcasts(specialize):
     tangent = pushforward(RowDot()(x, y), x, pt.ones_like(x), use_op_rop_implementation=True)
     np.testing.assert_allclose(compiled([x, y], tangent, LAZY)(ROW, TALL), TALL.sum(1))
 
@@ -80,14 +80,14 @@ def test_guard_picks_a_variant():
         function(TALL[:2], TALL)
 
 
-def test_static_types():
+def test_registered_op_broadcasts_static_ones():
     row, three = pt.row("row"), pt.matrix("three", shape=(3, 2))
     assert pt.zeros(RowDot()(x, three).shape).type.shape in [(3,), (None,)]
     for out in (RowDot()(row, y), graph_replace(RowDot()(x, y), {x: row})):
         np.testing.assert_allclose(compiled([row, y], out, LAZY)(ROW, TALL), TALL @ ROW[0])
 
 
-def test_survives_the_switch():
+def test_registration_survives_disable_and_enable():
     with stock():
 
         class Late(Strict):
@@ -102,7 +102,7 @@ def test_survives_the_switch():
         np.testing.assert_allclose(compiled([x, y], gradient, LAZY)(ROW, TALL), [[6, 9]])
 
 
-def test_without_copying():
+def test_copy_false_leaves_a_static_one_uncopied():
     class Scaled(Op):
         def make_node(self, x, y, scale):
             return Apply(self, [x, y, scale], [(x * y).type()])
@@ -129,7 +129,7 @@ def test_without_copying():
         ((RowDot, [1, -1]), TypeError, "core_ndims must list"),
     ],
 )
-def test_bad_registration(arguments, error, message):
+def test_bad_registration_raises(arguments, error, message):
     with pytest.raises(error, match=message):
         register_broadcasting(*arguments)
 
@@ -138,7 +138,7 @@ def test_bad_registration(arguments, error, message):
     "core_ndims, message",
     [([1], "has 2 inputs"), ([3, 1], "its input 0 has"), ([0, 0], "Every output must begin")],
 )
-def test_registration_that_does_not_fit_the_op(core_ndims, message):
+def test_registration_that_does_not_fit_the_op_raises(core_ndims, message):
     op = register_broadcasting(type("Misfit", (Strict,), {}), core_ndims)()
     with pytest.raises(ValueError, match=message):
         op(x, y)

@@ -35,7 +35,7 @@ def summed(large, shape):
 
 
 @every_backend
-def test_native_code(mode, general):
+def test_ops_are_right_in_compiled_code(mode, general):
     dtypes = ["float32", "int8", "bool"]
     small = [pt.matrix(dtype=dtype) for dtype in dtypes]
     large = [pt.matrix(dtype=dtype) for dtype in dtypes]
@@ -75,7 +75,7 @@ def test_result_can_be_written_to(mode, general):
         assert (given == 2).all()
 
 
-def test_ranks(specialize):
+def test_ops_add_and_remove_leading_axes(specialize):
     x, y = pt.vector("x"), pt.tensor3("y")
     outputs = [broadcast_to(x, y.shape), sum_to_shape(y, x.shape), sum_to_shape(y, ())]
     values = np.arange(12.0).reshape(2, 2, 3)
@@ -85,7 +85,7 @@ def test_ranks(specialize):
     assert total.shape == () and total == 66
 
 
-def test_static_types():
+def test_ops_infer_static_shapes():
     x, n = pt.tensor(shape=(None, 3, 1)), pt.lscalar()
     assert broadcast_to(x, (2, n, n)).type.shape == (2, 3, None)
     assert sum_to_shape(x, (1, n, n)).type.shape == (1, None, 1)
@@ -102,12 +102,12 @@ def test_static_types():
         (lambda: broadcast_to(pt.vector(), (-1,)), ValueError, "negative"),
     ],
 )
-def test_bad_shapes(build, error, message):
+def test_bad_shapes_raise(build, error, message):
     with pytest.raises(error, match=message):
         build()
 
 
-def test_integer_lengths(specialize):
+def test_integer_input_gives_the_target_length(specialize):
     x, n = pt.vector("x"), pt.iscalar("n")
     function = pytensor.function([x, n], broadcast_to(x, n), mode=PY)
     for length in (3, 1, 0):
@@ -141,7 +141,7 @@ def test_each_is_the_others_derivative(specialize):
             np.testing.assert_allclose(result, value, strict=True)
 
 
-def test_batching(specialize):
+def test_ops_can_be_vectorised(specialize):
     small, large = pt.vectors("small", "large")
     smalls, larges = pt.matrices("smalls", "larges")
     outputs = [broadcast_to(small, large.shape), sum_to_shape(large, small.shape)]
@@ -160,7 +160,7 @@ def test_shape_is_inferred(general):
     np.testing.assert_array_equal(function([1.0], [1.0, 2.0]), [1])
 
 
-def test_pickle_format():
+def test_ops_keep_their_pickle_format():
     """The import path and the properties of an Op are a format: these bytes must keep loading."""
     for module, name, state in [
         ("broadcast", "BroadcastTo", "(Vaxes\n(I0\ntd"),

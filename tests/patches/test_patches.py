@@ -170,7 +170,7 @@ def test_a_row_applies_to_its_kind_of_graph(library, kind, name, when, expected)
     assert [f(), state.explicit_graph()(f)()] == expected
 
 
-def test_aliases_are_covered():
+def test_patch_reaches_aliases_of_a_function():
     with pytensor_bcast.disabled():
         alias = ModuleType("alias")
         alias.join = pickle.loads(pickle.dumps(extra_ops.concat_with_broadcast))

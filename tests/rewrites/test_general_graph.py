@@ -21,7 +21,7 @@ def summed(array, like):
 
 @pytest.mark.parametrize("mode", [NUMBA, C], ids=["numba", "c"])
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
-def test_every_pattern(dtype, mode):
+def test_general_graph_is_right_for_every_stretch_pattern(dtype, mode):
     pytensor_bcast.enable(specialize=False)
     a, b, row = pt.matrix(dtype=dtype), pt.matrix(dtype=dtype), pt.row(dtype=dtype)
     t = a * b + row
@@ -44,7 +44,7 @@ def test_every_pattern(dtype, mode):
 
 
 @pytest.mark.parametrize("impl", ["c", "py"])
-def test_integers_strides_and_scalar_errors_on_c(impl):
+def test_c_code_handles_integers_strides_and_scalar_errors(impl):
     pytensor_bcast.enable(specialize=False)
     a, b = pt.ltensor3("a"), pt.ltensor3("b")
     function = pytensor.function([a, b], [a // b + 1, (a / 4 * b).sum((0, 2))], mode=C)

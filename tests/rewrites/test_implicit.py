@@ -114,7 +114,7 @@ DROPPED = {
 
 
 @pytest.mark.parametrize("case", DROPPED)
-def test_what_a_rewrite_drops_is_kept(case, specialize):
+def test_broadcast_stays_when_a_rewrite_drops_its_operand(case, specialize):
     build, kept = DROPPED[case]
     out = rewrite_graph(build(pt, x, y))
     assert ours([out]) & {"BroadcastTo", "Checked"} == kept
@@ -166,7 +166,7 @@ def test_no_length_is_read_from_an_unrelated_draw(part):
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
-def test_a_draw_stays_on_top_of_its_checks():
+def test_checks_do_not_hide_a_draw():
     out = rewrite_graph(pt.random.normal((x * y).sum() * 0))
     assert out.owner.op.name == "normal"
     with pytest.raises(ValueError, match="do not broadcast"):
@@ -189,7 +189,7 @@ def test_an_xtensor_result_can_be_vectorised():
     np.testing.assert_allclose(evaluate(out, {draws: np.ones((2, 3)), b: Y}), [Y + 1] * 2)
 
 
-def test_a_query_of_the_database():
+def test_query_of_optdb_keeps_broadcasts():
     fgraph = FunctionGraph([x, y], [pt.exp(x * y) * 1], clone=False)
     optdb.query("+canonicalize").rewrite(fgraph)
     assert equal_computations(fgraph.outputs, [pt.exp(x * y)])

@@ -83,7 +83,7 @@ def test_public_ops_become_static():
     assert not op_classes(fgraph) & OUR_OPS
 
 
-def test_shapes_known_after_the_gradient():
+def test_shapes_declared_after_the_gradient_remove_its_sums():
     gradient = pt.grad((x * y).sum(), x)
     assert isinstance(gradient.owner.op, SumToShape)
     u, v = pt.matrix(shape=(1, 3)), pt.matrix(shape=(2, 3))
@@ -144,7 +144,7 @@ def test_graph_is_stocks_when_nothing_stretches(model, static, mode):
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_graph_is_the_twins_when_something_stretches(model):
+def test_graph_equals_the_static_one_when_something_stretches(model):
     shapes = MODELS[model]
     with stock():
         twin = compiled(model, [tuple(1 if n == 1 else None for n in s) for s in shapes], PY)

@@ -53,7 +53,7 @@ def check_product(function, patterns=PATTERNS):
 
 @every_backend
 @pytest.mark.parametrize("trust_input", [False, True])
-def test_patterns_in_any_order(mode, trust_input):
+def test_stretch_patterns_may_come_in_any_order(mode, trust_input):
     function = product(mode, trust_input=trust_input)
     check_product(function, PATTERNS[::-1] + PATTERNS)
     assert len(function.vm.variants) == 3
@@ -79,7 +79,7 @@ def test_first_variant_follows_shared_values():
     np.testing.assert_array_equal(function(THREE), [9, 25, 49])
 
 
-def test_lengths_from_integer_inputs():
+def test_guard_reads_lengths_from_integer_inputs():
     n, m = shared(1, name="n"), pt.lscalar("m")
     function = pytensor.function([y, m], pt.arange(n) + y[:m], mode=PY)
     for count, stop in [(1, 3), (3, 3), (3, 1), (2, -1), (1, 0)]:
@@ -90,7 +90,7 @@ def test_lengths_from_integer_inputs():
 
 
 @every_backend
-def test_an_input_that_only_the_guard_reads(mode):
+def test_input_that_only_the_guard_reads_is_still_checked(mode):
     function = pytensor.function([x, y], x + 0 * y, mode=mode)
     for a, b in [(THREE, THREE), (THREE, ONE), (ONE, THREE)]:
         np.testing.assert_array_equal(function(a, b), a + 0 * b, strict=True)
@@ -121,7 +121,7 @@ def test_general_graph_on_jax_checks_integer_inputs_when_it_runs(build, expected
         np.testing.assert_array_equal(function(ONE, THREE), expected)
 
 
-def test_data_dependent_lengths_stay_local():
+def test_only_data_dependent_lengths_keep_run_time_broadcasts():
     function = pytensor.function([x, y], [x * y, y[y > x] * y], mode=PY)
     np.testing.assert_array_equal(function([6.0], THREE)[1], [21, 35, 49])
     np.testing.assert_array_equal(function([0.0], THREE)[1], [9, 25, 49])
@@ -141,7 +141,7 @@ def test_past_the_cap_the_general_graph_runs():
 
 
 @every_backend
-def test_updates(mode, specialize):
+def test_updates_apply_in_every_variant(mode, specialize):
     total, count = shared(ONE.copy(), name="total"), shared(0, name="count")
     function = pytensor.function([y], updates={total: total + y, count: count + 1}, mode=mode)
     for step in (ONE, THREE, ONE):
@@ -178,7 +178,7 @@ def test_variants_share_one_random_stream_on_jax():
     assert len(set(draws)) == 3
 
 
-def test_givens_keywords_and_defaults(specialize):
+def test_givens_keywords_and_defaults_work(specialize):
     z = pt.vector("z")
     default = shared(ONE).container if compat.HAS_PULLBACK else ONE
     inputs = [y, In(z, value=default, implicit=False)]
@@ -232,7 +232,7 @@ def test_profile_counts_every_variant():
     function.profile.fct_callcount = function.profile.compile_time = 0  # Print nothing at exit.
 
 
-def test_copy_with_swap(specialize):
+def test_copy_can_swap_shared_variables(specialize):
     old, new = shared(ONE.copy()), shared(THREE.copy())
     function = pytensor.function([y], old * y, updates={old: old + 1}, mode=PY)
     swapped = function.copy(swap={old: new})
@@ -290,7 +290,7 @@ def test_jax_jit_fn_follows_the_shapes():
 
 
 @pytest.mark.parametrize("fault", [KeyboardInterrupt, MemoryError])
-def test_fault_while_building_a_variant(fault):
+def test_interrupted_build_of_a_variant_leaves_the_function_usable(fault):
     faults = []
 
     @node_rewriter(None)
@@ -311,7 +311,7 @@ def test_fault_while_building_a_variant(fault):
     np.testing.assert_array_equal((x * y / y).eval({x: ONE, y: THREE}, mode=PY), [2, 2, 2])
 
 
-def test_threads_with_their_own_copies():
+def test_threads_can_run_their_own_copies():
     function, errors = product(), []
 
     def work():

@@ -92,7 +92,7 @@ def test_repeated_squares_stay_small(start):
     np.testing.assert_array_equal(result, THREE[: expected[0] % 3 + 1] * 2)
 
 
-def test_lengths_of_ranges(specialize):
+def test_guard_computes_the_lengths_of_ranges(specialize):
     start, step = pt.lscalars("start", "step")
     function = compiled(
         [start, k, step, w],
@@ -119,7 +119,7 @@ FOLLOWED = {
 
 
 @pytest.mark.parametrize("case", FOLLOWED)
-def test_followed_lengths_leave_stocks_graph(case):
+def test_tracked_lengths_leave_stocks_graph(case):
     with stock():
         expected = op_counts(compiled([v, w, m, k], FOLLOWED[case]()).maker.fgraph)
     assert op_counts(compiled([v, w, m, k], FOLLOWED[case]()).maker.fgraph) <= expected
@@ -134,7 +134,7 @@ def test_static_einsum_leaves_no_blockwise():
 
 
 @pytest.mark.parametrize("subscripts", ["ij,ij,kj->ik", "...j,...j,jk->...k"])
-def test_einsum_of_three_operands(subscripts, specialize):
+def test_einsum_of_three_operands_broadcasts(subscripts, specialize):
     operands = pt.matrices(3)
     out = pt.einsum(subscripts, *operands)
     function = compiled(operands, out)
@@ -230,7 +230,7 @@ def test_a_missing_input_is_named(specialize):
         compiled([x], x * y)
 
 
-def test_sparse_constant_with_one_entry(specialize):
+def test_sparse_constant_with_one_entry_compiles(specialize):
     s = sparse.as_sparse_variable(scipy.sparse.csr_matrix([[0, 2.0], [0, 0]]))
     np.testing.assert_array_equal(compiled([x, y], sparse.dot(s, x) * y)([1, 2], [3]), [12, 0])
 

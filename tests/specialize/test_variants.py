@@ -63,7 +63,7 @@ class Visit(GraphRewriter):
 
 @pytest.mark.parametrize("stage", ["typing", "rewriting", "linking"])
 @pytest.mark.parametrize("start", [ONE, THREE], ids=["first", "later"])
-def test_a_variant_that_fails_gives_way(stage, start):
+def test_general_graph_replaces_a_variant_that_fails_to_build(stage, start):
     data, op = shared(start), Fussy(stage)
     mode = PY.register((Visit(lambda fgraph: op.refuse("rewriting", fgraph.inputs[1])), 3))
     with config.change_flags(on_opt_error="raise"):
@@ -75,7 +75,7 @@ def test_a_variant_that_fails_gives_way(stage, start):
 
 
 @pytest.mark.parametrize("mode", [NUMBA, JAX], ids=["numba", "jax"])
-def test_a_variant_that_fails_to_compile_in_its_first_call_gives_way(mode):
+def test_general_graph_replaces_a_variant_that_fails_in_its_first_call(mode):
     from pytensor.link.jax.dispatch import jax_funcify
     from pytensor.link.numba.dispatch.basic import numba_funcify, numba_njit
 
@@ -90,7 +90,7 @@ def test_a_variant_that_fails_to_compile_in_its_first_call_gives_way(mode):
 
 
 @pytest.mark.parametrize("step", [y, pt.as_tensor(THREE)], ids=["input", "constant"])
-def test_scan_state_that_is_resized_after_compiling(step):
+def test_scan_state_can_be_resized_after_compiling(step):
     state = shared(np.zeros(1))
     out = pytensor.scan(lambda h: h + step, outputs_info=[state], n_steps=2, return_updates=False)
     function = pytensor.function([y], out[-1] + y, mode=PY)
@@ -189,7 +189,7 @@ def test_nan_guard_keeps_its_options():
         function(ONE, [np.nan])
 
 
-def test_memory_profile_of_several_variants():
+def test_memory_profile_covers_several_variants():
     with config.change_flags(profile=True, profile_memory=True):
         function = pytensor.function([x, y], pt.exp(x * y).sum(), mode=LAZY, profile=True)
         function.profile.ignore_first_call = False
@@ -209,7 +209,7 @@ def test_vm_can_be_referred_to_weakly():
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.filterwarnings("ignore:Loop VM does not support")
 @pytest.mark.parametrize("linker", ["vm", "cvm"])
-def test_output_subset(linker):
+def test_output_subset_works_in_every_variant(linker):
     z = pt.vector("z")
     mode = Mode(pytensor.link.vm.VMLinker(allow_partial_eval=True, use_cloop=linker == "cvm"))
     function = pytensor.function([x, y, z], [x * y, x + z], mode=mode)
@@ -219,7 +219,7 @@ def test_output_subset(linker):
 
 @before_3
 @pytest.mark.filterwarnings("ignore::FutureWarning")
-def test_test_values(specialize):
+def test_variants_build_with_test_values_on(specialize):
     with config.change_flags(compute_test_value="raise"):
         a, b = pt.vectors("a", "b")
         a.tag.test_value = b.tag.test_value = THREE

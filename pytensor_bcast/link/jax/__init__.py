@@ -1,6 +1,6 @@
 """All that JAX needs: code for our Ops, and the rewrites that keep lengths concrete.
 
-This module only lists those rewrites. The others load together with PyTensor's JAX back end.
+This module only registers those rewrites. The others load with PyTensor's JAX back end.
 """
 
 from importlib import import_module
@@ -11,7 +11,7 @@ from pytensor_bcast.rewrites.database import entry, serves
 
 
 def _load_backend() -> None:
-    """Import this package's modules by way of PyTensor's back end, which they all need."""
+    """Import PyTensor's JAX dispatch, which in turn loads this package's modules."""
     import_module("pytensor.link.jax.dispatch")
 
 

@@ -1,7 +1,8 @@
 """JAX code for the broadcasting Ops. Lengths stay Python ints, and are checked while tracing.
 
-A length that is an integer input, as that of a PyMC dim is, has no value by then. Where the lengths
-that it meets decide the result, tracing goes on with that, and the check runs with the function.
+A length that is an integer input, such as that of a PyMC dim, is a tracer. If the concrete lengths
+that it meets determine the result, tracing continues with that result, and the check is deferred to
+run time.
 """
 
 from collections.abc import Callable, Sequence
@@ -27,13 +28,13 @@ from pytensor_bcast.ops.lengths import (
 
 
 class _Presumed(int):
-    """A length that is right once `confirmation` has been computed."""
+    """A concrete length that is valid only if the deferred check `confirmation` passes."""
 
     confirmation: jax.Array
 
 
 def _deferred(op: LengthCheck, lengths: Sequence[ArrayLike]) -> tuple[ArrayLike, jax.Array]:
-    """Return the result of a check on traced lengths, and what confirms it."""
+    """Return the result of a check on traced lengths, and the value that runs the check."""
     out, conflicts = lengths[0], 0
     for n in lengths[1:]:
         conflicts += jnp.asarray(op.conflicts(out, n), int)

@@ -1,4 +1,4 @@
-"""Compute with NumPy, while JAX traces, the values that it needs by then.
+"""Compute shapes with NumPy during tracing, so that JAX gets them as concrete values.
 
 JAX takes a shape only as concrete numbers, and PyTensor turns most arithmetic into tracers::
 
@@ -95,7 +95,7 @@ def _suits_stock(node: Apply, value: Variable) -> bool:
 
 
 def _needs(nodes: Sequence[Apply], known: dict[Op, dict[int, bool]]) -> Iterator[_Need]:
-    """Yield what some nodes need. `known` remembers that for the Ops that hold a graph."""
+    """Yield the inputs that must be concrete. `known` caches them for Ops with inner graphs."""
     for node in nodes:
         own = set(static_inputs(node.op, node))
         for position in sorted(own):
@@ -142,7 +142,7 @@ def _inner_needs(node: Apply, known: dict[Op, dict[int, bool]]) -> dict[int, boo
 def _numpy_forms(needs: Sequence[_Need]) -> list[tuple[Subgraph, list[Variable]]]:
     """Return a graph for each value that NumPy can run, and the variables to run it on.
 
-    Those are the inputs of the outer graph, and lengths, which JAX knows for any array.
+    Those variables are inputs of the outer graph, or lengths, which JAX knows for any array.
     """
     leaves: dict[Variable, Variable] = {}
 
@@ -174,7 +174,7 @@ def _numpy_forms(needs: Sequence[_Need]) -> list[tuple[Subgraph, list[Variable]]
 
 
 def _unfused(op: ps.Composite, inputs: Sequence[Variable]) -> list[Variable]:
-    """Apply a `Composite` step by step: one of its outputs may not need all its inputs."""
+    """Expand a `Composite` into separate nodes, since an output may not need all inputs."""
     inner_inputs, inner_outputs = compat.inner_variables(op)
 
     def visit(node: Apply, operands: list[Variable]) -> Sequence[Variable]:
@@ -198,7 +198,7 @@ def _reads_data(graph: Subgraph) -> bool:
 
 
 def _message(need: _Need) -> str:
-    """Return the template of the error for a value that is traced. It receives the culprit."""
+    """Return the error template for a traced length. `{0}` is the input that it depends on."""
     node, value = need.node, need.node.inputs[need.position]
     advice = _FIXED_FORMS.get(type(getattr(node.op, "core_op", node.op)), _FOR_OTHERS)
     if isinstance(node.op, INDEX_OPS):

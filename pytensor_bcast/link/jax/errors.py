@@ -1,4 +1,4 @@
-"""Errors about values that are unknown while JAX traces."""
+"""Raise errors about traced values: during tracing if possible, and else at run time."""
 
 from collections.abc import Callable, Sequence
 
@@ -15,7 +15,7 @@ def is_traced(value: object) -> bool:
 
 
 def concrete(op: Op, lengths: Sequence[ArrayLike]) -> Sequence[ArrayLike]:
-    """Return lengths, and arrays that give theirs, unless one is unknown while tracing."""
+    """Return `lengths` unchanged, or raise if a scalar among them is traced."""
     if any(is_traced(n) and not n.ndim for n in lengths):
         raise NotImplementedError(
             f"{op} needs its lengths while JAX traces the graph, but one is computed from array "
@@ -27,10 +27,10 @@ def concrete(op: Op, lengths: Sequence[ArrayLike]) -> Sequence[ArrayLike]:
 def checked(
     value: ArrayLike, is_valid: ArrayLike, check: Callable[..., object], *arguments: ArrayLike
 ) -> jax.Array:
-    """Return `value`, after `check(*arguments)` has raised on the host unless `is_valid`.
+    """Return `value` if `is_valid`, and else call `check(*arguments)` on the host to raise.
 
-    Compiled JAX code cannot raise by itself. Valid input never leaves it, and the error arrives
-    as JAX's run-time error, with our message.
+    Compiled JAX code cannot raise, so a callback does. Valid input makes no callback. The caller
+    gets JAX's run-time error, with our message.
     """
     value = jnp.asarray(value)
 
@@ -47,9 +47,10 @@ def checked(
 
 
 def tied(x: jax.Array, confirmation: jax.Array) -> jax.Array:
-    """Return `x`, computed after a `checked(True, ...)` that JAX would otherwise drop."""
-    if not jnp.size(x):  # Only an effect keeps it then. Effects slow every call down.
+    """Make `x` depend on a `checked(True, ...)`, so that JAX does not drop that as dead code."""
+    # An empty array depends on nothing, so use a side effect, although that slows each call.
+    if not jnp.size(x):
         jax.debug.callback(lambda _: None, confirmation)
         return x
-    # With a constant as the alternative, XLA would see through an `x` that equals it.
+    # With a constant as the other branch, XLA would fold the `where` if `x` equalled it.
     return jnp.where(confirmation, x, confirmation.astype(jnp.result_type(x)))

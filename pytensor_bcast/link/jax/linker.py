@@ -1,4 +1,4 @@
-"""Jit a JAX function so that it keeps concrete the inputs which decide a length."""
+"""Jit a JAX function with the inputs that decide a length as static arguments."""
 
 import threading
 from collections import OrderedDict
@@ -22,7 +22,7 @@ from pytensor_bcast.link.jax.errors import checked, is_traced, tied
 from pytensor_bcast.link.jax.trace_time import as_concrete
 from pytensor_bcast.ops.trace_time import TraceTime
 
-#: For how many values of its static inputs a function keeps its traces. The least recent go first.
+#: The size of each function's LRU cache of traces, keyed by its static inputs' values.
 MAX_TRACES = 32
 
 
@@ -35,7 +35,7 @@ def static_positions(fgraph: FunctionGraph) -> list[int]:
         for leaf in node.op.leaves(node) if isinstance(node.op, TraceTime) else ():
             if leaf.owner is not None or isinstance(leaf, Constant):
                 continue
-            # A shared array stands where a frozen model has a constant.
+            # A shared array that is never updated counts as static, as it would in a frozen model.
             is_fixed = isinstance(leaf, SharedVariable) and positions[leaf] not in updated
             is_length = is_integer(leaf) and not (node.op.reads_data and leaf.type.ndim)
             if is_length or (is_fixed and isinstance(leaf.type, DenseTensorType)):
@@ -109,7 +109,7 @@ class StaticJit:
 def _confirmed(
     outputs: Sequence[jax.Array], variable: Variable, given: jax.Array, assumed: np.ndarray
 ) -> Sequence[jax.Array]:
-    """Return outputs that raise when they are computed, unless an input has its assumed value."""
+    """Return `outputs` with a run-time check that `given` equals `assumed`."""
 
     def confirm(is_same: ArrayLike) -> None:
         if not is_same:

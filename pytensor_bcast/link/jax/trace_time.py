@@ -1,4 +1,4 @@
-"""JAX code that is made, or run with NumPy, while JAX traces."""
+"""JAX dispatch for `TraceTime`, `WithConstants` and `SlicePositions`."""
 
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -51,7 +51,7 @@ def jax_funcify_trace_time(op: TraceTime, node: Apply, **kwargs: object) -> Call
 
 @jax_funcify.register(WithConstants)
 def jax_funcify_with_constants(op: WithConstants, node: Apply, **kwargs: object) -> Callable:
-    # A node of its own, since this one may be frozen.
+    # Build a new node, since this one may belong to a frozen graph.
     operands = [v if isinstance(v, Constant) else v.type() for v in node.inputs]
     own = Apply(op.op, operands, [out.type() for out in node.outputs])
 
@@ -68,7 +68,7 @@ def jax_funcify_with_constants(op: WithConstants, node: Apply, **kwargs: object)
 
 
 def _specialised(node: Apply, known: Values) -> Callable:
-    """Return the JAX code of a node, of whose inputs some have the given values."""
+    """Return the JAX code of a node, with the `known` inputs as constants."""
     op = node.op
     if (core := core_node(node)) is not None:
         return _vectorised(node, core, known)

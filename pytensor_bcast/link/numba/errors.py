@@ -18,8 +18,11 @@ from numba.extending import intrinsic
 from pytensor_bcast.ops.lengths import BroadcastError
 
 
-class _Deferred(Exception):
-    """Numba instantiates this when an error reaches Python. It calls a function that raises."""
+class _RaisesWhenBuilt(Exception):
+    """An exception class whose constructor calls a function that raises the real error.
+
+    Numba constructs it when the error reaches Python.
+    """
 
     def __new__(cls, fail: Callable[..., NoReturn], *args: object) -> NoReturn:
         fail(*args)
@@ -55,12 +58,12 @@ def emit_failure(
     constants: Sequence[object],
     numbers: Sequence[ir.Value],
 ) -> None:
-    """End a block with an error, which Python gets from ``fail(*constants, *numbers)``.
+    """Emit code that raises. Python gets the error from ``fail(*constants, *numbers)``.
 
     The numbers are 64-bit integers. Numba pickles `fail` and the constants into the code.
     """
     arguments = (fail, *constants, *[context.get_dummy_value()] * len(numbers))
-    pickled = context.get_python_api(builder).serialize_object((_Deferred, arguments, None))
+    pickled = context.get_python_api(builder).serialize_object((_RaisesWhenBuilt, arguments, None))
     # One block holds Numba's record of the error and the numbers. Numba frees it.
     layout = ir.LiteralStructType([callconv.excinfo_t, ir.ArrayType(ir.IntType(64), len(numbers))])
     allocate = cgutils.get_or_insert_function(
@@ -90,7 +93,7 @@ def emit_raise(
     lengths: Sequence[ir.Value],
     error: type[Exception] = BroadcastError,
 ) -> None:
-    """End a block with `raise error(template.format(*lengths))`, for 64-bit lengths."""
+    """Emit `raise error(template.format(*lengths))`, for 64-bit lengths."""
     emit_failure(context, builder, _raise_formatted, (error, template), lengths)
 
 

@@ -1,4 +1,4 @@
-"""Compile generated source. Text of the user's reaches it as globals, never as source."""
+"""Compile generated source with Numba. Users' text is passed in globals, never as source."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
@@ -22,7 +22,7 @@ def _version() -> str:
 
 
 def cache_key(*parts: object) -> str:
-    """Return a key for the code that this release makes from some plain data."""
+    """Return a cache key from the package's digest and `parts`, which need stable reprs."""
     return sha256(repr((_version(), *parts)).encode()).hexdigest()
 
 
@@ -40,8 +40,8 @@ def jit(
 ) -> Compiled:
     """Compile a function that can use `np` and the names in `scope`.
 
-    `keys` must tell apart all that `scope` may hold for the same source. One that is None turns
-    caching off.
+    `keys` go into the cache key, and must identify the contents of `scope`. If one is None, the
+    function is not cached.
     """
     source = "\n".join([f"def {name}({', '.join(arguments)}):", *indent(body)])
     function = njit(compile_numba_function_src(source, name, {"np": np, **(scope or {})}))

@@ -64,7 +64,7 @@ def batching():
 
 
 def graphs():
-    """Each is the inputs and the outputs."""
+    """Return the graphs to pickle, each as its inputs and its outputs."""
     unstretched = UnstretchedLengths("{0} may not stretch to {1}")(x.shape[0], y.shape[0])
     return {
         "gradient": ([x, y], product()),
@@ -110,7 +110,7 @@ class Pickler(pickle._Pickler):
 
 
 def later_objects():
-    """What formats from 2 on hold besides: inner graphs, transforms and vector loops."""
+    """Return what format 2 added: inner graphs, transforms and vector loops."""
     steps = pytensor.scan(pt.mul, sequences=m, non_sequences=y, return_updates=False)
     wrapped = pytensor.OpFromGraph([x, y], [pt.exp(x) * y])(x, y)
     inner = [steps, pt.grad(steps.sum(), m), pt.grad(wrapped.sum(), x)]

@@ -91,7 +91,7 @@ def assert_like_numpy(build, reference):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_value_and_gradient(case):
+def test_value_and_gradient_are_right(case):
     assert_like_numpy(lambda v, n: CASES[case](pt, v, n), lambda v, n: CASES[case](np, v, n))
 
 
@@ -125,19 +125,19 @@ PLACES = {
 
 @pytest.mark.parametrize("place", PLACES)
 @pytest.mark.parametrize("case", ["arange", "reshape", "join", "convolve valid"])
-def test_inner_graphs(place, case):
+def test_integer_input_decides_a_length_in_an_inner_graph(place, case):
     body = lambda v, n: CASES[case](pt, v, n)  # noqa: E731
     assert_like_numpy(lambda v, n: PLACES[place](body, v, n), lambda v, n: CASES[case](np, v, n))
 
 
 @pytest.mark.parametrize("case", ["zeros", "tile", "slice", "stretched"])
-def test_general_graph(case):
+def test_general_graph_takes_lengths_from_integer_inputs(case):
     pytensor_bcast.enable(specialize=False)
     test_value_and_gradient(case)
 
 
 @pytest.mark.parametrize("last_only", [False, True])
-def test_number_of_steps(last_only):
+def test_integer_input_decides_the_number_of_steps(last_only):
     def build(v, n):
         path = pytensor.scan(lambda s, v: s * v, None, [v], [v], n_steps=n, return_updates=False)
         return path[-1] if last_only else path
@@ -150,7 +150,7 @@ def test_number_of_steps(last_only):
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
-def test_sizes_of_draws():
+def test_integer_input_decides_the_size_of_a_draw():
     shape = pt.tensor("shape", shape=(2,), dtype="int64")
     draws = [
         pt.random.normal(v[0], 1e-9, size=(n + 1, 2)),
@@ -191,7 +191,7 @@ def test_what_stock_traces_stays_traced(compilations):
         assert_allclose(result, expected)
 
 
-def test_shared_variables_are_followed():
+def test_new_value_of_a_shared_length_is_used():
     size, mask = pytensor.shared(2), pytensor.shared(V > 2)
     function = compiled([v], [pt.ones(size), v[mask], pt.unique(mask.astype("int64"))])
     for count, chosen in [(2, V > 2), (3, V > 9)]:
@@ -203,7 +203,7 @@ def test_shared_variables_are_followed():
             assert_allclose(result, expected)
 
 
-def test_a_counter_that_decides_a_length():
+def test_updated_counter_can_decide_a_length():
     size = pytensor.shared(1)
     function = compiled([], pt.arange(size), updates={size: size + 1})
     assert [function().tolist() for _ in range(3)] == [[0], [0, 1], [0, 1, 2]]
@@ -261,7 +261,7 @@ def test_a_moving_slice_is_never_shifted(start):
 
 @pytest.mark.parametrize("how", ["vmap", "vectorize", "scan"])
 @pytest.mark.parametrize("case", ["plain", "pages", "around"])
-def test_a_mapped_moving_slice(how, case):
+def test_moving_slice_can_be_vectorised(how, case):
     window, starts = WINDOWS[case], pt.lvector("starts")
     if how == "vmap":
         out = vmap(window, (None, 0))(v, starts)
@@ -275,7 +275,7 @@ def test_a_mapped_moving_slice(how, case):
     assert_allclose(gradient, [(expected == each).sum() for each in V])
 
 
-def test_a_moving_slice_whose_length_is_an_input(compilations):
+def test_moving_slice_takes_its_length_from_an_input(compilations):
     function = compiled([v, n, k], v[k * n : (k + 1) * n].inc(1.0))
     function(V, 4, 0)
     compilations.clear()
@@ -296,21 +296,21 @@ DATA_DEPENDENT = {
 
 
 @pytest.mark.parametrize("advice", DATA_DEPENDENT)
-def test_a_length_that_depends_on_the_data(advice):
+def test_data_dependent_length_raises_with_advice(advice):
     with pytest.raises(NotImplementedError) as caught:
         compiled([v, labels], DATA_DEPENDENT[advice]())(V, [1, 2])
     assert advice in str(caught.value).partition("Use a fixed size")[2].splitlines()[0]
     assert f'"{advice}": lambda' in str(caught.value)
 
 
-def test_a_length_that_changes_in_a_scan():
+def test_length_that_changes_in_a_scan_raises():
     out = pytensor.scan(lambda i, v: v[:i].sum(), labels, None, v, return_updates=False)
     with pytest.raises(NotImplementedError, match="Use a fixed size"):
         compiled([v, labels], out)(V, [1, 2])
 
 
 @pytest.mark.parametrize("stretching", [False, True])
-def test_jit_fn(stretching):
+def test_jit_fn_keeps_lengths_concrete(stretching):
     size = pytensor.shared(2)
     out = (pt.tile(v, size) * (v[: size - 1] if stretching else 1)).sum()
     jit_fn, scale = compiled([v], out).vm.jit_fn, V[0] if stretching else 1
@@ -321,7 +321,7 @@ def test_jit_fn(stretching):
         np.asarray(traced(V, 3))
 
 
-def test_copies_and_pickles(specialize):
+def test_copies_and_pickles_keep_lengths_concrete(specialize):
     function = compiled([v, n], [pt.arange(n) * v[:n], pt.tile(v, n)[: 2 * n]])
     with stock():
         others = [function.copy(), pickle.loads(pickle.dumps(function))]
