@@ -133,7 +133,7 @@ def test_integer_input_decides_a_length_in_an_inner_graph(place, case):
 @pytest.mark.parametrize("case", ["zeros", "tile", "slice", "stretched"])
 def test_general_graph_takes_lengths_from_integer_inputs(case):
     pytensor_bcast.enable(specialize=False)
-    test_value_and_gradient(case)
+    test_value_and_gradient_are_right(case)
 
 
 @pytest.mark.parametrize("last_only", [False, True])
