@@ -50,6 +50,10 @@ class _OuterLengths(ExampleLengths):
         self.holders: dict[Length, Variable] = {}
         #: What must hold for the length that is being lowered to be valid.
         self.conditions: list[Variable] = []
+        # The analysis follows only integer inputs, but a flag may set a length too.
+        for position, v in enumerate(given):
+            if v not in mapped and integers.is_integer(v) and v.type.ndim == 0:
+                self.scope.values.setdefault(v, (self.scope.symbols.item(position, None),))
 
     def visit(self, node: Apply) -> None:
         super().visit(node)

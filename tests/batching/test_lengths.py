@@ -7,6 +7,7 @@ import scipy.signal
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import Assert
 from pytensor.tensor.signal import convolve1d
+from pytensor.tensor.signal.conv import Convolve1d
 
 from pytensor_bcast import cond, vmap
 from pytensor_bcast.batching.ops.examplewise import RowLoop
@@ -153,6 +154,16 @@ DERIVED = {
 def test_an_empty_batch_gets_the_lengths_that_a_branch_computes(fn):
     chosen = vmap(lambda v: cond(v[0] > 0, lambda: fn(pt, v), lambda: -fn(pt, v)))
     assert evaluate(chosen, LONG[:0]).shape == (0, *fn(np, LONG[0]).shape)
+
+
+@pytest.mark.parametrize("full", [True, False])
+def test_a_shared_flag_sets_a_length_of_an_empty_batch(full):
+    def outputs(x, flag):
+        convolved = lambda v: Convolve1d()(v, v[:2], flag)  # noqa: E731
+        return vmap(lambda v: cond(v[0] > 0, convolved, lambda v: -convolved(v), v))(x)
+
+    expected = np.convolve(LONG[0], LONG[0, :2], "full" if full else "valid")
+    assert evaluate(outputs, LONG[:0], np.array(full)).shape == (0, len(expected))
 
 
 def test_a_shared_mask_needs_no_loop():

@@ -168,6 +168,16 @@ def test_vectorize_graph_batches_cond():
     assert_close(fn([[4.0, -1.0], [0.0, 9.0]]), [[2, -2], [0, 3]])
 
 
+def test_vectorize_graph_broadcasts_the_batch_axes_of_cond():
+    a, b = pt.scalars("a", "b")
+    x, y = pt.matrix("x"), pt.vector("y")
+    fn = compile_for([x, y], vectorize_graph(cond(a > 0, lambda: a * b, lambda: b), {a: x, b: y}))
+    for rows, row in [(normal(2, 3), normal(3)), (normal(2, 1), normal(3))]:
+        assert_close(fn(rows, row), np.where(rows > 0, rows * row, row))
+    with pytest.raises(ValueError, match="mapped axes differ in length"):
+        fn(normal(2, 3), normal(2))
+
+
 def test_branches_can_return_trees_and_numbers():
     def example(v):
         first = lambda d: {"a": d["v"] * 2, "b": [1]}  # noqa: E731
