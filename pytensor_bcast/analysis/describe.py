@@ -1,40 +1,68 @@
-"""Words for operations, operands and source lines, and the messages built from them."""
+"""Name operations, operands and source lines for messages, and tell whose code built a node."""
 
 import linecache
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+import sysconfig
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from enum import Enum, auto
 from functools import cache
 from importlib.util import find_spec
-from types import FrameType
+from traceback import walk_stack
 from typing import NamedTuple
 
+from pytensor import scalar
 from pytensor.graph.basic import Apply, Constant, Variable
-from pytensor.tensor.basic import ScalarFromTensor
+from pytensor.tensor.basic import Alloc, ScalarFromTensor
 from pytensor.tensor.elemwise import CAReduce, DimShuffle
+from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import SpecifyShape
 
 from pytensor_bcast import compat
-from pytensor_bcast.analysis.registry import Alignment
-from pytensor_bcast.ops.broadcast import BroadcastTo
+from pytensor_bcast.graphs import op_of
+from pytensor_bcast.indexing import Indexing
+from pytensor_bcast.ops.broadcast import BroadcastTo, SumToShape
 from pytensor_bcast.ops.checked import Checked
-from pytensor_bcast.ops.lengths import BROADCAST_RULE, literal
+from pytensor_bcast.ops.lengths import literal
 
 _PASSES = ("pytensor_bcast/analysis/", "pytensor_bcast/rewrites/", "pytensor/graph/rewriting/")
+_GRADIENTS = ("pytensor/gradient.py", "pytensor_bcast/gradient.py")
+_DISTRIBUTIONS = ("pymc/distributions/", "pymc/logprob/", "pymc/gp/gp.py")
+_INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"))
 
-_OPERATIONS = {
-    "Alloc": "broadcast_to",
-    "Second": "broadcast_arrays",
-    "Dot": "matmul",
-    "Subtensor": "indexing",
-    "AdvancedSubtensor": "indexing",
-    "AdvancedSubtensor1": "indexing",
-    "SumToShape": "sum_to_shape",
-    "BroadcastTo": "broadcast_to",
+_OPERATIONS: dict[type, str] = {
+    Alloc: "broadcast_to",
+    BroadcastTo: "broadcast_to",
+    scalar.Second: "broadcast_arrays",
+    Dot: "matmul",
+    SumToShape: "sum_to_shape",
+    **dict.fromkeys(compat.INDEX_READS, "indexing"),
 }
-_INFIX = {"Add": "+", "Sub": "-", "Mul": "*", "TrueDiv": "/", "IntDiv": "//", "Pow": "**"}
-_INFIX |= {"LT": "<", "GT": ">", "LE": "<=", "GE": ">=", "AND": "&", "OR": "|", "Dot": "@"}
+_INFIX: dict[type, str] = {scalar.Add: "+", scalar.Sub: "-", scalar.Mul: "*", scalar.Pow: "**"}
+_INFIX |= {scalar.TrueDiv: "/", scalar.IntDiv: "//", scalar.AND: "&", scalar.OR: "|", Dot: "@"}
+_INFIX |= {scalar.LT: "<", scalar.GT: ">", scalar.LE: "<=", scalar.GE: ">="}
+
+
+class Author(Enum):
+    """Whose code built a node."""
+
+    USER = auto()
+    #: PyMC's distributions and log-densities, and the likelihoods of its Gaussian processes.
+    DISTRIBUTION = auto()
+    #: The rest of `pymc.gp`, such as the covariance functions.
+    KERNEL = auto()
+    #: The rest of PyMC, except for `pymc.math`, which counts as its caller.
+    PYMC = auto()
+    #: Any other installed package.
+    LIBRARY = auto()
+    GRADIENT = auto()
+    #: The stack trace is missing, or ends inside PyTensor.
+    UNKNOWN = auto()
+
+    @property
+    def is_pymc(self) -> bool:
+        return self in (Author.DISTRIBUTION, Author.KERNEL, Author.PYMC)
 
 
 class SourceLine(NamedTuple):
@@ -48,7 +76,7 @@ class SourceLine(NamedTuple):
 
 @cache
 def _directories() -> dict[str, str]:
-    """Where the libraries are. A user's own directory may have any name, theirs included."""
+    """Return each library's directory. A name cannot tell, as a user's may be called "pymc"."""
     specs = filter(None, map(find_spec, ("pytensor", "pytensor_bcast", "pymc")))
     return {s.name: os.path.join(os.path.dirname(s.origin), "") for s in specs if s.origin}
 
@@ -65,6 +93,11 @@ def library_path(file: str) -> str | None:
     return None
 
 
+def is_installed(file: str) -> bool:
+    """Whether a file belongs to an installed package, or to Python."""
+    return library_path(file) is not None or file.startswith(_INSTALLED)
+
+
 def frames(variable: Variable) -> Iterator[SourceLine]:
     """Yield the lines that were running when `variable` was made, innermost first."""
     for stack in getattr(variable.tag, "trace", ()):
@@ -79,15 +112,39 @@ def source_line(variable: Variable) -> SourceLine | None:
     return next((line for line in frames(variable) if library_path(line.file) is None), None)
 
 
-def calling_line() -> SourceLine | None:
-    """Return the innermost line of the user's code that is running now."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and library_path(frame.f_code.co_filename) is not None:
-        frame = frame.f_back
-    if frame is None:
-        return None
-    file, line = frame.f_code.co_filename, frame.f_lineno
-    return SourceLine(file, line, linecache.getline(file, line, frame.f_globals).strip())
+def author_of(variable: Variable) -> Author:
+    """Return whose code built a variable. Its stack trace is the only record of that."""
+    paths = {frame.file: library_path(frame.file) for frame in frames(variable)}
+    if any(path in _GRADIENTS for path in paths.values()):
+        return Author.GRADIENT
+    author = Author.UNKNOWN
+    for file, path in paths.items():
+        if path is None:
+            outside = Author.LIBRARY if is_installed(file) else Author.USER
+            return outside if author is Author.UNKNOWN else author
+        if path.startswith(_DISTRIBUTIONS):
+            return Author.DISTRIBUTION
+        if path.startswith("pymc/gp/"):
+            return Author.KERNEL
+        if path.startswith("pymc/") and path != "pymc/math.py":
+            author = Author.PYMC
+    return author
+
+
+def calling_line(skip_installed: bool = False) -> SourceLine | None:
+    """Return the innermost running line outside PyTensor, PyMC and this package.
+
+    With `skip_installed`, a line outside all installed packages is preferred.
+    """
+    for frame, line in walk_stack(sys._getframe()):
+        file = frame.f_code.co_filename
+        if not (is_installed(file) if skip_installed else library_path(file)):
+            return SourceLine(file, line, linecache.getline(file, line, frame.f_globals).strip())
+    return calling_line() if skip_installed else None
+
+
+def _look_up(table: Mapping[type, str], op: object) -> str | None:
+    return next((table[cls] for cls in type(op).__mro__ if cls in table), None)
 
 
 def operation_name(node: Apply) -> str:
@@ -97,9 +154,19 @@ def operation_name(node: Apply) -> str:
         return "set_subtensor" if op.set_instead_of_inc else "inc_subtensor"
     if not isinstance(op, CAReduce):
         op = getattr(op, "scalar_op", op)
-    kind = type(op).__name__
-    name = getattr(op, "name", None)
-    return _OPERATIONS.get(kind) or (name if isinstance(name, str) and name else kind.lower())
+    name = _look_up(_OPERATIONS, op) or getattr(op, "name", None)
+    return name if isinstance(name, str) and name else type(op).__name__.lower()
+
+
+def without_new_axes(variable: Variable) -> Variable:
+    """Return `x` for an unnamed ``x[:, None]`` or ``x[None]``, and else the variable itself."""
+    op = op_of(variable)
+    while variable.name is None and isinstance(op, DimShuffle):
+        if list(op.shuffle) != list(range(op.input_ndim)):
+            break
+        variable = variable.owner.inputs[0]
+        op = op_of(variable)
+    return variable
 
 
 def is_padding(node: Apply) -> bool:
@@ -148,17 +215,24 @@ def _applied(node: Apply, names: Mapping[Variable, str], depth: int) -> tuple[st
 
     op = getattr(node.op, "core_op", node.op)
     if isinstance(op, DimShuffle):
-        stacked = isinstance(getattr(node.inputs[0].owner, "op", None), DimShuffle)
+        source = op_of(node.inputs[0])
+        if op.drop and not op.augment and isinstance(getattr(source, "core_op", source), Dot):
+            # PyTensor makes a matrix of a vector operand, and drops that axis from the product.
+            operands = map(without_new_axes, node.inputs[0].owner.inputs)
+            return " @ ".join(map(part, operands)), True
+        stacked = isinstance(source, DimShuffle)
         x, order = part(node.inputs[0], depth - stacked), list(op.new_order)
         axes = list(range(node.inputs[0].type.ndim))
         if [axis for axis in order if axis != "x"] == axes:
             return f"{x}[{', '.join('None' if axis == 'x' else ':' for axis in order)}]", False
+        if "x" not in order and order == sorted(order):
+            return f"{x}.squeeze()", False
         return f"{x}.T" if order == axes[::-1] else f"{x}.dimshuffle({order})", False
     if isinstance(node.op, compat.INDEX_READS):
         with suppress(NotImplementedError):
-            indices = compat.indices_of(op, node.inputs[1:])
+            indices = Indexing.of(node).keys
             return f"{part(node.inputs[0])}[{', '.join(map(index, indices))}]", False
-    symbol = _INFIX.get(type(getattr(op, "scalar_op", op)).__name__)
+    symbol = None if isinstance(op, CAReduce) else _look_up(_INFIX, getattr(op, "scalar_op", op))
     if symbol is not None and len(node.inputs) == 2:
         return f" {symbol} ".join(map(part, node.inputs)), True
     shown = [v for v in node.inputs if hasattr(v, "dtype")][:3]
@@ -166,23 +240,12 @@ def _applied(node: Apply, names: Mapping[Variable, str], depth: int) -> tuple[st
     return f"{operation_name(node)}({parts})", False
 
 
+def listed(words: Iterable[str], conjunction: str = "and") -> str:
+    """Join words as in "a, b and c", without repeats."""
+    *first, last = dict.fromkeys(words)
+    return f"{', '.join(first)} {conjunction} {last}" if first else last
+
+
 def located(text: str, line: SourceLine | None) -> str:
     """Add a source line to a message template."""
     return text if line is None else f"{text}\n  {literal(str(line))}"
-
-
-def mismatch_message(operation: str, alignment: Alignment, operands: Sequence[str]) -> str:
-    """Return the template for lengths that do not fit. A target's length comes first."""
-    first = 0 if alignment.target is None else 1
-    lengths = " and ".join(
-        f"`{literal(name)}` has length {{{i}}}" for i, name in enumerate(operands, first)
-    )
-    where = f"{literal(operation)}, axis {alignment.axis}"
-    if alignment.refusal is not None:
-        return f"Lengths differ in {where}: {lengths}. {literal(alignment.refusal)}"
-    if alignment.target is None:
-        return f"Lengths do not broadcast in {where}: {lengths}. {BROADCAST_RULE}"
-    return (
-        f"Lengths do not broadcast in {where}: {lengths}, but the target has length {{0}}. "
-        "Give the operand the target's length, or length 1."
-    )

@@ -1,4 +1,7 @@
-"""Word an error in a library's nodes by what they compute, since the user never wrote them."""
+"""Build error messages for nodes that a library made, which the user would not recognise.
+
+Such a node is tagged with its *subject*: what it computes, as in "the log-density of `y`".
+"""
 
 from collections.abc import Iterable
 from itertools import islice
@@ -13,7 +16,7 @@ from pytensor_bcast.analysis.symbols import Length
 from pytensor_bcast.graphs import op_of
 from pytensor_bcast.ops.lengths import AxisLength, literal
 
-#: How many variables are searched for a subject. Every check of a graph may ask for one.
+#: How many ancestors are searched for a subject. It is small, as each check of a graph searches.
 _REACH = 24
 _FIX = (
     "Give the variable, its value and its parameters one length on each axis. A column of shape "
@@ -22,20 +25,20 @@ _FIX = (
 
 
 def attribute(nodes: Iterable[Apply], subject: str, line: SourceLine | None) -> None:
-    """Note that nodes compute a subject, such as "the log-density of `y`", defined at `line`."""
+    """Tag nodes with their subject, and with the user's line that defines it."""
     for node in nodes:
         node.outputs[0].tag.subject = (subject, line and tuple(line))
 
 
 def _derived_from(variable: Variable) -> list[Variable]:
-    """Return a variable's inputs, unless the user computed it. `grad` is not the user."""
+    """Return the inputs to search next: none if the user built the variable, outside `grad`."""
     files = [describe.library_path(frame.file) for frame in describe.frames(variable)]
     is_users = None in files and "pytensor/gradient.py" not in files
     return [] if is_users or variable.owner is None else variable.owner.inputs
 
 
 def _subject(node: Apply) -> tuple[str, tuple[str, int, str] | None] | None:
-    """Return a node's subject. One in a gradient has that of the nearest node that it reads."""
+    """Return a node's subject and line. A node of a gradient takes its nearest ancestor's."""
     nearest = islice(walk([node.outputs[0]], _derived_from), _REACH)
     return next((v.tag.subject for v in nearest if hasattr(v.tag, "subject")), None)
 
@@ -45,7 +48,7 @@ def _reads(scope: Scope, variable: Variable, length: Length) -> bool:
 
 
 def _source(scope: Scope, variable: Variable, length: Length) -> str:
-    """Return the words for the user's variable from which a library's has one of its lengths."""
+    """Name the user's variable from which a library's variable has one of its lengths."""
     while variable.owner is not None and _subject(variable.owner):
         inputs = variable.owner.inputs
         holders = [v for v in inputs if length in scope.shape(v)]
@@ -60,7 +63,7 @@ def _source(scope: Scope, variable: Variable, length: Length) -> str:
 
 
 def message(constraint: Constraint) -> str | None:
-    """Return the template of the error, if the constraint lies in a node that has a subject."""
+    """Return the error's template, or None if the constraint's node has no subject."""
     *_, (scope, node) = constraint.scope.enclosing(constraint.node)
     if constraint.state is not None or (found := _subject(node)) is None:
         return None

@@ -1,4 +1,4 @@
-"""The values that given inputs imply for symbolic lengths. Nothing of the graph is run."""
+"""Evaluate symbolic lengths for given inputs, without running the graph."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,6 +6,7 @@ from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Variable
 
 from pytensor_bcast.analysis import symbols
+from pytensor_bcast.analysis.scope import Scope
 from pytensor_bcast.analysis.symbols import Length
 
 #: The value of each symbolic length that the inputs decide.
@@ -19,8 +20,19 @@ def shared_values(inputs: Sequence[Variable]) -> dict[int, object]:
     }
 
 
+def evaluate(scope: Scope, given: Mapping[int, object]) -> Known:
+    """Return the value of each length that the inputs, given by position, decide."""
+    known: Known = {}
+    for _ in range(2 if scope.aliases else 1):
+        extend(known, scope.symbols.lengths, given)
+        for length in scope.aliases:
+            if length in known:
+                known.setdefault(scope.find(length), known[length])
+    return known
+
+
 def extend(known: Known, lengths: Sequence[Length], given: Mapping[int, object]) -> None:
-    """Add the values of `lengths`, which come in order, for inputs that are given by position."""
+    """Add the values of `lengths` to `known`. Each must come after those that it depends on."""
     for length in lengths:
         if length not in known and (value := _value(length, known, given)) is not None:
             known[length] = value

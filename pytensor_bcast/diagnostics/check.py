@@ -5,16 +5,16 @@ from contextlib import suppress
 from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
+from pytensor_bcast.analysis.findings import distinct
 from pytensor_bcast.compat import is_pymc_model
 from pytensor_bcast.diagnostics.allow import Allow, allowed_names
-from pytensor_bcast.ops.lengths import BroadcastError
 from pytensor_bcast.ops.warning import StretchWarning
 
 if TYPE_CHECKING:
     from pymc import Model
 
 
-def check(model: "Model", *, allow: Allow = ()) -> None:
+def check(model: "Model", *, allow: Allow = (), predictions: bool = False) -> None:
     """Check a PyMC model's shapes and dims, for the data that it holds.
 
     Nothing is compiled or sampled, and a healthy model gives no output.
@@ -23,7 +23,10 @@ def check(model: "Model", *, allow: Allow = ()) -> None:
     ----------
     model : pymc.Model
     allow : str, Variable or iterable of them
-        The dims and variables that may stretch, or meet other dims. It silences no fault.
+        The dims and variables that may stretch, or meet other dims. It silences no certain fault.
+    predictions : bool, default False
+        Check the model for ``pm.sample_posterior_predictive(..., predictions=True)``. Observed
+        data, potentials and log-densities are then ignored, so the old outcome may stay.
 
     Raises
     ------
@@ -33,8 +36,8 @@ def check(model: "Model", *, allow: Allow = ()) -> None:
     Warns
     -----
     StretchWarning
-        For what is legal but suspect: two dims on one axis, an unknown length that stretches, and
-        one dim on two axes.
+        For what is legal but suspect: two dims on one axis, an unknown length that stretches, one
+        dim on two axes, and a group code of -1. Also for a fault in a branch that may not be taken.
 
     Examples
     --------
@@ -54,20 +57,18 @@ def check(model: "Model", *, allow: Allow = ()) -> None:
             f"check takes a PyMC model, but got a {type(model).__name__}. Use explain for a graph."
         )
     # These import PyMC.
-    from pytensor_bcast.diagnostics.suspects import find_suspects
-    from pytensor_bcast.pymc.dim_names import ModelAxes
-    from pytensor_bcast.pymc.fault_finder import all_faults
-    from pytensor_bcast.pymc.faults import distinct, listing
+    from pytensor_bcast.diagnostics.model_warnings import examine, names_to_allow
+    from pytensor_bcast.pymc.faults import raise_faults
 
     allowed = _resolved(model, allowed_names(allow))
-    axes = ModelAxes(model)
-    faults = all_faults(axes)
+    _, faults, suspects = examine(model, predictions=predictions)
     # A filter that makes warnings errors must not hide the faults.
     with suppress(*[StretchWarning] * bool(faults)):
-        for suspect in find_suspects(axes, allowed, faults):
-            warnings.warn(suspect, StretchWarning, stacklevel=2)
-    if faults:
-        raise BroadcastError(listing(distinct(faults)))
+        for each in distinct(s for s in suspects if allowed.isdisjoint(names_to_allow(s))):
+            if names := names_to_allow(each):
+                each.fix += f" If it is meant, pass `allow={names[:1]}`."
+            warnings.warn(str(each), StretchWarning, stacklevel=2)
+    raise_faults(faults)
 
 
 def _resolved(model: "Model", names: frozenset[str]) -> set[str]:

@@ -7,18 +7,18 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors, graph_inputs
 
 from pytensor_bcast import state
+from pytensor_bcast.analysis.findings import Finding, distinct
 from pytensor_bcast.analysis.scope import Analysis
-from pytensor_bcast.analysis.values import shared_values
+from pytensor_bcast.analysis.sites import Visit, broadcast_sites
+from pytensor_bcast.analysis.values import Known, evaluate, shared_values
 from pytensor_bcast.analysis.walk import analyse
 from pytensor_bcast.compat import Function, FunctionMaker, is_pymc_model
-from pytensor_bcast.diagnostics.advice import Origins
-from pytensor_bcast.diagnostics.findings import Finding, failed_checks, judge, rank
+from pytensor_bcast.diagnostics.given_values import Given, bind
+from pytensor_bcast.diagnostics.length_sources import LengthSources
 from pytensor_bcast.diagnostics.model_names import ModelNames
-from pytensor_bcast.diagnostics.models import ModelGraph
-from pytensor_bcast.diagnostics.places import find_places
 from pytensor_bcast.diagnostics.report import Report
 from pytensor_bcast.diagnostics.rows import VariantRow
-from pytensor_bcast.diagnostics.values import Given, bind, evaluate
+from pytensor_bcast.diagnostics.verdicts import failed_checks, judge
 from pytensor_bcast.specialize.marked_inputs import is_marked
 from pytensor_bcast.specialize.vm import GuardedVM
 
@@ -42,7 +42,7 @@ def explain(
     values : mapping, optional
         From inputs, or their names, to arrays or shapes. A tuple is a shape, and may hold None.
         Shared variables that it leaves out have their current values.
-    show_all : bool
+    show_all : bool, default False
         Whether to display the harmless places too, and not only count them. `rows` has them all.
 
     Returns
@@ -68,8 +68,9 @@ def explain(
         )
     with state.explicit_graph(False):
         if is_pymc_model(target):
-            findings, note = ModelGraph(target, values).findings()
-            return Report(findings, show_all, note=note)
+            from pytensor_bcast.diagnostics.model_rows import explain_model  # It imports PyMC.
+
+            return explain_model(target, values, show_all)
         # PyMC wraps the functions that it compiles.
         for each in (
             target,
@@ -88,7 +89,7 @@ def explain(
         cuts = [key for key in values if isinstance(key, Variable) and not is_marked(key)]
         inputs = _inputs(outputs, cuts)
         given = {**shared_values(inputs), **bind(inputs, values)}
-        return Report(_findings(inputs, outputs, given), show_all)
+        return Report(*_findings(inputs, outputs, given), show_all)
 
 
 def _inputs(outputs: Sequence[Variable], cuts: Sequence[Variable]) -> list[Variable]:
@@ -99,20 +100,20 @@ def _inputs(outputs: Sequence[Variable], cuts: Sequence[Variable]) -> list[Varia
 
 def _findings(
     inputs: Sequence[Variable], outputs: Sequence[Variable], given: Mapping[int, object]
-) -> list[Finding]:
+) -> tuple[list[Finding], Known]:
+    """Return the rows of a graph, and the lengths that the given inputs decide."""
     scope = analyse(
         inputs, outputs, Analysis(trust_products=True, reads_marks=state.switches.enabled)
     )
-    places = find_places(scope)
-    known, origins = evaluate(scope, given), Origins()
-    names = ModelNames(inputs, frozenset())
+    sites = [site for site in broadcast_sites(Visit.walk(scope)) if not site.is_repeat]
+    known, sources, names = evaluate(scope, given), LengthSources(), ModelNames(inputs)
     worst: dict[object, Finding] = {}
-    for place in places:  # Those of one term of a log-density fold into one row.
-        finding, key = judge(place, known, origins), place.term or place
-        if place.term is not None:
-            finding.variable, finding.operation = names.term(place), "logp"
-        worst[key] = min(worst.get(key, finding), finding, key=rank)
-    return [*failed_checks(scope, known), *worst.values()]
+    for site in sites:  # Those of one term of a log-density fold into one row.
+        finding, key = judge(site, known, sources), site.visit.term or site
+        if site.visit.term is not None:
+            finding.variable, finding.operation = names.term(site.visit), "logp"
+        worst[key] = min(worst.get(key, finding), finding, key=lambda each: each.rank)
+    return [*distinct(failed_checks(scope, known)), *worst.values()], known
 
 
 def _of_function(function: Function, values: Given, show_all: bool) -> Report:
@@ -133,7 +134,7 @@ def _of_function(function: Function, values: Given, show_all: bool) -> Report:
         for key, v in values.items()
     }
     given |= bind(keys, values)
-    return Report(_findings(inputs, outputs, given), show_all, _variants(function), note)
+    return Report(*_findings(inputs, outputs, given), show_all, _variants(function), note)
 
 
 def _variants(function: Function) -> list[VariantRow]:

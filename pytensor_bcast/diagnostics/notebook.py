@@ -1,24 +1,29 @@
-"""A report as HTML. Text takes the page's colour and fills are translucent, to suit any theme."""
+"""Render a report as HTML. Text has the page's colour and fills are translucent, for any theme."""
 
 import re
 from collections.abc import Sequence
 from html import escape
+from typing import Literal, NamedTuple
 
-from pytensor_bcast.diagnostics.findings import ALWAYS, FAILS, NEVER, OPEN, STRETCHES, Strip
+from pytensor_bcast.analysis.facts import Verdict
+from pytensor_bcast.analysis.findings import ALWAYS, FAILS, NEVER, OPEN, STRETCHES, SUSPECT, Finding
+from pytensor_bcast.analysis.values import Known
 from pytensor_bcast.diagnostics.rows import (
     Row,
     VariantRow,
     lead_in,
+    operand_shape,
     operation,
     printable,
-    shape_text,
     variant_cells,
     where,
 )
+from pytensor_bcast.diagnostics.verdicts import stretched
 
 _STATES = {
     FAILS: "failed",
     STRETCHES: "stretched",
+    SUSPECT: "stretched",
     ALWAYS: "declared",
     OPEN: "open",
     NEVER: "plain",
@@ -49,6 +54,53 @@ div.bcast code {font-size: 12px; background: none; color: inherit; padding: 0;
 .bcast .failed {background: #ef444455; border-color: #ef4444; font-weight: 600}
 .bcast .open {background: #3b82f622; border: 1px dashed #3b82f6}
 </style>"""
+
+
+class Cell(NamedTuple):
+    text: str
+    state: Literal["plain", "stretched", "open", "failed"] = "plain"
+
+
+class Strip(NamedTuple):
+    """A shape, with its cells by the axis of the operation that they lie on."""
+
+    name: str
+    cells: dict[int, Cell]
+
+
+def picture(finding: Finding, known: Known) -> list[Strip]:
+    """Return the operands' shapes and then the result's, aligned on the operation's axes."""
+    strips: dict[object, Strip] = {}
+    sites = list(finding.sites)
+    for site in sites:
+        for operand in site.arrays:
+            shape = enumerate(operand.shape, site.axis - operand.axis)
+            cells = {axis: Cell(str(known.get(length, "?"))) for axis, length in shape}
+            strips.setdefault(operand.variable, Strip(operand.name, cells))
+    if not sites or sites[0].is_strict:
+        return [*strips.values(), Strip("", {})]
+    visit = sites[0].visit
+    if sites[0] in visit.sites:  # Show the operation's other axes too.
+        result = Strip("target" if sites[0].has_target else "result", {})
+        sites = [site for site in visit.sites if site.arrays and not site.is_strict]
+    else:  # These are a distribution's parameters. The worst are drawn last.
+        shape = enumerate(visit.scope.shape(visit.owner))
+        result = Strip(str(visit.owner.name), {i: Cell(str(known.get(n, "?"))) for i, n in shape})
+        sites.reverse()
+    for site in sites:
+        failed, shown = site.fails(known), str(known.get(site.result, "?"))
+        shown = "\N{MULTIPLICATION X}" if failed and not site.has_target else shown
+        result.cells.setdefault(site.axis, Cell(shown, "failed" if failed else "plain"))
+        for operand in (o for o in site.arrays if o.variable in strips):
+            cells, own = strips[operand.variable].cells, str(known.get(operand.length, "?"))
+            if failed and own not in ("1", "?"):
+                cells[site.axis] = Cell(own, "failed")
+            elif not failed and shown != "1" and operand in stretched(site, known):
+                start = own if operand.axis >= 0 else ""
+                cells[site.axis] = Cell(f"{start}\N{RIGHTWARDS ARROW}{shown}", "stretched")
+            elif site.verdict(operand) is Verdict.OPEN:
+                cells[site.axis] = Cell(own, "open")
+    return [*strips.values(), result]
 
 
 def _text(text: str) -> str:
@@ -92,7 +144,7 @@ def _line(row: Row, strips: Sequence[Strip]) -> list[str]:
     )
     for i, dims in enumerate(row.get("dims", ())):
         if any(dims):
-            shape = _text(f"{row['operands'][i]} {shape_text(row, i)}")
+            shape = _text(f"{row['operands'][i]} {operand_shape(row, i)}")
             place += f'<br><span class="dim">{shape}</span>'
     verdict = (
         f'<span class="verdict {_STATES[row["verdict"]]}">{row["verdict"]}</span>'

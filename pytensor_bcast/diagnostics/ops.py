@@ -20,7 +20,7 @@ from pytensor_bcast.ops.warning import StretchWarning
 
 @dataclass(eq=False)
 class Record:
-    """What the alarms of one function share."""
+    """The action and the reports so far, which the alarms of one function share."""
 
     action: str
     registry: dict[Any, Any]
@@ -32,9 +32,9 @@ class Record:
 
 @dataclass(eq=False)
 class Alarm:
-    """Reports one operand of one place."""
+    """Warns or raises when one operand of one site stretches."""
 
-    #: Receives the length that the operand was stretched to.
+    #: The message, to be formatted with the length that the operand was stretched to.
     template: str
     location: tuple[str, int] | None
     record: Record

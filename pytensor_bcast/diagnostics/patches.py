@@ -1,4 +1,4 @@
-"""Changes that hold only while a `watch` block is open, in any thread."""
+"""The patches that are applied only while a `watch` block is open, in any thread."""
 
 import sys
 import threading
@@ -36,7 +36,7 @@ TABLE: Table = {
 
 @contextmanager
 def applied() -> Iterator[None]:
-    """Keep the rows applied for as long as any such block is open."""
+    """Keep the patches applied for as long as any such block is open."""
     global _open_blocks
     try:
         with _lock:

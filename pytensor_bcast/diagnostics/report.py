@@ -1,19 +1,21 @@
-"""What `explain` returns, and its form in a terminal."""
+"""`Report`, which `explain` returns, and its rendering as text."""
 
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from pytensor_bcast.diagnostics.findings import VERDICTS, Finding, rank
-from pytensor_bcast.diagnostics.notebook import render
+from pytensor_bcast.analysis.findings import ALWAYS, NEVER, OPEN, VERDICTS, Finding
+from pytensor_bcast.analysis.values import Known
+from pytensor_bcast.diagnostics.notebook import picture, render
 from pytensor_bcast.diagnostics.rows import (
+    DimsOf,
     Row,
     VariantRow,
     lead_in,
+    operand_shape,
     operation,
     printable,
     row_of,
-    shape_text,
     variant_cells,
     where,
 )
@@ -37,17 +39,21 @@ class Report:
     def __init__(
         self,
         findings: Iterable[Finding],
+        known: Known,
         show_all: bool = False,
         variants: Sequence[VariantRow] = (),
         note: str | None = None,
+        dims_of: DimsOf | None = None,
     ) -> None:
         ordered = sorted(findings, key=_order)
-        self.rows = [row_of(finding) for finding in ordered]
+        self.rows = [row_of(finding, known, dims_of) for finding in ordered]
         self.variants = list(variants)
         self._note = note
-        # Drawn now, so that a report does not keep its graph alive.
-        wanted = [each for each in ordered if show_all or not each.is_harmless]
-        self._shown = [(row_of(finding), finding.draw()) for finding in wanted[:MAX_SHOWN]]
+        # The pictures are drawn here, so that a report does not keep its graph alive.
+        wanted = [i for i, each in enumerate(ordered) if show_all or not _is_harmless(each)]
+        self._shown = [
+            (self.rows[i].copy(), picture(ordered[i], known)) for i in wanted[:MAX_SHOWN]
+        ]
         self._n_harmless = len(ordered) - len(wanted)
 
     def __len__(self) -> int:
@@ -92,9 +98,17 @@ class Report:
         return render(self._summary(), self._shown, self._notes(), self.variants)
 
 
+def _is_harmless(finding: Finding) -> bool:
+    """Whether a row is proved, or is open only in PyMC's own code and nothing stretches."""
+    if finding.verdict != OPEN or (visit := finding.visit) is None:
+        return finding.verdict in (ALWAYS, NEVER)
+    # A distribution's row has a variable, and is about the parameters that the user gave.
+    return visit.term is not None or (visit.author.is_pymc and finding.variable is None)
+
+
 def _order(finding: Finding) -> tuple[int, bool, str, int]:
     file, line, _ = finding.line or ("", 0, "")
-    return rank(finding), finding.line is None, file, line
+    return finding.rank, finding.line is None, file, line
 
 
 def _cells(row: Row) -> list[str]:
@@ -102,7 +116,7 @@ def _cells(row: Row) -> list[str]:
         return text if len(text) <= _MAX_CELL else f"{text[: _MAX_CELL - 3]}..."
 
     operands = ", ".join(
-        f"{short(name)} {shape_text(row, i)}" for i, name in enumerate(row["operands"])
+        f"{short(name)} {operand_shape(row, i)}" for i, name in enumerate(row["operands"])
     )
     axis = "-" if row["axis"] is None else str(row["axis"])
     return [where(row), short(operation(row)), operands or "-", axis, row["verdict"]]

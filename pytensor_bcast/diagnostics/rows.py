@@ -2,9 +2,16 @@
 
 import os
 import sys
+from collections.abc import Callable, Sequence
 from typing import NotRequired, TypedDict
 
-from pytensor_bcast.diagnostics.findings import STRETCHES, Finding
+from pytensor.graph.basic import Variable
+
+from pytensor_bcast.analysis.findings import STRETCHES, Finding
+from pytensor_bcast.analysis.values import Known
+
+#: Returns the dim of each of a variable's axes.
+DimsOf = Callable[[Variable], list[str | None]]
 
 
 class Row(TypedDict):
@@ -30,7 +37,9 @@ class VariantRow(TypedDict):
     seconds: float | None
 
 
-def row_of(finding: Finding) -> Row:
+def row_of(finding: Finding, known: Known, dims_of: DimsOf | None) -> Row:
+    """Return a finding as plain data."""
+    operands = {o.variable: o for site in finding.sites for o in site.arrays}
     file, line, code = finding.line or (None, None, None)
     row = Row(
         file=file,
@@ -38,34 +47,38 @@ def row_of(finding: Finding) -> Row:
         code=code,
         variable=finding.variable,
         operation=finding.operation,
-        operands=finding.operands,
-        shapes=finding.shapes,
-        axis=finding.axis,
+        operands=[o.name for o in operands.values()],
+        shapes=[o.shape_for(known) for o in operands.values()],
+        axis=finding.sites[0].axis if finding.sites else None,
         verdict=finding.verdict,
-        stretched=finding.stretched,
-        reason=finding.reason,
+        stretched=list(finding.stretched),
+        reason=finding.text,
         declaration=finding.declaration,
     )
-    if finding.dims is not None:
-        row["dims"] = finding.dims
+    if dims_of is not None:
+        row["dims"] = list(map(dims_of, operands))
     return row
 
 
-def shape_text(row: Row, operand: int) -> str:
-    """Return an operand's shape, with the names of its dims: `(obs=4, ?)`."""
-    shape = row["shapes"][operand]
-    dims = row["dims"][operand] if "dims" in row else [None] * len(shape)
+def shape_text(shape: Sequence[int | None], dims: Sequence[str | None] = ()) -> str:
+    """Return a shape, with the names of its dims if it has any: ``(obs=4, ?)``."""
+    dims = dims or [None] * len(shape)
     lengths = ("?" if n is None else str(n) for n in shape)
     parts = [f"{dim}={n}" if dim else n for dim, n in zip(dims, lengths, strict=True)]
     return f"({', '.join(parts)}{',' * (len(parts) == 1 and not dims[0])})"
 
 
+def operand_shape(row: Row, operand: int) -> str:
+    return shape_text(row["shapes"][operand], row["dims"][operand] if "dims" in row else ())
+
+
 def printable(text: str) -> str:
-    """Spell out the characters that would move a terminal's cursor or hide text."""
+    """Escape the characters that would move a terminal's cursor or hide text."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def where(row: Row) -> str:
+    """Return a row's file and line, in short."""
     if row["file"] is None:
         return "-"
     # A notebook's cell has a temporary file, whose name means nothing to the user.
@@ -80,7 +93,7 @@ def operation(row: Row) -> str:
 
 
 def lead_in(row: Row) -> str:
-    """Return the words before a declaration. A stretch may be a mistake, and not to be declared."""
+    """Return the words before a declaration. A stretch is to be declared only if it is meant."""
     return "if that is meant" if row["verdict"] == STRETCHES else "settle with"
 
 

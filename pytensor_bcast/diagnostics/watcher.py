@@ -8,28 +8,25 @@ from pytensor.graph.basic import Apply, NominalVariable, Variable
 from pytensor.graph.traversal import applys_between, graph_inputs
 
 from pytensor_bcast.analysis import describe
-from pytensor_bcast.analysis.facts import Verdict
+from pytensor_bcast.analysis.describe import Author, SourceLine
 from pytensor_bcast.analysis.scope import Analysis, Scope
+from pytensor_bcast.analysis.sites import Operand, Site, Visit, all_alignments, broadcast_sites
 from pytensor_bcast.analysis.symbols import Length
 from pytensor_bcast.analysis.walk import analyse, may_broadcast
-from pytensor_bcast.diagnostics.advice import Origins
-from pytensor_bcast.diagnostics.control_flow import subgraphs
-from pytensor_bcast.diagnostics.credit import Author
-from pytensor_bcast.diagnostics.findings import fails, listed, stretches_now
+from pytensor_bcast.diagnostics.length_sources import LengthSources
 from pytensor_bcast.diagnostics.model_names import ModelNames
-from pytensor_bcast.diagnostics.models import ModelGraph
 from pytensor_bcast.diagnostics.ops import Alarm, Record, ReportStretch
-from pytensor_bcast.diagnostics.places import Operand, Place, find_places, stretchable
 from pytensor_bcast.graphs import holds
 from pytensor_bcast.ops.checked import checked
 from pytensor_bcast.ops.lengths import as_length, axis_length, literal
+from pytensor_bcast.ops.subgraph import Subgraph
 from pytensor_bcast.rewrites.editor import Editor
 from pytensor_bcast.rewrites.static import remake
 
 if TYPE_CHECKING:
     from pymc import Model
 
-Alarms = dict[Apply, list[tuple[Place, Operand, Alarm]]]
+Alarms = dict[Apply, list[tuple[Site, Operand, Alarm]]]
 
 
 class Watcher:
@@ -56,52 +53,58 @@ class Watcher:
         nodes = list(applys_between(inputs, outputs))
         # Some Ops compile their inner graph when they first run. It is part of an older function.
         inner = any(isinstance(v, NominalVariable) for v in inputs) or _has_reports(nodes)
-        if inner or not (may_broadcast(nodes) or any(map(subgraphs, nodes))):
+        if inner or not (may_broadcast(nodes) or any(map(_subgraphs, nodes))):
             return None
         scope = analyse(inputs, outputs, Analysis(trust_products=False))
-        record, symbols, origins = self._record(), scope.symbols, Origins()
+        record, symbols, sources = self._record(), scope.symbols, LengthSources()
         names = ModelNames(list(graph_inputs(outputs)), self.allowed)
         alarms: Alarms = {}
         inner_alarms: dict[tuple[Length, Length], Alarm] = {}
-        for place in sorted(find_places(scope, repeats=True), key=lambda place: place.is_repeat):
-            decided = all(symbols.is_decided(o.length) for o in place.operands)
-            # A sampler's functions would repeat, in other words, what its model has reported.
-            if (record.reported or self._is_excused) and decided and not place.in_branch:
+        for site in sorted(broadcast_sites(Visit.walk(scope)), key=lambda site: site.is_repeat):
+            visit, decided = site.visit, all(symbols.is_decided(o.length) for o in site.arrays)
+            # A sampler's functions would only repeat what was reported for its model.
+            if (record.reported or self._is_excused) and decided and not visit.in_branch:
                 continue
-            for operand in _watched(place):
-                if names.allows(place, operand):
-                    continue
-                change = operand.length, place.result
-                if not place.is_repeat:
-                    alarm = _alarm(place, operand, record, origins, names)
-                    if place.scope is not scope:
+            for operand in (o for o in site.undeclared() if not names.allows(o)):
+                change = operand.length, site.result
+                if not site.is_repeat:
+                    alarm = _operand_alarm(visit, operand, sources.of(operand), names, record)
+                    if visit.parent is not None:
                         inner_alarms.setdefault(change, alarm)
                 elif change in inner_alarms:
-                    # A gradient may do without the node that holds the user's place.
+                    # A gradient may be computed without the node that holds the user's site.
                     alarm = inner_alarms[change]
                 else:
                     continue
-                alarms.setdefault(place.node, []).append((place, operand, alarm))
+                alarms.setdefault(visit.node, []).append((site, operand, alarm))
         return _Instrumenter(scope, alarms).run() if alarms else None
 
     @contextmanager
     def sampling(self, model: "Model") -> Iterator[None]:
-        """Report what stretches in a model before its sampler starts, and what it hides after.
+        """Report a model's stretches before its sampler starts, and swallowed errors afterwards.
 
         A sampler may freeze the data into constants, run in other processes, or swallow errors.
         """
-        outer, record = (self._shared, self._is_excused), self._record()
-        graph, origins = ModelGraph(model, {}), Origins()
-        names, is_excused = ModelNames([], self.allowed, model), False
-        for place in graph.places():
-            if not place.in_branch and not fails(place, graph.known):
-                for operand in _watched(place):
-                    if not stretches_now(place, operand, graph.known):
-                        continue
-                    if names.allows(place, operand):
+        # These import PyMC.
+        from pytensor_bcast.diagnostics.model_warnings import WarningFinder, names_to_allow
+        from pytensor_bcast.pymc.model_axes import ModelAxes
+
+        outer, record, is_excused = (self._shared, self._is_excused), self._record(), False
+        axes = ModelAxes(model)
+        finder = WarningFinder(axes)
+        for visit in (visit for visit in axes.visits if visit.is_certain):
+            where = visit.operation
+            if visit.where != where:
+                where = f"the distribution of `{visit.owner.name}`"
+            for meeting in visit.meetings:
+                for found in finder.stretches(meeting):
+                    if not self.allowed.isdisjoint(names_to_allow(found)):
                         is_excused = True
-                    else:
-                        _alarm(place, operand, record, origins, names)(graph.known[place.result])
+                        continue
+                    [short], [name] = found.axes, found.stretched
+                    axis = meeting.site.operands[meeting.operands.index(short)].axis
+                    alarm = _alarm(name, axis, short.names[:1] or [name], where, found.line, record)
+                    alarm(meeting.result.length or 0)
         self._shared, self._is_excused = record, is_excused
         try:
             yield
@@ -111,45 +114,47 @@ class Watcher:
                 raise record.error
 
 
+def _subgraphs(node: Apply) -> list[Subgraph]:
+    """Return the branches of a `cond`, the body of a `while_loop`, or nothing."""
+    graphs = getattr(node.op, "graphs", None) or [getattr(node.op, "graph", None)]
+    return [graph for graph in graphs if isinstance(graph, Subgraph)]
+
+
 def _has_reports(nodes: Sequence[Apply]) -> bool:
     return holds(nodes, ReportStretch) or any(
         _has_reports(list(applys_between(graph.inputs, graph.outputs)))
         for node in nodes
-        for graph in subgraphs(node)
+        for graph in _subgraphs(node)
     )
 
 
-def _watched(place: Place) -> Iterator[Operand]:
-    """Yield the operands that may stretch although their types do not say so."""
-    for operand in place.operands:
-        if operand.is_unknown and operand.verdict is not Verdict.KEEPS:
-            # Distributions stretch slices of their own making, such as `x[..., :1]`, on purpose.
-            kinds = {atom.kind for atom in place.scope.symbols.each_atom(operand.length.atoms)}
-            if place.author is not Author.PYMC or kinds - {"formula"}:
-                yield operand
+def _operand_alarm(
+    visit: Visit, operand: Operand, found: Sequence[Operand], names: ModelNames, record: Record
+) -> Alarm:
+    """Return the alarm for an operand that has its length from `found`."""
+    sources, term, line = list(map(names.name, found)), visit.term, visit.line
+    if line is None or term is not None or visit.author is Author.GRADIENT:
+        term, defined = names.locate(visit, sources)
+        line = defined or line
+    where = visit.operation if term is None else f"the log-density of `{term}`"
+    if sources != [source.name for source in found]:
+        # The operand is an expression in a transformed value, which the user would not recognise.
+        return _alarm(sources[0], found[0].axis, sources, where, line, record)
+    return _alarm(operand.name, operand.axis, sources, where, line, record)
 
 
 def _alarm(
-    place: Place, operand: Operand, record: Record, origins: Origins, names: ModelNames
+    name: str,
+    axis: int,
+    sources: Sequence[str],
+    where: str,
+    line: SourceLine | None,
+    record: Record,
 ) -> Alarm:
-    found = origins.of(place.scope, operand)
-    sources, subject, term, line = (
-        list(map(names.name, found)),
-        operand.name,
-        place.term,
-        place.line,
-    )
-    if line is None or term is not None or place.author is Author.GRADIENT:
-        term, defined = names.locate(place, sources)
-        line = defined or line
-    if any(name != origin.name for name, origin in zip(sources, found, strict=True)):
-        subject = sources[0]  # The expression is over a transformed value, and says nothing.
-    where = place.operation if term is None else f"the log-density of `{term}`"
-    quoted = listed(f"`{name}`" for name in sources)
-    derived = "" if sources == [subject] else f" It has that length from {quoted}."
-    axis = operand.axis if subject == operand.name else found[0].axis
+    quoted = describe.listed(f"`{source}`" for source in sources)
+    derived = "" if list(sources) == [name] else f" It has that length from {quoted}."
     text = (
-        f"`{literal(subject)}` was stretched from length 1 to {{0}} on its axis "
+        f"`{literal(name)}` was stretched from length 1 to {{0}} on its axis "
         f"{axis}, in {literal(where)}.{literal(derived)} If that is meant, declare the "
         "length with pt.specify_broadcastable. If not, give it its full length."
     )
@@ -174,12 +179,12 @@ class _Instrumenter(Editor):
 
 
 def _with_reports(
-    node: Apply, inputs: list[Variable], alarms: list[tuple[Place, Operand, Alarm]]
+    node: Apply, inputs: list[Variable], alarms: list[tuple[Site, Operand, Alarm]]
 ) -> list[Variable]:
     """Return a node's inputs, with a `ReportStretch` tied to each one that is watched."""
-    aligned, tied = stretchable(remake(node, inputs)[0].owner), list(inputs)
-    for place, operand, alarm in alarms:
-        each = aligned[place.index]
+    aligned, tied = all_alignments(remake(node, inputs)[0].owner), list(inputs)
+    for site, operand, alarm in alarms:
+        each = aligned[site.visit.sites.index(site)]
         own = [(i, j) for i, j in each.operands if i == operand.position][:1]
         lengths = [axis_length(inputs[i], j) for i, j in [*own, *each.operands]]
         if each.target is not None:

@@ -1,4 +1,4 @@
-"""An axis of a model's expression, and the rules for where each Op's output axes come from."""
+"""`Axis`, and the rules that say from which input axes each Op's output axes come."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,7 +6,7 @@ from functools import singledispatch
 from typing import NamedTuple
 
 from pytensor.compile.ops import ViewOp
-from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import lscalar
@@ -18,6 +18,7 @@ from pytensor.tensor.shape import SpecifyShape
 
 from pytensor_bcast import compat
 from pytensor_bcast.analysis.registry import infers_lengths, output_lengths
+from pytensor_bcast.indexing import Indexing, is_mask, is_whole
 from pytensor_bcast.ops.checked import Checked
 
 #: Ops whose output is their first input.
@@ -45,10 +46,18 @@ class Axis:
     names: tuple[str, ...] = ()
     #: Whether the length is the same for all data.
     declared: bool = False
-    #: The misfit that it has its length from, which is the cause of whatever it clashes with.
+    #: The misfit that it has its length from. Any later mismatch is blamed on that misfit.
     misfit: Misfit | None = None
-    #: Whether it follows from a clash, so that nothing can be said about it.
+    #: Whether it follows from a mismatch, so that nothing can be said about it.
     spoiled: bool = False
+
+    def __str__(self) -> str:
+        return f"length {self.length}" + (f" on the dim `{self.dim}`" if self.dim else "")
+
+    @property
+    def origin(self) -> str:
+        """Words to append that name the variable which it has its length from, if any."""
+        return f" (from `{self.names[0]}`)" if self.names else ""
 
 
 SPOILED = Axis(spoiled=True)
@@ -90,33 +99,14 @@ def joined(node: Apply) -> tuple[int | None, range]:
     """Return the axis of a `Join`, if it is constant, and the positions of its operands."""
     axis, operands = compat.axis_and_operands(node)
     positions = range(len(node.inputs) - len(operands), len(node.inputs))
-    return None if axis is None else axis % node.outputs[0].type.ndim, positions
-
-
-def indexed_axes(node: Apply) -> list[tuple[int, object]]:
-    """Return the indices of a read or a write, each after the first axis that it takes."""
-    first = 2 if isinstance(node.op, compat.INDEX_WRITES) else 1
-    found, axis = [], 0
-    for index in compat.indices_of(node.op, node.inputs[first:]):
-        found.append((axis, index))
-        axis += _n_taken(index)
-    return found
-
-
-def _n_taken(index: object) -> int:
-    """Return how many axes an index takes."""
-    return index.type.ndim if isinstance(index, Variable) and is_mask(index) else index is not None
-
-
-def is_mask(index: object) -> bool:
-    return isinstance(index, Variable) and index.type.dtype == "bool"
+    return axis, positions
 
 
 @singledispatch
 def sources(op: Op, node: Apply, inputs: Sequence[Axes], met: Axes) -> Sequence[Sources]:
     """Return the axes of a node's outputs, given those of its inputs and what they broadcast to.
 
-    Without a rule, an axis is the one whose length the Op's `infer_shape` hands on untouched.
+    By default, an output axis is the input axis whose length the Op's `infer_shape` returns for it.
     """
     if not infers_lengths(op):
         return []
@@ -168,28 +158,23 @@ def _join(op: Join, node: Apply, inputs: Sequence[Axes], met: Axes) -> list[Sour
     return [[None if along in (None, i) else merged(axes) for i, axes in columns]]
 
 
-def _read(op: Op, node: Apply, inputs: Sequence[Axes], met: Axes) -> list[Sources]:
-    """The axes of the index arrays take the place of those that they index, as in NumPy."""
-    indices, own = indexed_axes(node), inputs[0]
-    kept: list[Axis | None] = []
-    places, taken = [], 0
-    for axis, index in indices:
-        if isinstance(index, slice):
-            kept.append(own[axis] if index == slice(None) else None)
-        elif index is None:
-            kept.append(UNIT)
-        else:
-            places.append(len(kept))
-        taken = axis + _n_taken(index)
-    kept += own[taken:]
-    new: Sources = [None] * (node.outputs[0].type.ndim - len(kept))
-    arrays = [
-        i for _, i in indices if isinstance(i, Variable) and getattr(i.type, "shape", ()) != ()
+@sources.register(compat.IfElse)
+def _ifelse(op: Op, node: Apply, inputs: Sequence[Axes], met: Axes) -> list[Sources]:
+    n = len(node.outputs)
+    return [
+        [a if (a.length, a.dim) == (b.length, b.dim) else None for a, b in zip(*both, strict=True)]
+        for both in zip(inputs[1 : n + 1], inputs[n + 1 :], strict=True)
     ]
-    if arrays and not any(map(is_mask, arrays)):
-        new = met or inputs[node.inputs.index(arrays[0])]
-    start = places[0] if len(set(places)) == 1 else 0
-    return [[*kept[:start], *new, *kept[start:]]]
+
+
+def _read(op: Op, node: Apply, inputs: Sequence[Axes], met: Axes) -> list[Sources]:
+    """Put the axes of the index arrays in place of those that they index, as NumPy does."""
+    indexing = Indexing.of(node)
+    arrays = [key for key in indexing.keys if getattr(key, "ndim", 0)]
+    is_known = arrays and not any(map(is_mask, arrays))
+    new = iter(met or inputs[node.inputs.index(arrays[0])] if is_known else ())
+    kept = {i: inputs[0][i] for i, key in indexing.slices.items() if is_whole(key)}
+    return [[next(new, None) if i is None else kept.get(i) for i in indexing.result_axes]]
 
 
 for _op_class in compat.INDEX_READS:

@@ -16,14 +16,9 @@ from pytensor.graph.basic import Variable
 
 from pytensor_bcast.specialize import hooks
 
-FIX = (
-    "Update it with `pm.set_data` too. If its one row is meant for all, set it again, in the same "
-    "call as the longer data or after it."
-)
 
-
-class History(TypedDict):
-    """Plain data, so that stock can unpickle a container. Each tuple has an entry for each axis."""
+class LengthHistory(TypedDict):
+    """A container's lengths over time, by axis. It is plain data, so stock can unpickle it."""
 
     built: tuple[int, ...]
     now: tuple[int, ...]
@@ -43,12 +38,12 @@ _call_time: ContextVar[int | None] = ContextVar("set_data", default=None)
 
 
 def _tick() -> int:
-    """Return a later time than ever before. The wall clock keeps pickled times in order."""
+    """Return a time later than all before. It is the wall clock's, so pickled times compare."""
     hooks.data_clock[0] = max(hooks.data_clock[0] + 1, time.time_ns())
     return hooks.data_clock[0]
 
 
-def history_of(variable: Variable | None) -> History | None:
+def history_of(variable: Variable | None) -> LengthHistory | None:
     """Return the history of a container or of a dim's length. A frozen one has it in its tag."""
     holder = getattr(variable, "container", getattr(variable, "tag", None))
     return getattr(holder, hooks.HISTORY, None)
@@ -59,11 +54,11 @@ def _lengths(variable: SharedVariable, is_dim: bool) -> tuple[int, ...]:
     return (int(value),) if is_dim else np.shape(value)
 
 
-def _track(variable: SharedVariable, is_dim: bool) -> History:
+def _track(variable: SharedVariable, is_dim: bool) -> LengthHistory:
     """Start a variable's history. A copy of a container continues the original's."""
     if (history := history_of(variable)) is None:
         now = _lengths(variable, is_dim)
-        history = History(
+        history = LengthHistory(
             built=now,
             now=now,
             before_one=(None,) * len(now),
@@ -110,7 +105,7 @@ def set_value(stock: Callable, variable: SharedVariable, *args: object, **kwargs
 
 
 def set_data(stock: Callable, *args: object, **kwargs: object) -> None:
-    """Set several containers, all at one time."""
+    """Run `pm.set_data`, and give all the containers that it sets the same time."""
     token = _call_time.set(_tick())
     try:
         stock(*args, **kwargs)
@@ -118,7 +113,7 @@ def set_data(stock: Callable, *args: object, **kwargs: object) -> None:
         _call_time.reset(token)
 
 
-def is_forgotten(short: History, axis: int, peer: History, peer_axis: int) -> bool:
+def is_forgotten(short: LengthHistory, axis: int, peer: LengthHistory, peer_axis: int) -> bool:
     """Whether a container was left at length 1 when another grew."""
     before = short["before_one"][axis]
     are_peers = short["built"][axis] == peer["built"][peer_axis] or (

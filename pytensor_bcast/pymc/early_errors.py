@@ -1,4 +1,4 @@
-"""Report a model's mistakes where its log-density cannot: before it runs, or after freezing."""
+"""Evaluate a log-density's checks early: before a sampler hides them, or freezing drops them."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -11,8 +11,9 @@ from pytensor.graph.basic import Constant, Variable
 
 from pytensor_bcast.analysis.regions import find_regions
 from pytensor_bcast.ops.lengths import BroadcastError, UnstretchedLengths
-from pytensor_bcast.pymc.data_history import FIX, history_of
-from pytensor_bcast.pymc.faults import Kind, find_faults, own_nodes
+from pytensor_bcast.pymc.data_history import history_of
+from pytensor_bcast.pymc.faults import Faults
+from pytensor_bcast.pymc.fixes import FORGOTTEN
 from pytensor_bcast.specialize.hooks import HISTORY
 
 #: The attribute in which a frozen model keeps, by variable, the errors that its source raised.
@@ -20,7 +21,7 @@ INHERITED = "_bcast_inherited_errors"
 
 
 def has_unit_length(model: Model) -> bool:
-    """Whether a container or a dim has length 1. If not, the work here is not worth its time."""
+    """Whether a container or a dim has length 1. If none has, the search for one is skipped."""
     data = (v for v in model.named_vars.values() if isinstance(v, SharedVariable))
     dims = (v for v in model.dim_lengths.values() if isinstance(v, SharedVariable))
     return any(1 in getattr(v.get_value(borrow=True), "shape", ()) for v in data) or any(
@@ -29,7 +30,7 @@ def has_unit_length(model: Model) -> bool:
 
 
 def _evaluator(inputs: Sequence[Variable], checks: Sequence[Variable]) -> Callable:
-    """Compile checks so that they start at once, draw nothing, and raise a bare error."""
+    """Compile checks for the Python linker, without rewrites. Errors omit PyTensor's details."""
     function = pytensor.function(
         list(inputs), list(checks), mode=Mode("py", "None"), on_unused_input="ignore"
     )
@@ -49,11 +50,12 @@ def find_mistakes(model: Model) -> dict[str, str]:
     if not has_unit_length(model):
         return mistakes
     factors = [*model.basic_RVs, *model.potentials]
-    if stale := [f for f in find_faults(model, {Kind.STALE}) if f.fix == FIX]:
-        for factor in factors:
-            nodes = own_nodes(model, [factor])
-            if own := [fault for fault in stale if fault.node in nodes]:
-                mistakes[factor.name] = str(own[0])
+    faults = Faults(model)
+    # The log-density has no check for a forgotten container: only a call's guard has.
+    faults.all = [fault for fault in faults.all if fault.fix == FORGOTTEN]
+    for factor in factors if faults else ():
+        if own := faults.select(outputs=[factor]):
+            mistakes[factor.name] = str(own[0])
     point = None
     for factor, term in zip(factors, model.logp(factors, sum=False), strict=True):
         checks = [
@@ -92,7 +94,7 @@ def freeze(stock: Callable, model: Model, *args: object, **kwargs: object) -> Mo
         if isinstance(variable, Constant) and (history := history_of(model.named_vars.get(name))):
             setattr(variable.tag, HISTORY, history | {"dims": ()})
     if mistakes := _mistakes_if_any_density(model):
-        # What the frozen model still finds for itself can be put right with `set_data`.
+        # An error that the frozen model raises itself is not kept: `set_data` may still mend it.
         own = _mistakes_if_any_density(frozen)
         setattr(frozen, INHERITED, {k: text for k, text in mistakes.items() if k not in own})
     return frozen

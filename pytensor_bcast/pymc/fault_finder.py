@@ -1,74 +1,104 @@
-"""Judge each place of a model, and word what is wrong there."""
+"""Find shape errors in a model and build their messages."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from math import prod
 from typing import TYPE_CHECKING
 
-from pymc.distributions import multivariate
+import numpy as np
+from pymc.data import MinibatchOp
 from pymc.distributions.mixture import MixtureRV
-from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.scalar import Add
-from pytensor.tensor.random.basic import DirichletRV, MultinomialRV
+from pytensor.scan.op import Scan
+from pytensor.tensor import linalg
+from pytensor.tensor.basic import ScalarFromTensor
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.random.op import RandomVariable
 
-from pytensor_bcast import compat
 from pytensor_bcast.analysis import describe
-from pytensor_bcast.analysis.messages import input_names
+from pytensor_bcast.analysis.describe import Author
+from pytensor_bcast.analysis.evaluator import UnknownValue
+from pytensor_bcast.analysis.findings import FAILS, Finding, Kind
+from pytensor_bcast.analysis.sites import Operand
+from pytensor_bcast.graphs import op_of, scalar_op_of
+from pytensor_bcast.indexing import INDEX_OPS, Indexing, is_mask
 from pytensor_bcast.ops.lengths import LengthCheck
-from pytensor_bcast.pymc import axes, data_history, wording
-from pytensor_bcast.pymc.axes import Axis, Misfit
-from pytensor_bcast.pymc.dim_names import BLACK_BOXES, Meeting, ModelAxes, Step
-from pytensor_bcast.pymc.fault_kinds import Fault, Kind
-from pytensor_bcast.pymc.index_data import index_values
-from pytensor_bcast.pymc.matrices import WITH_MATRIX, feeding, matrix_length, matrix_parameters
-from pytensor_bcast.pymc.model_lines import line_of
-from pytensor_bcast.pymc.stretched_draws import _stretched_draws
-from pytensor_bcast.pymc.wording import length_of, name_of, source_of
+from pytensor_bcast.pymc import axes, data_history, fixes
+from pytensor_bcast.pymc.axes import PASSING, Axis, Misfit
+from pytensor_bcast.pymc.model_axes import BLACK_BOXES, Meeting, ModelAxes, ModelVisit
+from pytensor_bcast.pymc.parameter_checks import Support, supports
+from pytensor_bcast.pymc.stretched_draws import random_operands
 
-if TYPE_CHECKING:
-    from pymc import Model
+if TYPE_CHECKING or hasattr(linalg, "Cholesky"):
+    from pytensor.tensor.linalg import Cholesky
+else:  # PyTensor 2.38.
+    from pytensor.tensor.slinalg import Cholesky
 
 
-def own_nodes(model: "Model", variables: Sequence[Variable]) -> set[Apply]:
-    """Return the nodes behind some variables, as far back as other random variables."""
-    others = set(model.basic_RVs) - set(variables)
-    return {v.owner for v in ancestors(variables, others) if v.owner and v not in others}
+def indices(visit: ModelVisit) -> Iterator[tuple[int, Variable]]:
+    """Yield a node's integer indices and masks, each after the first axis that it takes."""
+    node = visit.node
+    if isinstance(node.op, INDEX_OPS):
+        with suppress(NotImplementedError):  # PyTensor 2.38 has indices that cannot be decoded.
+            found = Indexing.of(node).indices
+            yield from ((taken.start, key) for key, taken in found if isinstance(key, Variable))
+    elif node.inputs and hasattr(node.inputs[0].type, "dims"):
+        from pytensor.xtensor.indexing import Index  # Importing xtensor may warn.
+
+        if isinstance(node.op, Index):
+            yield from ((i, v) for i, v in enumerate(node.inputs[1:]) if hasattr(v.type, "dtype"))
 
 
-def all_faults(model: ModelAxes) -> list[Fault]:
-    """Return the faults at every place where they show, in the order of the model."""
-    finder, found = _Finder(model), []
-    for step in model.steps:
-        if step.is_certain:
-            with suppress(NotImplementedError):  # An index that cannot be read.
-                found += finder.at(step)
-    for rv in model.model.basic_RVs:
-        found += [*finder.copies(rv), *finder.observed(rv)]
-    found += finder.misfits()
-    order = {name: i for i, name in enumerate(model.model.named_vars)}
-    containers = {variable.name for variable in model.model.data_vars}
-    return sorted(found, key=lambda f: (f.variable in containers, order[f.variable]))
+def index_values(visit: ModelVisit, index: Variable) -> tuple[Variable, np.ndarray]:
+    """Return the variable that holds an index's entries over all minibatches and scan steps.
+
+    The entries come with it, or an empty array if the model's data do not give them.
+    """
+    while isinstance(op := op_of(index), (ScalarFromTensor, MinibatchOp, *PASSING)):
+        index = index.owner.inputs[index.index if isinstance(op, MinibatchOp) else 0]
+    graph, outer = visit.scope.graph, visit.parent
+    if graph is not None and outer is not None and index in graph.inputs:
+        position, op = graph.inputs.index(index), outer.node.op
+        is_sequence = isinstance(op, Scan) and position < op.info.n_seqs and not op.info.as_while
+        source = graph.sources[position]
+        if source is not None and (is_sequence or position in graph.invariant):
+            return index_values(outer, outer.node.inputs[source])
+    with suppress(UnknownValue):
+        if (entries := np.asarray(visit.frame.evaluator.value(index))).dtype.kind in "iu":
+            return index, entries
+    return index, np.zeros(0, int)
 
 
-_WITH_CATEGORIES = (DirichletRV, MultinomialRV, multivariate.DirichletMultinomialRV)
+def matrix_parts(model: ModelAxes, matrices: Iterable[Variable] = ()) -> set[Variable]:
+    """Return the variables from which `matrices` and covariances are made, entry by entry."""
+    found = set(matrices)
+    for node in (visit.node for visit in reversed(model.visits)):
+        for support in supports(node.op, len(node.inputs)):
+            found.update(node.inputs[i] for i in support.positions if not support.noun)
+        if node.outputs[0] in found and node.outputs[0].type.ndim > 1:
+            if isinstance(node.op, (Elemwise, DimShuffle, CAReduce, *PASSING)):
+                found.update(node.inputs)
+    return found
 
-_MATRIX_FIX = (
-    "A covariance, precision or kernel matrix never stretches. Build it at its full size, as in "
-    "`variance * pt.eye(n)`."
-)
-_WEIGHTS_FIX = "Give one for each, or the density would not integrate to 1."
-_OLD_OUTCOME = (
-    "Give one observation for each entry. To predict for new predictors, give the likelihood their "
-    "`dims`, or a `shape` such as `shape=mu.shape`: without either, it keeps the shape of the old "
-    "outcome."
-)
-_PREDICTING = (
-    "To predict for new rows while the old outcome stays, pass `predictions=True` to "
-    "`pm.sample_posterior_predictive`."
-)
-_COLUMN = "A column of shape (n, 1) does not match a vector of shape (n,): flatten it."
+
+def _matrix_axis(visit: ModelVisit, support: Support) -> Axis:
+    """Return the axis that a distribution's matrix, or its Kronecker product, gives it."""
+    own = [visit.inputs[i][-1] for i in support.positions]
+    lengths = [axis.length for axis in own if axis.length is not None]
+    return own[0] if not own[1:] else Axis(prod(lengths) if len(lengths) == len(own) else None)
+
+
+def _differ(first: Axis, second: Axis) -> bool:
+    return None not in (first.length, second.length) and first.length != second.length
+
+
+def _support_at(rv: Variable, position: int) -> Support | None:
+    """Return the matrix or the weights that give a variable one of its axes, if any do."""
+    found = supports(op_of(rv), len(rv.owner.inputs)) if rv.owner else ()
+    return next((each for each in found if position >= rv.type.ndim + each.axis), None)
 
 
 def _update(misfit: Misfit) -> str:
@@ -76,120 +106,138 @@ def _update(misfit: Misfit) -> str:
         return f"Give `{misfit.name}` the length of its dim `{misfit.dim}`."
     return (
         f"`{misfit.name}` has length {misfit.length} on axis {misfit.axis}, but its dim "
-        f"`{misfit.dim}` has length {misfit.dim_length}. Update everything on this dim with "
-        "`pm.set_data`, or drop the `dims` of data that is meant to broadcast."
+        f"`{misfit.dim}` has length {misfit.dim_length}. {fixes.UPDATE}"
     )
 
 
-class _Finder:
+class FaultFinder:
+    """Applies one rule for each kind of fault to each node and variable of a model."""
+
     def __init__(self, model: ModelAxes) -> None:
         self.axes, self.model = model, model.model
-        self.data = {model.scope.inputs[i]: value for i, value in model.given.items()}
-        #: The distributions that have a fault. What follows inside them says nothing new.
-        self._failed: set[Step] = set()
 
-    @cached_property
-    def _in_potentials(self) -> set[Apply]:
-        return own_nodes(self.model, self.model.potentials)
+    def run(self) -> list[Finding]:
+        """Return the faults at every node where they show, in the order of the model.
+
+        Those in a branch that may not be taken are included, but are not `is_certain`.
+        """
+        found: list[Finding] = []
+        failed: set[ModelVisit] = set()
+        for visit in self.axes.visits:
+            # The later nodes inside a distribution that has a fault would only repeat it.
+            if visit.is_possible and visit.outermost not in failed:
+                own = [*self._matrices(visit), *self._weights(visit), *self._indices(visit)]
+                own += [*self._shapes(visit, bool(failed)), *self._density(visit)]
+                for meeting in visit.meetings:
+                    own += self._clash(visit, meeting) if meeting.clash else self._stale(meeting)
+                if own and visit.is_certain:
+                    failed.add(visit.outermost)
+                found += own
+        for rv in self.model.basic_RVs:
+            found += [*self._copies(rv), *self._observed(rv)]
+        found += self._misfits()
+        order = {name: i for i, name in enumerate(self.model.named_vars)}
+        containers = {variable.name for variable in self.model.data_vars}
+        return sorted(found, key=lambda f: (f.variable in containers, order[f.variable]))
 
     @cached_property
     def _in_covariances(self) -> set[Variable]:
-        nodes = [step.node for step in self.axes.steps]
-        matrices = [n.inputs[i] for n in nodes for i, core in matrix_parameters(n) if core[1:]]
-        cholesky = (n for n in nodes if describe.operation_name(n) == "cholesky")
-        return feeding(self.axes, [*matrices, *(n.inputs[0] for n in cholesky)])
+        nodes = (visit.node for visit in self.axes.visits)
+        factorised = (n for n in nodes if isinstance(getattr(n.op, "core_op", n.op), Cholesky))
+        return matrix_parts(self.axes, (node.inputs[0] for node in factorised))
+
+    @cached_property
+    def _in_potentials(self) -> set[Variable]:
+        return set(ancestors(self.model.potentials, self.model.basic_RVs)).difference(
+            self.model.basic_RVs
+        )
 
     def _fault(
-        self, kind: Kind, at: Step | Variable, pair: Sequence[Axis], problem: str, fix: str
-    ) -> Fault:
-        if isinstance(at, Step):
-            owner, line, node = at.owner, wording.line_at(self.axes, at), at.outermost.node
-        else:
-            owner, line, node = at, line_of(self.model, at), None
-        # The same variables clash wherever they meet. Arrays without names are told by the place.
-        cause: Hashable = frozenset((a.names[:1] or a.dim or owner, a.length) for a in pair)
+        self,
+        kind: Kind,
+        at: Meeting | ModelVisit | Variable,
+        pair: Sequence[Axis],
+        problem: str,
+        fix: str,
+    ) -> Finding:
+        fault = self.axes.finding(FAILS, at, problem, fix)
+        fault.kind, fault.axes, owner = kind, pair, self.model.named_vars[fault.variable]
+        # The same variables clash wherever they meet. An unnamed array counts as its owner.
+        fault.cause = frozenset((a.names[:1] or a.dim or owner, a.length) for a in pair)
         if misfits := [axis.misfit for axis in pair if axis.misfit]:
-            cause = misfits[0] if misfits[0].is_data else misfits[0].name
-        elif isinstance(at, Step) and owner in self.model.potentials and wording.is_in_density(at):
-            cause = owner  # A density meets its value's lengths many times.
-        dims, lengths = tuple(a.dim for a in pair), tuple(a.length for a in pair)
-        return Fault(kind, self.axes.names[owner], dims, lengths, line, problem, fix, cause, node)
+            fault.cause = misfits[0] if misfits[0].is_data else misfits[0].name
+        elif fault.visit and fault.visit.author is Author.DISTRIBUTION:
+            if owner in self.model.potentials:
+                fault.cause = owner  # A density meets its value's lengths many times.
+        return fault
 
-    def at(self, step: Step) -> list[Fault]:
-        if step.parent is not None and step.outermost in self._failed:
-            return []
-        found = [*self._matrices(step), *self._weights(step), *self._indices(step)]
-        found += [*self._shapes(step), *self._density(step)]
-        for meeting in step.meetings:
-            found += self._clash(step, meeting) if meeting.clash else self._stale(step, meeting)
-        if found:
-            self._failed.add(step.outermost)
-        return found
+    def _is_declared(self, axis: Axis) -> bool:
+        """Whether the user fixed a length. Freezing a container does not count."""
+        frozen = (self.model.named_vars[name] for name in axis.names)
+        return axis.declared and not any(
+            isinstance(v, Constant) and v in self.model.data_vars for v in frozen
+        )
 
-    def _clash(self, step: Step, meeting: Meeting) -> Iterator[Fault]:
-        if (pair := meeting.clash) is None:
-            return
-        first, second = (f"{name_of(step, meeting, a)} has {length_of(a)}" for a in pair)
-        misfit = pair[0].misfit or pair[1].misfit
-        if meeting.target is not None and isinstance(step.node.op, RandomVariable):
-            problem = (
-                f"on axis {meeting.position}, it has {length_of(pair[0])}"
-                f"{source_of(pair[0])}, but its parameter {second}"
-            )
-            yield self._fault(Kind.SIZE, step, pair, problem, self._size_fix(step, *pair))
+    def _clash(self, visit: ModelVisit, meeting: Meeting) -> Iterator[Finding]:
+        """Yield the fault of two lengths that do not fit."""
+        first, second = pair = meeting.clash or ()
+        rest = f"{meeting.quoted(second)} has {second}"
+        if meeting.target is not None and isinstance(visit.node.op, RandomVariable):
+            problem = f"it has {first}{first.origin}, but its parameter {rest}"
+            yield self._fault(Kind.SIZE, meeting, pair, problem, self._size_fix(visit, *pair))
             return
         kind, fix = Kind.LENGTHS, "Give them one length, or index one of them to match the other."
-        if misfit is not None:
+        has_one = 1 in (first.length, second.length)
+        if misfit := first.misfit or second.misfit:
             fix = _update(misfit)
-        elif 1 in (pair[0].length, pair[1].length) and self._is_about_matrix(step):
-            kind, fix = Kind.MATRIX, _MATRIX_FIX
-        elif meeting.strict and 1 in (pair[0].length, pair[1].length):
+        elif has_one and self._is_about_matrix(visit):
+            kind, fix = Kind.MATRIX, fixes.MATRIX
+        elif has_one and meeting.site.is_strict:
             fix = "Nothing stretches on this axis. Give them one length."
-        elif not meeting.strict and meeting.target is None:
+        elif not meeting.site.is_strict and meeting.target is None:
             fix += " If they belong on different axes, add an axis with `[:, None]`."
-        problem = f"in {wording.operation(step)}, on axis {meeting.position}, {first}, but {second}"
-        yield self._fault(kind, step, pair, problem, fix)
+        problem = f"{meeting.quoted(first)} has {first}, but {rest}"
+        yield self._fault(kind, meeting, pair, problem, fix)
 
-    def _is_about_matrix(self, step: Step) -> bool:
+    def _is_about_matrix(self, visit: ModelVisit) -> bool:
         """Whether a node solves with a square matrix, or fits a distribution's mean to one."""
-        if any(len(c) == 2 and c[0] == c[1] for c in axes.core_labels(step.node)):
+        if any(len(c) == 2 and c[0] == c[1] for c in axes.core_labels(visit.node)):
             return True
-        op = getattr(step.owner.owner, "op", None)
-        return isinstance(op, WITH_MATRIX) and wording.is_in_density(step)
+        support = _support_at(visit.owner, getattr(visit.owner.type, "ndim", 0))
+        return support is not None and not support.noun and visit.author is Author.DISTRIBUTION
 
-    def _size_fix(self, step: Step, size: Axis, parameter: Axis) -> str:
+    def _size_fix(self, visit: ModelVisit, size: Axis, parameter: Axis) -> str:
         if parameter.misfit:
             return _update(parameter.misfit)
-        if step.owner not in self.model.observed_RVs:
+        if visit.owner not in self.model.observed_RVs:
             return "Give it the `dims` or `shape` of its parameters, or index them to match."
-        if size.length == 1 and step.owner.type.ndim > 1:
-            return _COLUMN
-        if self.axes.dims_of(step.owner) and not size.names:
+        if size.length == 1 and visit.owner.type.ndim > 1:
+            return fixes.COLUMN
+        if self.axes.dims_of(visit.owner) and not size.names:
             return "Index the parameter to match, or update its data with `pm.set_data`."
-        return _OLD_OUTCOME
+        return fixes.OLD_OUTCOME
 
-    def _stale(self, step: Step, meeting: Meeting) -> Iterator[Fault]:
+    def _stale(self, meeting: Meeting) -> Iterator[Finding]:
+        """Yield the stretches of a container that does not fit its dim, or was forgotten."""
         long = meeting.result
         for short in meeting.stretched:
             misfit = short.misfit or (long.misfit if short.dim and short.dim == long.dim else None)
             if misfit is not None and misfit.is_data and (short.dim or not short.declared):
                 problem = (
-                    f"in {wording.operation(step)}, on axis {meeting.position}, "
-                    f"{name_of(step, meeting, short)} has {length_of(short)}, and would stretch to "
-                    f"length {long.length}{source_of(long)}, which would hide stale data"
+                    f"{meeting.quoted(short)} has {short}, and would stretch to length "
+                    f"{long.length}{long.origin}, which would hide stale data"
                 )
-                outcome = getattr(self.model.rvs_to_values.get(step.owner), "name", None)
-                is_outcome = misfit is not short.misfit and misfit.name == outcome
-                fix = _OLD_OUTCOME if is_outcome else _update(misfit)
+                outcome = self.model.rvs_to_values.get(meeting.site.visit.owner)
+                is_outcome = misfit is not short.misfit and self.model[misfit.name] is outcome
+                fix = fixes.OLD_OUTCOME if is_outcome else _update(misfit)
                 if not self._is_declared(short):
-                    yield self._fault(Kind.STALE, step, (short, long), problem, fix)
+                    yield self._fault(Kind.STALE, meeting, (short, long), problem, fix)
             elif (name := self._forgotten(short, long)) is not None:
                 problem = (
-                    f"in {wording.operation(step)}, on axis {meeting.position}, `{name}` has "
-                    f"length 1, and was not updated when the other data grew to "
-                    f"{length_of(long)}{source_of(long)}"
+                    f"`{name}` has length 1, and was not updated when the other data grew to "
+                    f"{long}{long.origin}"
                 )
-                yield self._fault(Kind.STALE, step, (short, long), problem, data_history.FIX)
+                yield self._fault(Kind.STALE, meeting, (short, long), problem, fixes.FORGOTTEN)
 
     def _forgotten(self, short: Axis, long: Axis) -> str | None:
         """Return the name of a container behind `short` that was left at 1 when `long` grew."""
@@ -208,176 +256,140 @@ class _Finder:
                     return name
         return None
 
-    def _is_declared(self, axis: Axis) -> bool:
-        """Whether the user fixed a length. Freezing a container does not count."""
-        frozen = (self.model.named_vars[name] for name in axis.names)
-        return axis.declared and not any(
-            isinstance(v, Constant) and v in self.model.data_vars for v in frozen
-        )
-
-    def _matrices(self, step: Step) -> Iterator[Fault]:
-        node = step.node
-        first: dict[str, Axis] = {}
+    def _matrices(self, visit: ModelVisit) -> Iterator[Finding]:
+        """Yield a matrix that is not square, is unlike its mean, or is a summand that stretches."""
+        node = visit.node
         pairs: list[tuple[Axis, Axis]] = []
-        for i, labels in matrix_parameters(node):
-            for label, axis in zip(labels[::-1], step.inputs[i][::-1], strict=False):
-                # The mean may stretch, and a matrix may not.
-                if len(set(labels)) < len(labels) or axis.length != 1:
-                    pairs.append((axis, first.setdefault(label, axis)))
-        if (n := matrix_length(step)) is not None and step.inputs[2][-1].length != 1:
-            pairs.append((Axis(n), step.inputs[2][-1]))
-        if isinstance(getattr(node.op, "scalar_op", None), Add) and len(step.meetings) > 1:
-            for own in step.inputs:
+        for support in (
+            () if isinstance(node.op, BLACK_BOXES) else supports(node.op, len(node.inputs))
+        ):
+            if not support.noun:
+                means = (visit.inputs[i][support.axis] for i in support.means)
+                # The mean may stretch, and the matrix may not.
+                pairs += [(_matrix_axis(visit, support), a) for a in means if a.length != 1]
+                pairs += [(visit.inputs[i][-1], visit.inputs[i][-2]) for i in support.positions]
+        if isinstance(scalar_op_of(node), Add) and len(visit.meetings) > 1:
+            for own in visit.inputs:
                 if all(a.length == 1 and not a.declared for a in own[-2:]):
                     if node.outputs[0] in self._in_covariances:
-                        pairs.append((own[-1], step.meetings[-1].result))
-        for matrix, other in pairs:
-            if None not in (matrix.length, other.length) and matrix.length != other.length:
-                problem = (
-                    f"its matrix has {length_of(matrix)}{source_of(matrix)}, but must match "
-                    f"{length_of(other)}{source_of(other)}"
-                )
-                yield self._fault(Kind.MATRIX, step, (matrix, other), problem, _MATRIX_FIX)
-                return
+                        pairs.append((own[-1], visit.meetings[-1].result))
+        for matrix, other in [pair for pair in pairs if _differ(*pair)][:1]:
+            problem = (
+                f"its matrix has {matrix}{matrix.origin}, but must match {other}{other.origin}"
+            )
+            yield self._fault(Kind.MATRIX, visit, (matrix, other), problem, fixes.MATRIX)
 
-    def _weights(self, step: Step) -> Iterator[Fault]:
-        if not isinstance(step.node.op, MixtureRV) or not step.inputs[1]:
+    def _weights(self, visit: ModelVisit) -> Iterator[Finding]:
+        """Yield the fault of a mixture that does not have one weight for each component."""
+        if not isinstance(visit.node.op, MixtureRV) or not visit.inputs[1]:
             return
-        _, (*_, weights), *components = step.inputs
+        _, (*_, weights), *components = visit.inputs
         count = Axis(len(components))
         if len(components) == 1:
-            count = components[0][-step.node.op.ndim_supp - 1]
-        if count.length not in (1, None) and weights.length not in (None, count.length):
+            count = components[0][-visit.node.op.ndim_supp - 1]
+        if count.length != 1 and _differ(weights, count):
             if weights.length != 1 or not self._is_declared(weights):
-                name = describe.operand_name(step.node.inputs[1])
                 problem = (
-                    f"the mixture weights `{name}` have {length_of(weights)}, but there are "
-                    f"{count.length} components{source_of(count)}"
+                    f"the mixture weights `{describe.operand_name(visit.node.inputs[1])}` have "
+                    f"{weights}, but there are {count.length} components{count.origin}"
                 )
-                yield self._fault(Kind.WEIGHTS, step, (weights, count), problem, _WEIGHTS_FIX)
+                yield self._fault(Kind.WEIGHTS, visit, (weights, count), problem, fixes.WEIGHTS)
 
-    def _indices(self, step: Step) -> Iterator[Fault]:
-        node, found = step.node, []
-        if isinstance(node.op, (*compat.INDEX_READS, *compat.INDEX_WRITES)):
-            found = axes.indexed_axes(node)
-        elif type(node.op).__name__ == "Index" and hasattr(node.inputs[0].type, "dims"):
-            found = [(i, v) for i, v in enumerate(node.inputs[1:]) if hasattr(v.type, "dtype")]
-        if 0 in (axis.length for axis in step.outputs[0]) and found:
-            return
-        for position, index in found:
-            if not isinstance(index, Variable):
+    def _indices(self, visit: ModelVisit) -> Iterator[Finding]:
+        """Yield the indices that are out of range, and the masks of the wrong length."""
+        node = visit.node
+        for position, index in indices(visit):
+            axis, own = visit.inputs[0][position], visit.inputs[node.inputs.index(index)]
+            is_empty = 0 in (each.length for each in visit.outputs[0])
+            if is_empty or axis.length is None or (visit.parent is not None and not axis.names):
                 continue
-            axis, own = step.inputs[0][position], step.inputs[node.inputs.index(index)]
-            if axis.length is None or (step.parent is not None and not axis.names):
-                continue
-            if axes.is_mask(index):
-                if not own or own[0].length in (None, axis.length):
+            x, by = (Operand(visit.scope, v, 0).name for v in (node.inputs[0], index))
+            if is_mask(index):
+                if not own or not _differ(own[0], axis):
                     continue
-                other, what = own[0], f"has {length_of(own[0])}"
+                other, what = own[0], f"has {own[0]}"
                 fix = "Give the mask one entry for each element."
             else:
-                entries = index_values(step, index, self.data)
-                if entries is None or not entries.size:
+                _, entries = index_values(visit, index)
+                outside = entries[(entries < -axis.length) | (entries >= axis.length)]
+                if not outside.size:
                     continue
-                low, high = int(entries.min()), int(entries.max())
-                if -axis.length <= low and high < axis.length:
-                    continue
-                other = Axis(names=(describe.operand_name(index),))
-                what = f"holds {high if high >= axis.length else low}"
+                other = Axis(names=(by,))
+                what = f"holds {outside.max() if outside.max() >= 0 else outside.min()}"
                 fix = (
                     f"Indices count from 0 to {axis.length - 1}. Recode them, as `pandas.factorize`"
                     " does, or give the indexed variable an entry for each."
                 )
-            inner = input_names(step.scope)
-            x, by = (describe.operand_name(v, inner) for v in (node.inputs[0], index))
-            problem = (
-                f"the index `{by}` {what}, but `{x}` has {length_of(axis)}, on axis {position}"
-            )
-            yield self._fault(Kind.INDEX, step, (axis, other), problem, fix)
+            problem = f"the index `{by}` {what}, but `{x}` has {axis}, on axis {position}"
+            yield self._fault(Kind.INDEX, visit, (axis, other), problem, fix)
 
-    def _shapes(self, step: Step) -> Iterator[Fault]:
-        """Yield the faults of the Ops that are told a shape, or that check one."""
-        node, scope = step.node, step.scope
-        if isinstance(node.op, LengthCheck):
-            found = [self.axes.value(scope.scalar(v)) for v in node.inputs]
-            lengths = [n for n in found if n is not None]
-            follows = step.parent is not None or self._failed
-            if lengths == found and node.op.fold(lengths) is None and not follows:
+    def _shapes(self, visit: ModelVisit, follows_a_fault: bool) -> Iterator[Finding]:
+        """Yield the faults of the Ops that are given a shape, or that check one."""
+        node = visit.node
+        if isinstance(node.op, LengthCheck) and visit.parent is None and not follows_a_fault:
+            found = [self.axes.measured(visit.scope.scalar(v)) for v in node.inputs]
+            lengths = [axis.length for axis in found if axis.length is not None]
+            if len(lengths) == len(found) and node.op.fold(lengths) is None:
                 problem = node.op.message.format(*lengths).partition('\n  File "')[0].rstrip(".")
-                yield self._fault(Kind.LENGTHS, step, list(map(Axis, lengths)), problem, "")
-        if step.impossible is not None:
+                yield self._fault(Kind.LENGTHS, visit, found, problem, "")
+        if visit.impossible is not None:
             problem = (
                 f"`{describe.operand_name(node.inputs[0])}` has shape "
-                f"{tuple(axis.length for axis in step.inputs[0])}, and cannot be given the shape "
-                f"{step.impossible}"
+                f"{tuple(axis.length for axis in visit.inputs[0])}, and cannot be given the shape "
+                f"{visit.impossible}"
             )
             fix = "Take the shape from the data, or give data that fits it."
-            yield self._fault(Kind.LENGTHS, step, step.inputs[0], problem, fix)
+            yield self._fault(Kind.LENGTHS, visit, visit.inputs[0], problem, fix)
 
-    def _density(self, step: Step) -> Iterator[Fault]:
-        if not (dim := step.doubled_dim) or step.outermost.node not in self._in_potentials:
+    def _density(self, visit: ModelVisit) -> Iterator[Finding]:
+        """Yield the stretches by which a density in a potential puts one dim on two axes."""
+        if not (dim := visit.doubled_dim) or visit.author is not Author.DISTRIBUTION:
             return
-        if not wording.is_in_density(step):
+        if self._in_potentials.isdisjoint(visit.outermost.node.outputs):
             return
-        for meeting in step.meetings:
+        for meeting in visit.meetings:
             for short in meeting.stretched:
-                if meeting.result.dim == dim and not self._is_declared(short):
+                if (long := meeting.result).dim == dim and not self._is_declared(short):
                     problem = (
-                        f"{name_of(step, meeting, short)} has {length_of(short)}, on axis "
-                        f"{meeting.position}, and the density would stretch it to length "
-                        f"{meeting.result.length}. That puts the dim `{dim}` on two axes, so that "
+                        f"{meeting.quoted(short)} has {short}, and the density would stretch it to "
+                        f"length {long.length}. That puts the dim `{dim}` on two axes, so that "
                         "each value is scored against every parameter"
                     )
-                    yield self._fault(Kind.DENSITY, step, (short, meeting.result), problem, _COLUMN)
+                    yield self._fault(Kind.DENSITY, meeting, (short, long), problem, fixes.COLUMN)
 
-    def copies(self, rv: Variable) -> Iterator[Fault]:
+    def _copies(self, rv: Variable) -> Iterator[Finding]:
         """Yield the broadcasts of a draw behind a variable whose density PyMC derives."""
         if rv.owner is None or isinstance(rv.owner.op, RandomVariable):
             return
-        valued = self.model.rvs_to_values
-        for constraint, _, own in _stretched_draws(self.axes.scope, [rv], valued, ()):
-            n = self.axes.value(constraint.result)
-            if own.kind != "constant" and self.axes.value(own) == 1 and n not in (1, None):
-                if not constraint.in_branch:
-                    problem = (
-                        f"a draw has length 1 on axis {constraint.axis}, and "
-                        f"{describe.operation_name(constraint.node)} would stretch it to length "
-                        f"{n}, but copies of one draw are not independent"
-                    )
-                    fix = "Give that distribution the full `shape`."
-                    yield self._fault(Kind.COPIES, rv, (Axis(1), Axis(n)), problem, fix)
-
-    def _support_fault(self, rv: Variable, position: int) -> tuple[Kind, str] | None:
-        """Return the kind and the fix, if a variable has an axis from a matrix or from weights."""
-        op = getattr(rv.owner, "op", None)
-        if position < rv.type.ndim - (getattr(op, "ndim_supp", 0) or 0):
-            return None
-        if isinstance(op, WITH_MATRIX):
-            return Kind.MATRIX, _MATRIX_FIX
-        if isinstance(op, _WITH_CATEGORIES):
-            return Kind.WEIGHTS, f"Its parameter has one entry for each category. {_WEIGHTS_FIX}"
-        return None
+        scope, valued = self.axes.scope, self.model.rvs_to_values
+        for constraint, _, own in random_operands(scope, [rv], valued, ()):
+            short, long = map(self.axes.measured, (own, constraint.result))
+            if short == Axis(1) and _differ(short, long) and not constraint.in_branch:
+                problem = (
+                    f"a draw has length 1 on axis {constraint.axis}, and "
+                    f"{describe.operation_name(constraint.node)} would stretch it to {long}"
+                )
+                yield self._fault(Kind.COPIES, rv, (short, long), problem, fixes.COPIES)
 
     def _is_short_mean(self, rv: Variable, position: int, wanted: Axis) -> bool:
-        """Whether a variable's last axis has a mean of length 1, and a matrix that fits."""
-        if position != rv.type.ndim - 1 or self.axes.of(rv)[position].length != 1:
+        """Whether a variable has an axis from a mean of length 1, while its matrix fits."""
+        support = _support_at(rv, position)
+        if support is None or not support.means or self.axes.of(rv)[position].length != 1:
             return False
-        steps = (step for step in self.axes.steps if step.node is rv.owner)
-        return any(matrix_length(step) == wanted.length for step in steps)
+        visits = (visit for visit in self.axes.outer_visits if visit.node is rv.owner)
+        return any(_matrix_axis(visit, support).length == wanted.length for visit in visits)
 
-    def observed(self, rv: Variable) -> Iterator[Fault]:
+    def _observed(self, rv: Variable) -> Iterator[Finding]:
         """Yield the axes on which observed data does not fit its variable."""
         if rv not in self.model.observed_RVs:
             return
         dims = self.axes.dims_of(rv)
         for position, (own, data) in enumerate(self.axes.with_data(rv)):
-            if None in (own.length, data.length) or own.length == data.length:
-                continue
-            if self._is_short_mean(rv, position, data):
+            if not _differ(own, data) or self._is_short_mean(rv, position, data):
                 continue
             kind, fix = Kind.OBSERVED, "Give one observation for each entry."
-            if own.length == 1 and (support := self._support_fault(rv, position)):
-                kind, fix = support
+            if own.length == 1 and (support := _support_at(rv, position)):
+                kind, fix = Kind.WEIGHTS if support.noun else Kind.MATRIX, support.fix
             elif not (dims and dims[position]) and (
                 own.length == 1
                 or (data.length == 1 and self._is_declared(data))
@@ -385,46 +397,47 @@ class _Finder:
             ):
                 continue
             elif data.length == 1 and rv.type.ndim > 1:
-                fix = f"Observed data never stretches. {fix} {_COLUMN}"
+                fix = f"Observed data never stretches. {fix} {fixes.COLUMN}"
             elif data.names:
-                fix += f" Update `{data.names[0]}` with `pm.set_data` before fitting. {_PREDICTING}"
+                fix += f" Update `{data.names[0]}` with `pm.set_data` before fitting."
+                fix += f" {fixes.PREDICTING}"
             elif dims and dims[position]:
-                fix += f" {_PREDICTING}"
-            problem = (
-                f"on axis {position}, its observed data{source_of(data)} has {length_of(data)}, "
-                f"but its distribution has {length_of(own)}"
-            )
-            yield self._fault(kind, rv, (data, own), problem, fix)
+                fix += f" {fixes.PREDICTING}"
+            yield self._fault(kind, rv, (data, own), unlike_data(position, own, data), fix)
 
-    def misfits(self) -> Iterator[Fault]:
+    def _misfits(self) -> Iterator[Finding]:
         """Yield the axes of the model's variables that are not as long as their dims."""
         model = self.model
         observed = set(ancestors([model.rvs_to_values[rv] for rv in model.observed_RVs]))
         for variable, position, axis, dim in self.axes.declarations:
-            if None in (axis.length, dim.length) or axis.length == dim.length:
+            if not _differ(axis, dim) or variable in model.potentials:  # Those are not recorded.
                 continue
-            own = self.axes.of(variable)[position]
-            kinds, fix = [Kind.DIMS], "Declare the `dims` that it has, or index it to match."
-            if variable in model.potentials:
-                continue  # Nothing records a potential.
             if variable in model.observed_RVs and self._is_short_mean(variable, position, dim):
                 continue
+            kinds, fix = [Kind.DIMS], "Declare the `dims` that it has, or index it to match."
             if variable in model.data_vars:
                 kinds = [Kind.OBSERVED if variable in observed else Kind.DATA]
-                fix = "Update everything on this dim with `pm.set_data`, or drop these `dims`."
-                fix += f" {_PREDICTING}" if variable in observed else ""
+                fix = fixes.UPDATE + (f" {fixes.PREDICTING}" if variable in observed else "")
             elif axis.misfit and axis.misfit.is_data:
                 kinds += [Kind.STALE if axis.length == 1 else Kind.LENGTHS]
                 fix = _update(axis.misfit)
-            elif support := self._support_fault(variable, position):
-                kinds, fix = [support[0], Kind.DIMS], support[1]
+            elif support := _support_at(variable, position):
+                kinds, fix = [Kind.WEIGHTS if support.noun else Kind.MATRIX, *kinds], support.fix
             elif axis.dim is not None and axis.dim in self.axes.dims_of(variable):
                 fix = f"That axis is on `{axis.dim}`: transpose it, or reorder its `dims`."
             elif axis.length == 1:
                 fix = "Declare the `dims` that it has, or stretch it with `pt.broadcast_to`."
             problem = (
-                f"it has length {axis.length} on axis {position}{source_of(axis)}, but is declared "
+                f"it has length {axis.length} on axis {position}{axis.origin}, but is declared "
                 f"on the dim `{dim.dim}`, which has length {dim.length}"
             )
-            for kind in kinds:
-                yield self._fault(kind, variable, (own, dim), problem, fix)
+            pair = self.axes.of(variable)[position], dim
+            yield from (self._fault(kind, variable, pair, problem, fix) for kind in kinds)
+
+
+def unlike_data(position: int, own: Axis, data: Axis) -> str:
+    """Describe an axis on which an observed variable and its data differ."""
+    return (
+        f"on axis {position}, its observed data{data.origin} has {data}, but its distribution has "
+        f"{own}"
+    )

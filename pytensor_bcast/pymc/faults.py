@@ -1,48 +1,70 @@
-"""Find the shape faults that a model is certain to have with the data that it holds."""
+"""Find the shape faults that a model is certain to have with its data, and raise them."""
 
-from collections.abc import Collection, Hashable, Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Iterable, Sequence
 
+from pymc import Model
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+
+from pytensor_bcast.analysis.findings import Finding, Kind, distinct
 from pytensor_bcast.ops.lengths import BroadcastError
-from pytensor_bcast.pymc.dim_names import ModelAxes
-from pytensor_bcast.pymc.fault_finder import all_faults, own_nodes
-from pytensor_bcast.pymc.fault_kinds import Fault, Kind
+from pytensor_bcast.pymc.fault_finder import FaultFinder
+from pytensor_bcast.pymc.model_axes import ModelAxes
 
-if TYPE_CHECKING:
-    from pymc import Model
-
-
-def find_faults(
-    model: "Model", kinds: Collection[Kind] | None = None, variables: Collection[str] | None = None
-) -> list[Fault]:
-    """Return a model's faults, or none if its graph cannot be analysed.
-
-    Parameters
-    ----------
-    kinds : collection of Kind, optional
-    variables : collection of str, optional
-        Keep the faults in these variables' own expressions, which end at other random variables.
-    """
-    try:
-        faults = all_faults(ModelAxes(model))
-    except Exception:  # Whatever runs the model next will say what is wrong with it.
-        return []
-    if variables is not None:
-        chosen = [model.named_vars[name] for name in variables if name in model.named_vars]
-        nodes = own_nodes(model, chosen)
-        faults = [f for f in faults if f.node in nodes or (not f.node and f.variable in variables)]
-    return distinct(f for f in faults if kinds is None or f.kind in kinds)
+#: The faults that may make a log-density fail, and those that may make a draw fail.
+IN_DENSITIES = frozenset(Kind) - {Kind.DIMS, Kind.DATA}
+IN_DRAWS = IN_DENSITIES - {Kind.OBSERVED, Kind.COPIES, Kind.DENSITY}
 
 
-def raise_faults(
-    model: "Model", kinds: Collection[Kind] | None = None, variables: Collection[str] | None = None
-) -> None:
-    """Raise one `BroadcastError` for all that `find_faults` finds."""
-    if faults := find_faults(model, kinds, variables):
-        raise BroadcastError(listing(faults))
+class Faults:
+    """A model's certain faults, at every node where they show. False if there are none."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.all: list[Finding] = []
+        try:
+            self.axes = ModelAxes(model)
+            self.all = [each for each in FaultFinder(self.axes).run() if each.is_certain]
+        except Exception:
+            # This runs before samplers and inside error handlers, on graphs of any Ops. A failure
+            # here must neither stop a run that works on stock nor hide the error being handled.
+            pass
+
+    def __bool__(self) -> bool:
+        return bool(self.all)
+
+    def select(
+        self,
+        kinds: Collection[Kind] = frozenset(Kind),
+        outputs: Collection[Variable] | None = None,
+        given: Collection[Variable] | None = None,
+    ) -> list[Finding]:
+        """Return one fault for each cause.
+
+        Parameters
+        ----------
+        kinds : collection of Kind, optional
+        outputs : collection of Variable, optional
+            Keep the faults that computing these from `given` runs into. The faults of an observed
+            variable's data are left out, since no draw reads it.
+        given : collection of Variable, optional
+            By default the other random variables. The faults that are then kept are those in the
+            outputs' own expressions, in their dims and in their observed data.
+        """
+        found = [fault for fault in self.all if fault.kind in kinds]
+        if outputs is not None:
+            stops = set(self.model.basic_RVs).difference(outputs) if given is None else given
+            computed = set(ancestors(outputs, stops)).difference(stops)
+            nodes = {variable.owner for variable in computed}
+            whole = set(outputs) if given is None else computed.difference(self.model.observed_RVs)
+            named = self.model.named_vars
+            found = [
+                f for f in found if (f.node in nodes if f.node else named[f.variable] in whole)
+            ]
+        return distinct(found)
 
 
-def listing(faults: Sequence[object]) -> str:
+def listing(faults: Sequence[Finding]) -> str:
     """Return the text of an error for one or more faults."""
     if len(faults) == 1:
         return str(faults[0])
@@ -50,9 +72,7 @@ def listing(faults: Sequence[object]) -> str:
     return "\n\n".join([f"The model has {len(faults)} shape faults.", *items])
 
 
-def distinct(faults: Iterable[Fault]) -> list[Fault]:
-    """Keep the first fault of each cause."""
-    first: dict[Hashable, Fault] = {}
-    for fault in faults:
-        first.setdefault(fault.cause, fault)
-    return list(first.values())
+def raise_faults(faults: Iterable[Finding]) -> None:
+    """Raise one `BroadcastError` that lists the faults, if there are any."""
+    if found := distinct(faults):
+        raise BroadcastError(listing(found))

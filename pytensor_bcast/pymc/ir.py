@@ -1,4 +1,4 @@
-"""Keep PyMC's log-density rewrites sound, without getting in their way.
+"""Keep PyMC's log-density rewrites correct when parameters stretch.
 
 They include PyTensor's canonicalisation, which would drop a broadcast such as `x * ones_like(y)`.
 Our first pass prevents that, but its Ops would hide a random variable from its value. So here the
@@ -19,7 +19,7 @@ from pytensor_bcast.analysis.facts import Facts, Verdict
 from pytensor_bcast.analysis.scope import Analysis
 from pytensor_bcast.analysis.walk import analyse, may_broadcast
 from pytensor_bcast.ops.broadcast import BroadcastTo
-from pytensor_bcast.pymc.paths import random_paths
+from pytensor_bcast.pymc.draw_paths import random_paths
 from pytensor_bcast.pymc.shapes import has_draws
 from pytensor_bcast.pymc.stretch_checks import GraphLengths
 from pytensor_bcast.rewrites.draws import MAX_NESTING, expose_lengths

@@ -4,7 +4,7 @@ PyMC lowers xtensor while it derives a density, where a check next to a draw wou
 checks are read off the model's own graph, and are tied to the finished terms.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import applys_between
@@ -57,18 +57,14 @@ def _value_checks(lengths: GraphLengths, rv: Variable, value: Variable) -> Itera
                 yield from _equal(message, scalars)
 
 
-def conditional_logp(
-    stock: Callable, rv_values: Mapping[Variable, Variable], *args: object, **kwargs: object
-) -> dict[Variable, Variable]:
-    """Return log-density terms that raise if one dim name has two lengths."""
-    terms = stock(rv_values, *args, **kwargs)
+def add_checks(terms: dict[Variable, Variable], rv_values: Mapping[Variable, Variable]) -> None:
+    """Make log-density terms, given by their values, raise if one dim name has two lengths."""
     rvs = list(rv_values)
     if not any(isinstance(node.op, XOp) for node in applys_between([], rvs)):
-        return terms
+        return
     lengths = GraphLengths(rvs)
     for rv, value in rv_values.items():
         others = [other for other in rvs if other is not rv]
         checks = [*_graph_checks(lengths, rv, others), *_value_checks(lengths, rv, value)]
         if carries_checks(terms[value]):
             terms[value] = checked(terms[value], checks)
-    return terms

@@ -17,7 +17,7 @@ def compile_model(stock: Callable, model: "Model", **kwargs: object) -> Any:
 
     from pytensor_bcast.pymc.early_errors import raise_mistakes
     from pytensor_bcast.pymc.nutpie_model import CheckedModel
-    from pytensor_bcast.pymc.runs import before_sampling
+    from pytensor_bcast.pymc.run_checks import before_sampling
 
     before_sampling(model, kwargs, with_data=False)
     raise_mistakes(model)

@@ -15,20 +15,21 @@ from pytensor.graph.traversal import applys_between, toposort
 from pytensor_bcast.analysis import describe, subjects
 from pytensor_bcast.ops.lengths import axis_length, literal
 from pytensor_bcast.ops.warning import StretchWarning
-from pytensor_bcast.pymc.dim_names import ModelAxes, Operand
-from pytensor_bcast.pymc.model_lines import line_of
+from pytensor_bcast.pymc.axes import Axis
+from pytensor_bcast.pymc.fixes import COLUMN
+from pytensor_bcast.pymc.model_axes import ModelAxes
+from pytensor_bcast.pymc.model_registry import line_of
 from pytensor_bcast.pymc.shapes import from_values
 from pytensor_bcast.pymc.stretch_checks import open_axes_of, unstretched
 
 #: The attribute in which a model keeps the names that it has warned of.
 _WARNED = "_bcast_warned"
-_COLUMN = "A column of shape (n, 1) does not match a vector of shape (n,): flatten it."
 
 
-def mark(density: Variable, value: object, parameters: Sequence[object]) -> None:
-    """Note on each node between a value and its density which inputs are the value itself.
+def tag_value(density: Variable, value: object, parameters: Sequence[object]) -> None:
+    """Tag each node between a value and its density with the inputs that are the value itself.
 
-    A tag holds no variable, so that it stays true in a copy of the model.
+    The tag holds positions and no variable, so that it stays true in a copy of the model.
     """
     if not isinstance(value, Variable) or not isinstance(density, Variable):
         return
@@ -43,32 +44,19 @@ def mark(density: Variable, value: object, parameters: Sequence[object]) -> None
     subjects.attribute(nodes, subject, describe.calling_line())
 
 
-def marked_density(
-    stock: Callable, rv: Variable, value: object, *args: object, **kwargs: object
-) -> Variable:
-    """Return what `logp`, `logcdf` or `logccdf` do, with the value marked."""
-    density = stock(rv, value, *args, **kwargs)
-    mark(density, value, rv.owner.inputs if rv.owner else ())
-    return density
-
-
-def marked_likelihood(
+def tagged_likelihood(
     stock: Callable, gp: object, y: object, *args: object, **kwargs: object
 ) -> Variable:
-    """Return the log-likelihood of a sparse Gaussian process, with the observations marked."""
+    """Return the log-likelihood of a sparse Gaussian process, with the observations tagged."""
     density = stock(gp, y, *args, **kwargs)
-    mark(density, y, [*args, *kwargs.values()])
+    tag_value(density, y, [*args, *kwargs.values()])
     return density
 
 
-class _Encounter(NamedTuple):
-    """An axis of a value, as it meets an axis of a parameter."""
-
-    value: Variable
-    own: Operand
-    other: Operand
-    #: The dims on the value's remaining axes.
-    dims: set[str | None]
+class _InputAxis(NamedTuple):
+    variable: Variable
+    position: int
+    axis: Axis
 
 
 def _scores_open_value(potential: Variable) -> bool:
@@ -79,69 +67,63 @@ def _scores_open_value(potential: Variable) -> bool:
     )
 
 
-def _encounters(axes: ModelAxes, potential: Variable) -> Iterator[_Encounter]:
+def _encounters(
+    axes: ModelAxes, potential: Variable
+) -> Iterator[tuple[Variable, _InputAxis, _InputAxis]]:
+    """Yield each value in a potential, with an axis of it and the parameter's axis that it meets."""
     nodes = set(applys_between(axes.model.basic_RVs, [potential]))
     values: dict[Variable, Variable] = {}
-    for step in axes.steps:
-        node = step.node
+    for visit in axes.visits:
+        node = visit.node
         if node not in nodes or not hasattr(node.outputs[0].tag, "value_at"):
             continue
         scored = {v: values[v] for v in node.inputs if v in values}
         scored |= {node.inputs[i]: node.inputs[i] for i in node.outputs[0].tag.value_at}
         if scored:
             values |= dict.fromkeys(node.outputs, next(iter(scored.values())))
-        for meeting in step.meetings if step.is_certain else ():
-            for own in (o for o in meeting.operands if o.variable in scored and not meeting.strict):
+        for meeting in visit.meetings if not visit.in_branch else ():
+            pairs = zip(meeting.site.alignment.operands, meeting.operands, strict=False)
+            operands = [_InputAxis(node.inputs[i], j, axis) for (i, j), axis in pairs]
+            for own in (o for o in operands if o.variable in scored and not meeting.site.is_strict):
                 if own.variable.type.shape[own.position] is not None:
                     continue
                 value, length = scored[own.variable], axes.scope.shape(own.variable)[own.position]
                 unknown = (axes.scope.shape(value)[axis] for axis in open_axes_of(value))
                 if any(n.atoms & length.atoms for n in unknown):
-                    dims = {a.dim for i, a in enumerate(axes.of(own.variable)) if i != own.position}
-                    others = (o for o in meeting.operands if o.variable is not own.variable)
-                    yield from (_Encounter(value, own, other, dims) for other in others)
-
-
-def _stretch(potential: Variable, each: _Encounter) -> str:
-    """Return the start of a template that receives the two lengths."""
-    value = describe.operand_name(each.value)
-    return (
-        f"In the potential `{literal(str(potential.name))}`, the value `{literal(value)}` has "
-        f"length {{0}} on axis {each.own.position}, and its distribution has length {{1}}"
-    )
-
-
-def _warn(model: Model, potential: Variable, each: _Encounter) -> None:
-    if potential.name not in (warned := vars(model).setdefault(_WARNED, set())):
-        count = each.other.axis.length
-        text = (
-            f"{_stretch(potential, each).format(1, count)}, so each entry counts {count} times. If "
-            f"that is meant, broadcast the value with `pt.broadcast_to`. {_COLUMN}"
-        )
-        file, number, _ = line_of(model, potential) or ("<unknown>", 0, "")
-        warnings.warn_explicit(text, StretchWarning, file, number)
-        warned.add(potential.name)
+                    yield from ((value, own, o) for o in operands if o.variable is not own.variable)
 
 
 def potential_checks(
     model: Model, potentials: Sequence[Variable]
 ) -> dict[Variable, list[Variable]]:
-    """Return the checks that dims call for, and warn of the other values that stretch now."""
+    """Return checks against one dim on two axes, and warn once of any other value that stretches."""
     found: dict[Variable, list[Variable]] = {p: [] for p in potentials if _scores_open_value(p)}
     if not found:
         return found
-    axes = ModelAxes(model)
+    axes, warned = ModelAxes(model), vars(model).setdefault(_WARNED, set())
     for potential, checks in found.items():
-        for each in _encounters(axes, potential):
-            own, other = each.own, each.other
-            if (dim := other.axis.dim) is not None and dim in each.dims - {own.axis.dim}:
+        line = line_of(model, potential)
+        for value, own, other in _encounters(axes, potential):
+            start = (
+                f"In the potential `{literal(str(potential.name))}`, the value "
+                f"`{literal(describe.operand_name(value))}` has length {{0}} on axis "
+                f"{own.position}, and its distribution has length {{1}}"
+            )
+            dim, n = other.axis.dim, other.axis.length
+            if dim not in (None, own.axis.dim) and dim in (a.dim for a in axes.of(own.variable)):
                 message = (
-                    f"{_stretch(potential, each)}. That puts the dim `{literal(dim)}` on two axes, "
-                    f"so that each value is scored against every parameter. {_COLUMN}"
+                    f"{start}. That puts the dim `{literal(str(dim))}` on two axes, so that each "
+                    f"value is scored against every parameter. {COLUMN}"
                 )
-                message = describe.located(message, line_of(model, potential))
                 lengths = (axis_length(o.variable, o.position) for o in (own, other))
-                checks += unstretched(message, *lengths)
-            elif own.axis.length == 1 and other.axis.length not in (1, None) and not checks:
-                _warn(model, potential, each)
+                checks += unstretched(describe.located(message, line), *lengths)
+            elif own.axis.length == 1 and n not in (1, None) and not checks:
+                if potential.name not in warned:
+                    text = (
+                        f"{start.format(1, n)}, so each entry counts {n} times. If that is meant, "
+                        f"broadcast the value with `pt.broadcast_to`. {COLUMN}"
+                    )
+                    file, number, _ = line or ("<unknown>", 0, "")
+                    warnings.warn_explicit(text, StretchWarning, file, number)
+                    warned.add(potential.name)
     return {potential: from_values(model, checks) for potential, checks in found.items()}

@@ -11,13 +11,11 @@ from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Variable
 
 from pytensor_bcast.analysis import describe
-from pytensor_bcast.analysis.describe import SourceLine
 from pytensor_bcast.analysis.symbols import Length
 from pytensor_bcast.ops.lengths import BroadcastError
-from pytensor_bcast.pymc import data_history
-from pytensor_bcast.pymc.containers import ADVICE
-from pytensor_bcast.pymc.data_history import History, history_of
-from pytensor_bcast.pymc.owners import owner_of
+from pytensor_bcast.pymc import data_history, fixes
+from pytensor_bcast.pymc.data_history import LengthHistory, history_of
+from pytensor_bcast.pymc.model_registry import model_of, recorded_line
 from pytensor_bcast.pymc.potentials import potential_checks
 from pytensor_bcast.specialize.source import Source
 
@@ -27,13 +25,13 @@ class _DataAxis(NamedTuple):
 
     variable: Variable
     axis: int
-    history: History
+    history: LengthHistory
 
     def error(self, text: str) -> BroadcastError:
         length = self.history["now"][self.axis]
         text = f"`{self.variable.name}` has length {length} on axis {self.axis}, {text}"
-        line = getattr(self.variable.tag, "defined_at", None)
-        return BroadcastError(text if line is None else f"{text}\n  {SourceLine(*line)}")
+        line = recorded_line(self.variable)
+        return BroadcastError(text if line is None else f"{text}\n  {line}")
 
     def contradiction(self) -> BroadcastError | None:
         """Return the error for an axis that has length 1 where its dim does not, or the reverse."""
@@ -47,7 +45,7 @@ class _DataAxis(NamedTuple):
         own = self.history["now"][self.axis]
         if n == own or 1 not in (n, own):  # Other misfits make nothing stretch.
             return None
-        return self.error(f"which is its dim `{name}`, but the dim has length {n}. {ADVICE}")
+        return self.error(f"which is its dim `{name}`, but the dim has length {n}. {fixes.STALE}")
 
     def forgotten(self, peer: "_DataAxis") -> BroadcastError | None:
         """Return the error for an axis that was left at length 1 when `peer` grew."""
@@ -55,7 +53,7 @@ class _DataAxis(NamedTuple):
             return None
         name, length = describe.operand_name(peer.variable), peer.history["now"][peer.axis]
         return self.error(
-            f"and was not updated when `{name}` grew from 1 to {length}. {data_history.FIX}"
+            f"and was not updated when `{name}` grew from 1 to {length}. {fixes.FORGOTTEN}"
         )
 
 
@@ -70,7 +68,7 @@ def _data_axes(source: Source, length: Length) -> Iterator[_DataAxis]:
 
 
 def monitor(source: Source, inputs: Mapping[int, Any]) -> bool:
-    """Raise if a call would stretch stale data. Return whether no call can, with these data."""
+    """Raise if a call would stretch stale data. Return True if no call can until they change."""
     values, is_clear = source.guard.evaluate(inputs), True
     contradictions: dict[tuple[Variable, int], BroadcastError | None] = {}
     for constraint in source.guard.stretching:
@@ -97,5 +95,5 @@ def monitor(source: Source, inputs: Mapping[int, Any]) -> bool:
 def _warn_of_potentials(source: Source) -> None:
     """Give the warning that the model's log-density would give if it were built now."""
     if any(hasattr(node.outputs[0].tag, "value_at") for node in source.scope.order):
-        if (model := owner_of(source.variables)) is not None:
+        if (model := model_of(source.variables)) is not None:
             potential_checks(model, model.potentials)

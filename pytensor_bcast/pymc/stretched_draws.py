@@ -17,7 +17,8 @@ from pytensor_bcast.analysis.scope import Constraint, Scope
 from pytensor_bcast.analysis.symbols import Length
 from pytensor_bcast.analysis.walk import may_broadcast
 from pytensor_bcast.ops.lengths import literal
-from pytensor_bcast.pymc.paths import random_paths
+from pytensor_bcast.pymc.draw_paths import random_paths
+from pytensor_bcast.pymc.fixes import COPIES
 from pytensor_bcast.pymc.shapes import has_draws
 from pytensor_bcast.pymc.stretch_checks import UNNAMED, GraphLengths, unstretched, with_checks
 
@@ -27,7 +28,7 @@ def _is_derived(node: Apply) -> bool:
     return not isinstance(node.op, MeasurableOp) or getattr(node.op, "inline_logprob", False)
 
 
-def _stretched_draws(
+def random_operands(
     scope: Scope, roots: Sequence[Variable], valued: Collection[Variable], drawn: Iterable[Variable]
 ) -> Iterator[tuple[Constraint, Variable, Length]]:
     """Yield each broadcast that has a random operand, with that operand and its length."""
@@ -43,7 +44,7 @@ def _stretched_draws(
             passed = [v for v, i in sources if i is not None and node.inputs[i] in random]
             # Each output of a step gets a density of its own.
             outputs = inner.outputs if isinstance(node.op, Scan) else ()
-            yield from _stretched_draws(inner, inner.outputs, outputs, passed)
+            yield from random_operands(inner, inner.outputs, outputs, passed)
 
 
 def _checks(rv: Variable, valued: Collection[Variable]) -> list[Variable]:
@@ -54,7 +55,7 @@ def _checks(rv: Variable, valued: Collection[Variable]) -> list[Variable]:
         return []
     lengths = GraphLengths([rv])
     symbols, checks, seen = lengths.symbols, [], set()
-    for constraint, operand, own in _stretched_draws(lengths.scope, [rv], valued, ()):
+    for constraint, operand, own in random_operands(lengths.scope, [rv], valued, ()):
         if own.atoms & symbols.constant_atoms:
             continue
         for atom in symbols.each_atom(constraint.result.atoms & ~own.atoms):
@@ -65,8 +66,7 @@ def _checks(rv: Variable, valued: Collection[Variable]) -> list[Variable]:
                     f"The log-density of {UNNAMED} cannot be derived: the draw "
                     f"`{literal(describe.operand_name(operand, depth=0))}` has length {{0}} on "
                     f"axis {constraint.axis}, and {operation} "
-                    f"would stretch it to length {{1}}{lengths.origin(atom)}. Copies of one draw "
-                    "are not independent. Give that distribution the full `shape`."
+                    f"would stretch it to length {{1}}{lengths.origin(atom)}. {COPIES}"
                 )
                 message = describe.located(message, messages.source_line(constraint))
                 checks += unstretched(message, lengths.scalar(own), lengths.scalar(atom))
@@ -77,12 +77,12 @@ def _checked(density: Variable, checks: Sequence[Variable]) -> Variable:
     return with_checks(density, [(None, check) for check in checks if not has_draws(check)])
 
 
-def conditional_logp(
-    stock: Callable, rv_values: Mapping[Variable, Variable], *args: object, **kwargs: object
-) -> dict[Variable, Variable]:
-    """Return log-density terms that raise if a draw behind their variable stretches."""
-    terms = stock(rv_values, *args, **kwargs)
-    transforms = getattr(kwargs.get("extra_rewrites"), "values_to_transforms", {})
+def add_checks(
+    terms: dict[Variable, Variable],
+    rv_values: Mapping[Variable, Variable],
+    transforms: Mapping[Variable, object],
+) -> None:
+    """Make log-density terms raise if a draw stretches. Terms and transforms go by their values."""
     for rv, value in rv_values.items():
         checks = _checks(rv, rv_values)
         if any(map(has_draws, checks)):
@@ -92,11 +92,10 @@ def conditional_logp(
                 rvs_to_transforms={k: transforms.get(v) for k, v in rv_values.items()},
             )
         terms[value] = _checked(terms[value], checks)
-    return terms
 
 
 def checked_density(stock: Callable, rv: Variable, *args: object, **kwargs: object) -> Variable:
-    """Return what `logp`, `logcdf` or their like do, with a check that no draw stretches."""
+    """Return `logp`, `logcdf`, `logccdf` or `icdf`, with a check that no draw stretches."""
     density = stock(rv, *args, **kwargs)
     checks = _checks(rv, ())
     return _checked(density, checks) if checks else density

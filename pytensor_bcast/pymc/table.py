@@ -20,32 +20,32 @@ from pytensor_bcast.specialize import hooks
 _MIXTURE = "pymc.distributions.mixture"
 _LOGPROB = "pymc.logprob.abstract._logprob"
 _FORWARD = "pymc.sampling.forward"
-_NOT_LOST = "A run that could not be recorded raises before it starts."
-_NOT_STALE = "Forward work raises before it stretches stale data or a matrix."
+_NOT_LOST = "A run whose results could not be stored raises before it starts."
+_NOT_STALE = "Forward sampling raises before it stretches stale data or a matrix."
 
 
 def _pymc() -> list[Patch]:
     from pytensor_bcast.pymc import (
-        covariances,
         data_history,
         early_errors,
+        error_context,
         ir,
-        model,
-        model_lines,
-        naming,
-        owners,
+        log_density,
+        mixtures,
+        model_registry,
+        parameter_checks,
         pickles,
         potentials,
-        runs,
+        run_checks,
         shapes,
         stale_data,
         stretched_draws,
-        values,
-        weights,
+        value_checks,
     )
 
     # They stay after `disable()`, as functions that were compiled before it keep broadcasting.
-    hooks.monitors[:], hooks.preparers[:] = [stale_data.monitor], [covariances.with_draw_checks]
+    hooks.monitors[:] = [stale_data.monitor]
+    hooks.preparers[:] = [parameter_checks.with_draw_checks]
     return [
         Attribute(
             "pymc.logprob.rewriting.logprob_rewrites_db.seq_rewriter_type",
@@ -85,116 +85,99 @@ def _pymc() -> list[Patch]:
         ),
         Function(
             "pymc.logprob.basic.conditional_logp",
-            stretched_draws.conditional_logp,
-            "A derived density in which a draw stretches is refused.",
+            log_density.conditional_logp,
+            "A derived density raises if a draw stretches, or a dim of `pymc.dims` has two lengths.",
         ),
         *(
             Function(
                 f"pymc.logprob.basic.{name}",
-                stretched_draws.checked_density,
-                "A derived density in which a draw stretches is refused.",
+                log_density.density,
+                "A draw that stretches raises. In a potential, a value that does raises or warns.",
             )
-            for name in ("logp", "logcdf", "logccdf", "icdf")
+            for name in ("logp", "logcdf", "logccdf")
         ),
-        Dispatch(
+        Function(
+            "pymc.logprob.basic.icdf",
+            stretched_draws.checked_density,
+            "A derived quantile function raises if a draw stretches.",
+        ),
+        Function(
             _LOGPROB,
-            weights.mixture_density,
-            "One weight is never stretched over several components.",
-            on=f"{_MIXTURE}.MixtureRV",
+            log_density.op_density,
+            "A square matrix, a vector of weights or a minibatch is never stretched.",
         ),
         Dispatch(
             "pymc.logprob.abstract._logcdf",
-            weights.mixture_density,
+            mixtures.density,
             "One weight is never stretched over several components.",
             on=f"{_MIXTURE}._BaseMixtureRV",
         ),
         Method(
             f"{_MIXTURE}.MixtureRV.__init__",
-            weights.mixture_op,
+            mixtures.mixture_op,
             "One weight is never stretched over several components in a draw.",
-        ),
-        *(
-            Dispatch(
-                _LOGPROB,
-                partial(weights.categories_density, position, noun),
-                f"One {noun} is never stretched over several categories.",
-                on=f"pymc.distributions.multivariate.{distribution}.rv_type",
-            )
-            for distribution, position, noun in [
-                ("Dirichlet", 2, "concentration"),
-                ("Multinomial", 3, "weight"),
-                ("DirichletMultinomial", 3, "concentration"),
-            ]
         ),
         Function(
             "pymc.logprob.basic.transformed_conditional_logp",
-            values.model_terms,
+            value_checks.model_terms,
             "The value of a model's variable is never stretched.",
         ),
         Method(
             "pymc.logprob.transform_value.TransformedValue.make_node",
-            values.untransformed_value,
+            value_checks.untransformed_value,
             "An error calls a transformed variable by its own name.",
         ),
-        Dispatch(
-            _LOGPROB,
-            values.scaled_term,
-            "A minibatch is never stretched, since its scaling would be wrong.",
-            on="pymc.variational.minibatch_rv.MinibatchRandomVariable",
+        Function(
+            "pymc.distributions.distribution.Distribution.__new__",
+            error_context.new_variable,
+            "The error for a parameter with too many axes names the column that gave it them.",
         ),
         Function(
             "pymc.initial_point.make_initial_point_fn",
-            naming.initial_point_fn,
+            error_context.initial_point_fn,
             "A shape error in an initial point names the model's variable and the user's line.",
         ),
         Method(
             "pymc.model.core.Model.compile_fn",
-            naming.compile_fn,
+            error_context.compile_fn,
             "A shape error in a model's function names the variable and the user's line.",
         ),
-        Function(_LOGPROB, covariances.density, "A square matrix parameter is never stretched."),
         Method(
             "pymc.gp.cov.Combination._merge_factors_cov",
-            covariances.kernel_factors,
+            parameter_checks.kernel_factors,
             "A matrix in a sum or a product of kernels is never stretched.",
-        ),
-        *(
-            Function(
-                f"pymc.logprob.basic.{name}",
-                potentials.marked_density,
-                "A value that stretches in a potential raises or warns.",
-            )
-            for name in ("logp", "logcdf", "logccdf")
         ),
         Method(
             "pymc.gp.gp.MarginalApprox._build_marginal_likelihood_loglik",
-            potentials.marked_likelihood,
+            potentials.tagged_likelihood,
             "A value that stretches in a potential raises or warns.",
         ),
         *(
-            Function(target, runs.sample, _NOT_LOST)
+            Function(target, run_checks.sample, _NOT_LOST)
             for target in ("pymc.sampling.mcmc.sample", "pymc.smc.sampling.sample_smc")
         ),
-        Method("pymc.variational.inference.Inference.fit", runs.fit, _NOT_LOST),
+        Method("pymc.variational.inference.Inference.fit", run_checks.fit, _NOT_LOST),
         *(
             Function(
-                f"{_FORWARD}.sample_{name}_predictive", partial(runs.predictive, name), _NOT_STALE
+                f"{_FORWARD}.sample_{name}_predictive",
+                partial(run_checks.predictive, name),
+                _NOT_STALE,
             )
             for name in ("prior", "posterior")
         ),
         Function(
-            f"{_FORWARD}.compile_forward_sampling_function", runs.forward_function, _NOT_STALE
+            f"{_FORWARD}.compile_forward_sampling_function", run_checks.forward_function, _NOT_STALE
         ),
-        Function(f"{_FORWARD}.draw", runs.draw, _NOT_STALE),
+        Function(f"{_FORWARD}.draw", run_checks.draw, _NOT_STALE),
         Function(
             "pymc.sampling.deterministic.compute_deterministics",
-            runs.compute_deterministics,
+            run_checks.compute_deterministics,
             _NOT_STALE,
         ),
         Method(
             "pymc.model.core.Model.add_named_variable",
-            owners.record_owner,
-            "`draw` finds the model of its variables, and a container's lengths are tracked.",
+            model_registry.register_variable,
+            "A variable's model and line are recorded, and a container's lengths are tracked.",
         ),
         Method(
             "pytensor.compile.sharedvalue.SharedVariable.set_value",
@@ -212,22 +195,19 @@ def _pymc() -> list[Patch]:
             "A frozen model keeps the errors of its source.",
         ),
         Function(
-            "pymc.model.core.Model.logp", model.logp, "Nothing is stretched along its own dim."
+            "pymc.model.core.Model.logp",
+            log_density.model_logp,
+            "Nothing is stretched along its own dim.",
         ),
         Function(
             "pymc.model.core.Model.potentiallogp.fget",
-            model.potentiallogp,
+            log_density.potentiallogp,
             "Nothing in a potential is stretched along its own dim.",
-        ),
-        Method(
-            "pymc.model.core.Model.add_named_variable",
-            model_lines.record_line,
-            "A variable remembers the line that defines it.",
         ),
         Method(
             "pymc.model.core.Model.__init__",
             pickles.mark_model,
-            "A model that is built now imports this package when it is unpickled.",
+            "Unpickling a model imports this package, even after `disable()`.",
         ),
         Method(
             "pymc.util.WithMemoization.__getstate__",
@@ -250,23 +230,11 @@ def _pymc() -> list[Patch]:
     ]
 
 
-def _dims() -> list[Patch]:
-    from pytensor_bcast.pymc import named_dims
-
-    return [
-        Function(
-            "pymc.logprob.basic.conditional_logp",
-            named_dims.conditional_logp,
-            "With `pymc.dims`, one dim name has one length in a log-density too.",
-        ),
-    ]
-
-
 def _jax_samplers() -> list[Patch]:
-    from pytensor_bcast.pymc import jax_samplers, runs
+    from pytensor_bcast.pymc import jax_samplers, run_checks
 
     return [
-        Function("pymc.sampling.jax.sample_jax_nuts", runs.sample, _NOT_LOST),
+        Function("pymc.sampling.jax.sample_jax_nuts", run_checks.sample, _NOT_LOST),
         Function(
             "pymc.sampling.jax.get_jaxified_logp",
             jax_samplers.jaxified_logp,
@@ -294,7 +262,6 @@ def _nutpie() -> list[Patch]:
 
 TABLE: Table = {
     "pymc": _pymc,
-    "pymc.dims": _dims,
     "pymc.sampling.jax": _jax_samplers,
     "nutpie": _nutpie,
 }

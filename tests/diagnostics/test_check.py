@@ -15,7 +15,8 @@ pm = pytest.importorskip("pymc")
 
 from pymc.model.transform.optimization import freeze_dims_and_data  # noqa: E402
 
-from pytensor_bcast.pymc.faults import Kind, find_faults  # noqa: E402
+from pytensor_bcast.analysis.findings import Kind  # noqa: E402
+from pytensor_bcast.pymc.faults import Faults  # noqa: E402
 from tests.diagnostics.healthy import COORDS, HEALTHY, ROWS, design, index, likelihood, x  # noqa: E402
 from tests.libraries import registry  # noqa: E402
 from tests.pymc import test_mistakes  # noqa: E402
@@ -161,7 +162,7 @@ SUSPECTS = [
 @pytest.mark.parametrize("build, kind, words", FAULTS)
 def test_a_fault_is_listed_once_with_its_line(build, kind, words):
     model = built(build)
-    [fault] = find_faults(model)
+    [fault] = Faults(model).select()
     assert fault.kind is kind, fault
     with pytest.raises(BroadcastError) as caught:
         check(model, allow=[*model.named_vars, *COORDS])
@@ -238,15 +239,15 @@ def test_every_fault_is_in_one_error_and_none_cascades():
         stale = ones("stale", 1, dims="obs")
         pm.Normal("u", pm.Deterministic("d", stale, dims="obs") * v + stale, dims="obs")
         pm.Deterministic("suspect", a + normal("b", "island"))
-    faults = find_faults(model)
+    faults = Faults(model).select()
     assert [(f.variable, f.line.line - line) for f in faults] == [("mean", 1), ("z", 4), ("d", 6)]
-    assert (faults[0].dims, faults[0].lengths) == (("species", "obs"), (3, 6))
+    assert [(axis.dim, axis.length) for axis in faults[0].axes] == [("species", 3), ("obs", 6)]
     with pytest.raises(BroadcastError, match=r"(?s)3 shape faults.*`mean`.*`z`.*`stale`"):
         check(model)  # Although the tests make its warning an error.
     with pytest.warns(StretchWarning, match="`suspect`"), pytest.raises(BroadcastError):
         check(model)
-    assert [f.variable for f in find_faults(model, variables=["y"])] == ["mean"]
-    assert [f.kind for f in find_faults(model, [Kind.STALE], ["u"])] == [Kind.STALE]
+    assert [f.variable for f in Faults(model).select(outputs=[model["y"]])] == ["mean"]
+    assert [f.kind for f in Faults(model).select([Kind.STALE], [model["u"]])] == [Kind.STALE]
 
 
 def test_check_follows_the_data_and_runs_nothing(monkeypatch):
@@ -273,7 +274,7 @@ def test_named_tensors():
         pmd.Deterministic("e", a.isel(species=pmd.Data("i", np.arange(6) % 3, dims=("obs",))))
     model["w"].set_value(np.ones(1))
     model["i"].set_value(np.arange(6, dtype=model["i"].dtype))
-    assert [f.kind for f in find_faults(model)] == [Kind.LENGTHS, Kind.INDEX]
+    assert [f.kind for f in Faults(model).select()] == [Kind.LENGTHS, Kind.INDEX]
 
 
 def test_bad_arguments():

@@ -26,7 +26,7 @@ _SHOWN = 3
 
 
 @dataclass
-class Call:
+class RecordedCall:
     """Copies of all that went into a call and came out of it."""
 
     name: str
@@ -37,8 +37,8 @@ class Call:
     fails: bool
 
 
-def compare(call: Call) -> tuple[Rank, list[str]]:
-    """Return the lines that give both results. We must be enabled."""
+def compare(call: RecordedCall) -> tuple[Rank, list[str]]:
+    """Return the report's lines for stock's and the right results. Needs the package enabled."""
     arrays = [i for i, (_, value) in enumerate(call.results) if hasattr(value, "shape")]
     stocks = [
         f"stock's {call.results[i][0]}: {_shown(call.results[i][1])}" for i in arrays[:_SHOWN]
@@ -47,7 +47,7 @@ def compare(call: Call) -> tuple[Rank, list[str]]:
         return Rank.DIFFERS, [*stocks, "right: an error (BroadcastError)"]
     try:
         right = _right_results(call)
-    except Exception as error:
+    except Exception as error:  # The user's Ops run here. The report gives the reason.
         reason = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
         if REFUSAL in str(error):
             reason = "It needs a gradient that the audit cannot take again."
@@ -64,7 +64,7 @@ def compare(call: Call) -> tuple[Rank, list[str]]:
     return (Rank.DIFFERS, lines) if wrong else (Rank.AGREES, [*lines, "The results agree."])
 
 
-def _right_results(call: Call) -> Sequence[Any]:
+def _right_results(call: RecordedCall) -> Sequence[Any]:
     examiner = call.examiner
     inputs = {v: v.type(v.name) for v in examiner.inputs}
     outputs = Retaker(inputs).restored(examiner.graph, examiner.graph.outputs, {})

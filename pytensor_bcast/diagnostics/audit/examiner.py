@@ -1,39 +1,39 @@
-"""Find the places at which one function's calls stretch an unknown length, or do not fit."""
+"""Find the sites at which one function's calls stretch an unknown length, or do not broadcast."""
 
-import sysconfig
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 from pytensor.compile import SharedVariable
 from pytensor.compile.mode import Mode
-from pytensor.graph.basic import Variable
+from pytensor.compile.ops import FromFunctionOp
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.op import Op
 from pytensor.graph.traversal import toposort
+from pytensor.printing import Print
 from pytensor.scan.op import Scan
 from pytensor.tensor.random.op import RandomVariable
 
 from pytensor_bcast import compat
-from pytensor_bcast.analysis.describe import SourceLine, library_path
-from pytensor_bcast.analysis.facts import Verdict
+from pytensor_bcast.analysis.describe import Author, SourceLine, listed
+from pytensor_bcast.analysis.evaluator import Evaluator, UnknownValue, reached_nodes
+from pytensor_bcast.analysis.findings import FAILS, STRETCHES, Finding
 from pytensor_bcast.analysis.scope import Analysis
+from pytensor_bcast.analysis.sites import Operand, Site, Visit, broadcast_sites
 from pytensor_bcast.analysis.symbols import Length
-from pytensor_bcast.analysis.values import Known
+from pytensor_bcast.analysis.values import Known, evaluate
 from pytensor_bcast.analysis.walk import analyse
 from pytensor_bcast.compat import Function
 from pytensor_bcast.diagnostics.audit.history import Snapshot
-from pytensor_bcast.diagnostics.audit.probe import Probe, Unknown
 from pytensor_bcast.diagnostics.audit.restore import Like, Restorer, Retyped
-from pytensor_bcast.diagnostics.credit import Author
-from pytensor_bcast.diagnostics.findings import fails, listed, stretches_now
-from pytensor_bcast.diagnostics.places import Operand, Place, find_places
-from pytensor_bcast.diagnostics.values import evaluate
+from pytensor_bcast.diagnostics.rows import shape_text
 from pytensor_bcast.graphs import holds
 
-#: Where the data decide, so many calls with the same shapes are examined, then one in so many.
+#: Where the data decide, the first calls with the same shapes are all examined, and then a sample.
 FIRST_CALLS, THEN_EVERY = 1000, 100
 _REMEMBERED_SHAPES = 1024
-_INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"))
 
 
 class Definition(NamedTuple):
@@ -44,29 +44,29 @@ class Definition(NamedTuple):
 
 
 @dataclass
-class Suspects:
-    """The places that calls with certain shapes may have to be listed for."""
+class Candidates:
+    """The sites that calls with certain shapes may hit, and the lengths that those shapes give."""
 
-    places: list[Place]
+    sites: list[Site]
     known: Known
     calls: int = 0
 
 
-@dataclass
-class Sighting:
-    """A place that stretched, or did not fit, in words."""
+class _Probe(Evaluator):
+    """The values of one call."""
 
-    #: The same for a place in every function that holds it.
-    key: str
-    line: SourceLine | None
-    what: str
-    fails: bool
-    #: Whether it lies in an untaken branch, and counts only if a derivative comes out wrong.
-    is_untaken: bool
+    def __init__(self, given: Mapping[Variable, object], outputs: Sequence[Variable]) -> None:
+        super().__init__(given, _is_pure)
+        self._outputs = outputs
+
+    @cached_property
+    def reached(self) -> set[Apply]:
+        """The nodes that lie in no untaken branch."""
+        return reached_nodes(self._outputs, self.operands)
 
 
 class Examiner:
-    """The graph of one function as it was written, and its places that are not yet listed."""
+    """The graph of one function as it was written, and the sites that it has not yet reported."""
 
     def __init__(
         self,
@@ -87,14 +87,15 @@ class Examiner:
         self.scope = analyse(
             self.inputs, outputs, Analysis(trust_products=False, reads_marks=False)
         )
-        self.places = _distinct([place for place in find_places(self.scope) if _is_open(place)])
-        terms = {place.term for place in self.places} & definitions.keys()
+        sites = broadcast_sites(Visit.walk(self.scope))
+        self.sites = _as_written([site for site in sites if not site.is_repeat and _is_open(site)])
+        terms = {site.visit.term for site in self.sites} & definitions.keys()
         self._definitions = {term: definitions[term] for term in terms if term}
-        self._suspects: dict[Hashable, Suspects] = {}
+        self._candidates: dict[Hashable, Candidates] = {}
         # Stock's gradient of `ifelse` works on both branches, and may take its shape from either.
-        stand_ins = [node.outputs[0] for node in self.scope.order if type(node.op) is Like]
+        stand_ins = [node.outputs[0] for node in self.scope.order if _is_derivative(node)]
         behind = set(toposort(stand_ins))
-        self._differentiated = {p for p in self.places if [*p.nodes()][-1][1] in behind}
+        self._differentiated = {s for s in self.sites if s.visit.outermost.node in behind}
         self._plan_reading()
 
     def for_outputs(self, n: int) -> "Examiner":
@@ -105,8 +106,8 @@ class Examiner:
         return Examiner(self.names, inputs, outputs, self.mode, self._definitions)
 
     def _plan_reading(self) -> None:
-        """List the inputs whose shapes or values decide the places, and what shows the rest."""
-        stack = [n for p in self.places for n in (p.result, *(o.length for o in p.operands))]
+        """List the inputs that decide the sites' lengths, and the variables that have the rest."""
+        stack = [n for site in self.sites for n in (site.result, *(o.length for o in site.arrays))]
         needed = set()
         while stack:
             if (length := stack.pop()) not in needed:
@@ -128,10 +129,10 @@ class Examiner:
         values = [kwargs.get(name or "", container.storage[0]) for name, container in held]
         return [*args, *values[len(args) :], *(cell[0] for cell in self._dropped)]
 
-    def suspects(
+    def candidates(
         self, function: Function, args: Sequence[Any], kwargs: Mapping[str, object]
-    ) -> Suspects:
-        """Return the places that a call's shapes do not clear. Repeated ones cost one look-up."""
+    ) -> Candidates:
+        """Return the sites that a call's shapes may hit. Shapes seen before cost one look-up."""
         key: list[Hashable] = []
         for i, is_integer in self._deciding:
             if i < len(args):
@@ -144,51 +145,56 @@ class Examiner:
                 key.append(np.asarray(value).tobytes())
             else:
                 key.append(value.shape if type(value) is np.ndarray else np.shape(value))
-        if (found := self._suspects.get(tuple(key))) is None:
-            if len(self._suspects) == _REMEMBERED_SHAPES:
-                self._suspects.clear()
+        if (found := self._candidates.get(tuple(key))) is None:
+            if len(self._candidates) == _REMEMBERED_SHAPES:
+                self._candidates.clear()
             arrays = map(_array, self.given(function, args, kwargs))
             known = evaluate(self.scope, dict(enumerate(arrays)))
-            places = [p for p in self.places if _missing(p, known) or _is_hit(p, known)]
-            found = self._suspects[tuple(key)] = Suspects(places, known)
+            sites = [site for site in self.sites if _missing(site, known) or _is_hit(site, known)]
+            found = self._candidates[tuple(key)] = Candidates(sites, known)
         return found
 
-    def confirm(self, suspects: Suspects, values: Sequence[object]) -> Iterator[Sighting | str]:
-        """Yield each place that a call which did not raise has hit, or why that is not known."""
-        probe = Probe(dict(zip(self.inputs, values, strict=True)), self.scope.outputs)
-        known, hits, untaken = dict(suspects.known), [], []
-        for place in suspects.places:
+    def confirm(self, candidates: Candidates, values: Sequence[object]) -> Iterator[Finding | str]:
+        """Yield a finding for each operation that a call has hit, or a note on why that is unknown.
+
+        One in an untaken branch is not `is_certain`: it counts only if a derivative is wrong.
+        """
+        probe = _Probe(dict(zip(self.inputs, values, strict=True)), self.scope.outputs)
+        known, hits, untaken = dict(candidates.known), [], []
+        for site in candidates.sites:
             try:
-                if self._is_reached(place, probe):
-                    for length in _missing(place, known):
+                if self._is_reached(site.visit, probe):
+                    for length in _missing(site, known):
                         self._measure(length, known, probe)
-                    if _is_hit(place, known):
-                        hits.append(place)
-                elif place in self._differentiated and _stretched(place, known):
-                    self._differentiated.remove(place)
-                    untaken.append(place)
-            except Unknown as error:
-                where, line = self._located(place)
-                if line is not None or place.author is Author.USER:
+                    if _is_hit(site, known):
+                        hits.append(site)
+                elif site in self._differentiated and _stretched(site, known):
+                    self._differentiated.remove(site)
+                    untaken.append(site)
+            except UnknownValue as error:
+                where, line = self._located(site.visit)
+                if line is not None or site.visit.author is Author.USER:
                     yield f"{line or where}\n  was not examined, since {error}."
         for found in (hits, untaken):
-            for node in dict.fromkeys(place.node for place in found):
-                yield self._sighting([p for p in found if p.node is node], known, found is untaken)
+            for node in dict.fromkeys(site.visit.node for site in found):
+                yield self._finding(
+                    [s for s in found if s.visit.node is node], known, found is hits
+                )
         if hits:
-            self.places = [place for place in self.places if place not in hits]
-            self._suspects.clear()
+            self.sites = [site for site in self.sites if site not in hits]
+            self._candidates.clear()
 
-    def _is_reached(self, place: Place, probe: Probe) -> bool:
-        *inner, (_, outermost) = place.nodes()
+    def _is_reached(self, visit: Visit, probe: _Probe) -> bool:
+        *inner, (_, outermost) = visit.scope.enclosing(visit.node)
         if not self.scope.always_reaches(outermost) and outermost not in probe.reached:
             return False
         if isinstance(outermost.op, Scan) and inner and not probe.value(outermost.inputs[0]):
             return False
         if not all(scope.always_reaches(node) for scope, node in inner):
-            raise Unknown("it lies in a branch within an inner graph")
+            raise UnknownValue("it lies in a branch within an inner graph")
         return True
 
-    def _measure(self, length: Length, known: Known, probe: Probe) -> None:
+    def _measure(self, length: Length, known: Known, probe: _Probe) -> None:
         """Add a length that depends on the data to `known`, unless its parts do not broadcast."""
         if length in known:
             return
@@ -203,31 +209,32 @@ class Examiner:
             if variable.owner in probe.reached:
                 known[length] = probe.value(variable).shape[axis]
                 return
-        raise Unknown("a length depends on values that the audit cannot reach")
+        raise UnknownValue("a length depends on values that the audit cannot reach")
 
-    def _located(self, place: Place) -> tuple[str, SourceLine | None]:
-        """Return what to call a place, and the user's line."""
-        if place.term is None:
-            return place.operation, place.line
-        name, line = self._definitions.get(place.term, (place.term, place.line))
+    def _located(self, visit: Visit) -> tuple[str, SourceLine | None]:
+        """Return what to call an operation, and the user's line."""
+        if visit.term is None:
+            return visit.operation, visit.line
+        name, line = self._definitions.get(visit.term, (visit.term, visit.line))
         return _density_of(name), line
 
-    def _sighting(self, places: Sequence[Place], known: Known, is_untaken: bool) -> Sighting:
-        """Describe one operation, given its places on the axes that were hit."""
-        first = places[0]
-        where, line = self._located(first)
+    def _finding(self, sites: Sequence[Site], known: Known, is_taken: bool) -> Finding:
+        """Describe one operation, given its sites that were hit. It keeps no graph alive."""
+        visit = sites[0].visit
+        where, line = self._located(visit)
         operands = listed(
-            f"`{o.name}` of shape {_shape(o, known)}" for p in places for o in p.operands
+            f"`{o.name}` of shape {shape_text(o.shape_for(known))}" for s in sites for o in s.arrays
         )
-        what = "; ".join(dict.fromkeys(_event(place, known) for place in places))
-        subject: object = where, [o.name for o in first.operands]
-        if first.term is not None:
+        what = "; ".join(dict.fromkeys(_event(site, known) for site in sites))
+        subject: object = where, [o.name for o in sites[0].arrays]
+        if visit.term is not None:
             subject = where
-        elif isinstance(first.node.op, RandomVariable) and (name := first.node.outputs[1].name):
+        elif isinstance(visit.node.op, RandomVariable) and (name := visit.node.outputs[1].name):
             subject = _density_of(name)  # A variable's draws and its density are one place.
-        key = repr((line and line[:2], subject))
-        failed = any(fails(place, known) for place in places)
-        return Sighting(key, line, f"In {where}, with {operands}:\n{what}.", failed, is_untaken)
+        verdict = FAILS if any(site.fails(known) for site in sites) else STRETCHES
+        problem = f"In {where}, with {operands}:\n{what}."
+        cause = repr((line and line[:2], subject))  # The same in every function and process.
+        return Finding(verdict, problem, line=line, cause=cause, is_certain=is_taken)
 
 
 def _density_of(name: str) -> str:
@@ -238,68 +245,64 @@ def _array(value: object) -> object:
     return np.asarray(value) if isinstance(value, list | tuple | int | float) else value
 
 
-def _is_open(place: Place) -> bool:
-    """Whether a place may stretch an unknown length, or fail."""
-    if place.term and any((o.variable.name or "").endswith("_jacobian") for o in place.operands):
+def _is_derivative(node: Apply) -> bool:
+    return isinstance(node.op, Like) and not isinstance(node.op, Retyped)
+
+
+def _is_pure(op: Op) -> bool:
+    """Whether an Op is known to have no side effects. Only its package can tell us that."""
+    op = getattr(op, "core_op", op)
+    op = getattr(op, "scalar_op", op)
+    inner = op.fgraph.toposort() if hasattr(op, "fgraph") else ()
+    return (
+        type(op).__module__.startswith(("pytensor.", "pytensor_bcast.", "pymc."))
+        and not isinstance(op, FromFunctionOp | Print)
+        and all(_is_pure(node.op) for node in inner)
+    )
+
+
+def _is_open(site: Site) -> bool:
+    """Whether a site may stretch an unknown length, or fail."""
+    if site.visit.term and any((o.variable.name or "").endswith("_jacobian") for o in site.arrays):
         return False  # PyMC may add zeros of another shape, and relies on their being dropped.
-    lengths = {place.result, *(o.length for o in place.operands if o.axis >= 0)}
-    ones = [o for o in place.operands if o.is_unknown and o.verdict is not Verdict.KEEPS]
-    return bool(ones) or len(lengths - {place.scope.symbols.one}) > 1
+    lengths = {site.result, *(o.length for o in site.arrays)}
+    return bool(_watched(site)) or len(lengths - {site.visit.scope.symbols.one}) > 1
 
 
-def _distinct(places: Sequence[Place]) -> list[Place]:
-    """Leave out what PyMC's rewrites made of a place that is there as it was written."""
+def _as_written(sites: Sequence[Site]) -> list[Site]:
+    """Leave out the copies that PyMC's rewrites made of a site that is there as it was written."""
 
-    def is_written(place: Place) -> bool:
-        return getattr(place.node.tag, "imported_by", ["init"])[0] in ("init", "None")
+    def is_written(site: Site) -> bool:
+        return getattr(site.visit.node.tag, "imported_by", ["init"])[0] in ("init", "None")
 
-    def lengths(place: Place) -> tuple[object, ...]:
-        return place.line, place.result
-
-    written = {lengths(place) for place in places if is_written(place)}
-    return [place for place in places if is_written(place) or lengths(place) not in written]
+    written = {(site.visit.line, site.result) for site in sites if is_written(site)}
+    return [s for s in sites if is_written(s) or (s.visit.line, s.result) not in written]
 
 
-def _missing(place: Place, known: Known) -> list[Length]:
+def _missing(site: Site, known: Known) -> list[Length]:
     """Return the lengths that only running the graph gives."""
-    lengths = [o.length for o in place.operands] + [place.result]
-    return [n for n in lengths if n not in known and not place.scope.symbols.is_decided(n)]
+    lengths = [o.length for o in site.arrays] + [site.result]
+    return [n for n in lengths if n not in known and not site.visit.scope.symbols.is_decided(n)]
 
 
-def _stretched(place: Place, known: Known) -> list[Operand]:
-    stretched = [o for o in place.operands if o.is_unknown and stretches_now(place, o, known)]
-    return [operand for operand in stretched if not _is_meant(place, operand)]
+def _watched(site: Site) -> list[Operand]:
+    """Return `site.undeclared()`, and the lengths that were declared only after a derivative."""
+    late = [o for o in site.arrays if o.is_unknown and not o.length.atoms]
+    return site.undeclared() + [o for o in late if holds(toposort([o.variable]), Retyped)]
 
 
-def _is_meant(place: Place, operand: Operand) -> bool:
-    """Whether a library stretches a length of its own making, such as that of `x[..., :1]`."""
-    if place.author is not Author.PYMC and not (place.line and is_installed(place.line.file)):
-        return False
-    if kinds := {atom.kind for atom in place.scope.symbols.each_atom(operand.length.atoms)}:
-        return kinds == {"formula"}
-    return not holds(toposort([operand.variable]), Retyped)
+def _stretched(site: Site, known: Known) -> list[Operand]:
+    return [operand for operand in _watched(site) if site.stretches(operand, known)]
 
 
-def is_installed(file: str) -> bool:
-    """Whether a file belongs to an installed package, or to Python."""
-    return library_path(file) is not None or file.startswith(_INSTALLED)
+def _is_hit(site: Site, known: Known) -> bool:
+    return site.fails(known) or bool(_stretched(site, known))
 
 
-def _is_hit(place: Place, known: Known) -> bool:
-    return fails(place, known) or bool(_stretched(place, known))
-
-
-def _shape(operand: Operand, known: Known) -> str:
-    lengths = [str(known.get(n, "?")) for n in operand.shape]
-    return f"({', '.join(lengths)}{',' * (len(lengths) == 1)})"
-
-
-def _event(place: Place, known: Known) -> str:
-    if fails(place, known):
-        lengths = [o.length for o in place.operands] + [place.result] * place.has_target
-        found = listed(str(known[n]) for n in lengths if known.get(n, 1) != 1 or n is place.result)
-        return (
-            f"lengths {found} do not broadcast on axis {place.axis}, and the mismatch was dropped"
-        )
-    names = listed(f"`{operand.name}`" for operand in _stretched(place, known))
-    return f"{names} was stretched from length 1 to {known[place.result]} on axis {place.axis}"
+def _event(site: Site, known: Known) -> str:
+    if site.fails(known):
+        lengths = [o.length for o in site.arrays] + [site.result] * site.has_target
+        found = listed(str(known[n]) for n in lengths if known.get(n, 1) != 1 or n is site.result)
+        return f"lengths {found} do not broadcast on axis {site.axis}, and the mismatch was dropped"
+    names = listed(f"`{operand.name}`" for operand in _stretched(site, known))
+    return f"{names} was stretched from length 1 to {known[site.result]} on axis {site.axis}"

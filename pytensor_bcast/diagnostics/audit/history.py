@@ -18,24 +18,24 @@ from pytensor_bcast.analysis.walk import may_broadcast
 _identities = count()
 
 
-class Origins(dict[int | None, tuple["Derivation", int]]):
-    """For a node's outputs, by index: the derivation and which of its results the output is."""
+class DerivationNotes(dict[int | None, tuple["Derivation", int]]):
+    """For each output of a node: the derivation that made it, and its result's position."""
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return dict, ()  # The program's pickles must not name this package.
 
 
 class Edges(NamedTuple):
-    """A node as it was."""
+    """A node's inputs and notes at the time of a snapshot."""
 
     inputs: tuple[Variable, ...]
-    origins: Origins
+    origins: DerivationNotes
     #: Shared by the node and all copies of it.
     identity: int
 
 
 class Snapshot:
-    """A graph as it is now. Stock's rewrites change nodes in place."""
+    """A record of a graph's edges, kept because stock's rewrites change nodes in place."""
 
     def __init__(self, outputs: Sequence[Variable], others: Iterable[Variable] = ()) -> None:
         self.outputs = list(outputs)
@@ -94,17 +94,17 @@ class Derivation:
         return cls(Snapshot(given, variables_in(parts)), Snapshot(results), parts, retake)
 
     def record(self) -> None:
-        """Note the derivation on its results."""
+        """Tag the results with this derivation."""
         for position, result in enumerate(self.after.outputs):
             if result.owner is not None:
                 tag = result.owner.tag
-                tag.audit_origins = Origins(getattr(tag, "audit_origins", {}))
+                tag.audit_origins = DerivationNotes(getattr(tag, "audit_origins", {}))
                 tag.audit_origins[result.index] = self, position
 
     def replaced_roots(
         self, position: int, copy: Variable, graph: Snapshot
     ) -> dict[Variable, Variable] | None:
-        """Return what stands for each root in a copy of a result, or None if more has changed."""
+        """Return what replaces each root in a copy of a result, or None if other nodes changed."""
         roots: dict[Variable, Variable] = {}
         stack, seen = [(self.after.outputs[position], copy)], set()
         while stack:

@@ -1,4 +1,4 @@
-"""The changes to PyTensor, PyMC and nutpie in an audited process. They only observe."""
+"""The patches of PyTensor, PyMC and nutpie in an audited process. They only observe."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorType
 
 from pytensor_bcast import compat, state
-from pytensor_bcast.analysis.describe import library_path
+from pytensor_bcast.analysis.describe import calling_line, library_path
 from pytensor_bcast.diagnostics.audit import session
 from pytensor_bcast.diagnostics.audit.examiner import Definition, Examiner
 from pytensor_bcast.diagnostics.audit.history import (
@@ -43,6 +43,7 @@ def _is_stock() -> bool:
 
 
 def _compiles_inner_graph() -> bool:
+    """Whether an Op is compiling its inner graph. Stock passes no flag, so read the call stack."""
     for frame, _ in walk_stack(sys._getframe()):
         if (path := library_path(frame.f_code.co_filename)) is None or path.startswith(_INNER):
             return path is not None
@@ -57,7 +58,7 @@ def _prepare_fgraph(
             if is_of_interest(fgraph.toposort()) and not _compiles_inner_graph():
                 names, lines = [spec.name for spec in specs], session.definitions
                 examiner = Examiner(names, fgraph.inputs, fgraph.outputs, args[0], lines)
-                if examiner.places:
+                if examiner.sites:
                     examiners[fgraph] = examiner
     elif not thread.is_busy:
         session.note("What the program compiled with pytensor_bcast enabled needs no audit.")
@@ -67,17 +68,17 @@ def _prepare_fgraph(
 def _observed(stock: Callable) -> Callable:
     @wraps(stock)
     def call(function: compat.Function, /, *args: Any, **kwargs: Any) -> Any:
-        examiner, suspicion = examiners.get(function.maker.fgraph), None
-        if examiner is not None and examiner.places:
-            suspicion = session.before(examiner, function, args, kwargs)
+        examiner, pending = examiners.get(function.maker.fgraph), None
+        if examiner is not None and examiner.sites:
+            pending = session.before(examiner, function, args, kwargs)
         try:
             returned = stock(function, *args, **kwargs)
         except BaseException as error:
             error.__traceback__ = _without_our_frames(error.__traceback__)
             raise
-        if suspicion is not None:
+        if pending is not None:
             with working():
-                session.after(suspicion, function, returned)
+                session.after(pending, function, returned)
         return returned
 
     return call
@@ -97,7 +98,7 @@ def _copy(stock: Callable, function: compat.Function, *args: Any, **kwargs: Any)
 
 
 def _is_followed(variables: Sequence[Variable]) -> bool:
-    """Whether it may matter what stock is about to derive from these."""
+    """Whether to record what stock is about to derive from these variables."""
     if _is_stock() and not thread.is_deriving:
         with working():
             return is_of_interest(list(toposort(variables)))
@@ -163,9 +164,12 @@ def _model_terms(stock: Callable, rvs: Sequence[Variable], **kwargs: Any) -> Any
 
 def _create_value_var(stock: Callable, model: Any, rv_var: Variable, *args: Any, **kw: Any) -> Any:
     value = stock(model, rv_var, *args, **kw)
+    # A copy of a model keeps the original's lines. Only the call stack shows that it is a copy.
     if all(frame.f_code.co_name != "model_from_fgraph" for frame, _ in walk_stack(sys._getframe())):
         for name in filter(None, (rv_var.name, value.name)):  # A term is named after either.
-            session.definitions[name] = Definition(str(rv_var.name), session.users_line())
+            session.definitions[name] = Definition(
+                str(rv_var.name), calling_line(skip_installed=True)
+            )
     return value
 
 
@@ -176,7 +180,10 @@ def _make_nutpie_functions(stock: Callable, *args: Any, **kwargs: Any) -> Any:
             examiner, origin = examiners.get(function.maker.fgraph), np.zeros(made[0])
             has_updates = any(spec.update is not None for spec in function.maker.inputs)
             if examiner and not has_updates and session.before(examiner, function, [origin], {}):
-                with suppress(Exception), np.errstate(all="ignore"):  # Then stock has raised.
+                with (
+                    suppress(Exception),
+                    np.errstate(all="ignore"),
+                ):  # A call that raises is not audited.
                     function(origin)
     return made
 
@@ -227,7 +234,7 @@ TABLE: Table = {
         Function(
             "nutpie.compile_pymc._make_functions",
             _make_nutpie_functions,
-            "nutpie calls compiled code directly, so a function that is suspect is called once.",
+            "nutpie calls compiled code directly, so a function that may stretch is called once.",
         ),
     ],
 }
@@ -255,7 +262,7 @@ def _excepthook(stock: Callable, kind: type, error: BaseException, traceback: An
 
 
 def install(package: str) -> None:
-    """Apply a package's rows, for as long as the process lives."""
+    """Apply a package's patches, for as long as the process lives."""
     with working():
         for row in TABLE[package]():
             row.apply(Changes())

@@ -14,11 +14,11 @@ FOLDER = "PYTENSOR_BCAST_AUDIT"
 #: A JSON object, with its `kind`.
 Entry = dict[str, Any]
 
-_folder = os.environ.get(FOLDER, "")  # Now, since the program may clear its environment.
+_folder = os.environ.get(FOLDER, "")  # Read at once: the program may clear its environment.
 
 
 class Rank(IntEnum):
-    """How much a comparison says. Of the calls that hit a place, the highest is shown."""
+    """How a call's results compare. Of the calls that hit a place, the highest is shown."""
 
     AGREES = 1
     UNKNOWN = 2
@@ -33,7 +33,7 @@ def write(kind: str, **fields: object) -> None:
 
 
 def read(folder: str) -> list[Entry]:
-    """Return the entries of all processes, but for any that was cut short."""
+    """Return the entries of all processes, except any that was only partly written."""
     entries = []
     for name in sorted(os.listdir(folder), key=int):
         with open(os.path.join(folder, name), encoding="utf-8") as file:

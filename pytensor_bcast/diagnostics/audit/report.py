@@ -13,7 +13,7 @@ def _of_kind(entries: Sequence[Entry], kind: str) -> list[Entry]:
 
 
 def places(entries: Sequence[Entry]) -> list[Entry]:
-    """Return each place once, from the call that says most: one whose result is wrong."""
+    """Return each place once, preferably from a call whose result is wrong."""
     comparisons = {entry["call"]: entry for entry in _of_kind(entries, "comparison")}
     best: dict[str, Entry] = {}
     for place in _of_kind(entries, "place"):

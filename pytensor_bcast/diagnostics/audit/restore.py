@@ -29,14 +29,14 @@ class Like(PortableOp, Op):
 
 
 class Retyped(Like):
-    """Its input, under the type of the variable that the input has replaced."""
+    """Returns its input, with the type of the variable that the input has replaced."""
 
     def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
         outputs[0][0] = inputs[0]
 
 
 class Restorer:
-    """Undoes stock's rewrites, and puts the expression that was differentiated for a derivative.
+    """Undoes stock's rewrites, and replaces a derivative by the expression it was taken of.
 
     The result is for the analysis. Shared variables that a rewrite dropped are added to `inputs`.
     """
@@ -115,7 +115,7 @@ class Restorer:
 
 
 class Retaker(Restorer):
-    """Also takes each derivative again, so the result can be compiled. We must be enabled."""
+    """Also takes each derivative again, so the result can be compiled. Needs the package enabled."""
 
     def __init__(self, inputs: Roots) -> None:
         super().__init__(inputs)
@@ -134,7 +134,7 @@ class Retaker(Restorer):
         assert derivation.retake is not None
         before = derivation.before
         if derivation not in self._retaken:
-            # The roots were replaced afterwards, so a derivative must not see what by.
+            # The roots were replaced after the derivative was taken, so it must not see into them.
             given = before.roots(before.outputs)
             free: Roots = {v: v.type(v.name) for v in given if not isinstance(v, Constant)}
             results = derivation.retake(self.restored(before, before.outputs, free))

@@ -1,9 +1,7 @@
-"""What one audited process has seen: its functions, and the calls that hit a place."""
+"""The state of one audited process: its functions, and the calls that stretched or mismatched."""
 
 import io
-import linecache
 import os
-import sys
 import threading
 import warnings
 from collections import Counter
@@ -12,7 +10,6 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from copy import deepcopy
 from dataclasses import dataclass
 from itertools import count
-from traceback import walk_stack
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -20,18 +17,17 @@ from pytensor.graph.fg import FunctionGraph
 from pytensor.tensor import TensorType
 
 from pytensor_bcast import compat
-from pytensor_bcast.analysis.describe import SourceLine, calling_line
+from pytensor_bcast.analysis.describe import calling_line
+from pytensor_bcast.analysis.findings import FAILS
 from pytensor_bcast.compat import Function
-from pytensor_bcast.diagnostics.audit import dormant, journal
-from pytensor_bcast.diagnostics.audit.comparison import Call, compare
+from pytensor_bcast.diagnostics.audit import activation, journal
+from pytensor_bcast.diagnostics.audit.comparison import RecordedCall, compare
 from pytensor_bcast.diagnostics.audit.examiner import (
     FIRST_CALLS,
     THEN_EVERY,
+    Candidates,
     Definition,
     Examiner,
-    Sighting,
-    Suspects,
-    is_installed,
 )
 from pytensor_bcast.switch import enable
 
@@ -46,103 +42,99 @@ class _Thread(threading.local):
 
 
 thread = _Thread()
-#: By a function's graph, which is the same in all that one maker creates.
+#: Keyed by a function's graph, which all the functions of one maker share.
 examiners: WeakKeyDictionary[FunctionGraph, Examiner] = WeakKeyDictionary()
 #: By the name of a log-density's term, the PyMC variable that was last defined for it.
 definitions: dict[str, Definition] = {}
 
-_calls: list[Call] = []
+_calls: list[RecordedCall] = []
 _numbers = count()
-_sightings: Counter[tuple[str, bool]] = Counter()
+_times_seen: Counter[tuple[object, bool]] = Counter()
 _notes: set[str] = set()
 
 
 def note(text: str) -> None:
-    """Have the report say, once, what was not examined."""
+    """Add a note to the report, once, on what was not examined."""
     if text not in _notes:
         _notes.add(text)
         journal.write("note", text=text)
 
 
-def users_line() -> SourceLine | None:
-    """Return the innermost line that is running outside installed packages, if any is."""
-    for frame, line in walk_stack(sys._getframe()):
-        file = frame.f_code.co_filename
-        if not is_installed(file):
-            return SourceLine(file, line, linecache.getline(file, line).strip())
-    return calling_line()
-
-
 @contextmanager
 def working() -> Iterator[None]:
-    """Run the audit's own code, of which a failure must not reach the program."""
+    """Run the audit's own code. Any failure becomes a note, as it must not reach the program."""
     was_busy, thread.is_busy = thread.is_busy, True
     try:
         with compat.without_test_values():
             yield
     except Exception as error:
-        note(f"{users_line()}\n  was not examined, since the audit failed: {error!r}")
+        note(
+            f"{calling_line(skip_installed=True)}\n  was not examined, since the audit failed: {error!r}"
+        )
     finally:
         thread.is_busy = was_busy
-        dormant.hide()
+        activation.hide()
 
 
 @dataclass
-class Suspicion:
+class PendingCall:
     """A call that is about to be made, with copies of its inputs: it may overwrite them."""
 
     examiner: Examiner
-    suspects: Suspects
+    candidates: Candidates
     inputs: list[Any]
 
 
 def before(
     examiner: Examiner, function: Function, args: Sequence[object], kwargs: Mapping[str, object]
-) -> Suspicion | Exception | None:
-    """Look at a call's shapes. Return None if they clear it."""
+) -> PendingCall | Exception | None:
+    """Look at a call's shapes before it runs. Return None if they can hit no site."""
     try:
-        suspects = examiner.suspects(function, args, kwargs)
-        if not suspects.places:
+        candidates = examiner.candidates(function, args, kwargs)
+        if not candidates.sites:
             return None
-        suspects.calls += 1
-        if suspects.calls > FIRST_CALLS and suspects.calls % THEN_EVERY:
+        candidates.calls += 1
+        if candidates.calls > FIRST_CALLS and candidates.calls % THEN_EVERY:
             return None
         values = examiner.given(function, args, kwargs)
         inputs = [
             v.type.filter(value, allow_downcast=True) if isinstance(v.type, TensorType) else value
             for v, value in zip(examiner.inputs, values, strict=True)
         ]
-        return Suspicion(examiner, suspects, deepcopy(inputs))
+        return PendingCall(examiner, candidates, deepcopy(inputs))
     except Exception as error:
-        return error  # Most likely the arguments are wrong, and stock is about to say so.
+        return error  # Most likely the arguments are wrong, and stock raises. If not, `after` does.
 
 
-def after(suspicion: Suspicion | Exception, function: Function, returned: Any) -> None:
-    """Write down the places that a call which did not raise has hit."""
-    if isinstance(suspicion, Exception):
-        raise suspicion
-    examiner, suspects = suspicion.examiner, suspicion.suspects
-    if suspects.calls > FIRST_CALLS:
+def after(pending: PendingCall | Exception, function: Function, returned: Any) -> None:
+    """Record the sites that a call has hit, once it has returned without an error."""
+    if isinstance(pending, Exception):
+        raise pending
+    examiner, candidates = pending.examiner, pending.candidates
+    if candidates.calls > FIRST_CALLS:
         note(
             f"Where the data decide a length or a branch, the first {FIRST_CALLS} calls with the "
             f"same shapes were examined, and then one in {THEN_EVERY}."
         )
-    sightings = []
-    for each in examiner.confirm(suspects, suspicion.inputs):
-        if not isinstance(each, Sighting):
+    findings = []
+    for each in examiner.confirm(candidates, pending.inputs):
+        if isinstance(each, str):
             note(each)
-        elif _sightings[each.key, each.is_untaken] < _CALLS_PER_PLACE:
-            _sightings[each.key, each.is_untaken] += 1
-            sightings.append(each)
-    if sightings:
-        name, caller = f"{os.getpid()}.{next(_numbers)}", users_line()
-        for each in sightings:
-            fields: dict[str, object] = {"is_untaken": each.is_untaken}
+        elif _times_seen[each.cause, each.is_certain] < _CALLS_PER_PLACE:
+            _times_seen[each.cause, each.is_certain] += 1
+            findings.append(each)
+    if findings:
+        name, caller = f"{os.getpid()}.{next(_numbers)}", calling_line(skip_installed=True)
+        for each in findings:
+            fields: dict[str, object] = {"is_untaken": not each.is_certain}
             fields |= {"line": each.line and str(each.line), "caller": caller and str(caller)}
-            key = each.key if each.line or not caller else f"{each.key}{caller[:2]}"
-            journal.write("place", key=key, what=each.what, call=name, **fields)
-        results, fails = _results(function, returned), any(each.fails for each in sightings)
-        _calls.append(Call(name, examiner, suspicion.inputs, deepcopy(results), fails))
+            key = each.cause if each.line or not caller else f"{each.cause}{caller[:2]}"
+            journal.write("place", key=key, what=each.problem, call=name, **fields)
+        results, fails = (
+            _results(function, returned),
+            any(each.verdict == FAILS for each in findings),
+        )
+        _calls.append(RecordedCall(name, examiner, pending.inputs, deepcopy(results), fails))
 
 
 def _results(function: Function, returned: Any) -> list[tuple[str, object]]:
@@ -164,7 +156,7 @@ def finish() -> None:
     silence = io.StringIO()  # A graph may hold a `Print`.
     with redirect_stdout(silence), redirect_stderr(silence), working():
         warnings.simplefilter("ignore")
-        dormant.wake()
+        activation.wake()
         enable(specialize=False)
         for call in _calls:
             rank, lines = compare(call)

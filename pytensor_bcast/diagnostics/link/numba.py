@@ -1,6 +1,6 @@
 """Numba code for `ReportStretch`. It enters Python only when something stretches.
 
-The code knows an alarm by its position in this process's table, and so can be cached.
+The code refers to an alarm by its position in this process's table, so it can be cached.
 """
 
 import threading
@@ -21,7 +21,7 @@ from pytensor_bcast.ops.lengths import BroadcastLengths
 _ALARMS: list[Alarm] = []
 
 
-# What an alarm raised, while Numba's own error travels up the compiled callers of this thread.
+# Holds an alarm's exception while Numba's own error propagates through the compiled callers.
 _pending = threading.local()
 
 

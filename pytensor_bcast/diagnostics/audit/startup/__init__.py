@@ -1,1 +1,1 @@
-"""The folder that leads an audited program's `PYTHONPATH`, so that Python runs `sitecustomize`."""
+"""This folder is first on an audited program's `PYTHONPATH`, so its `sitecustomize` runs."""

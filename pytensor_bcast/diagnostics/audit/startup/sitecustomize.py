@@ -18,8 +18,8 @@ def _start() -> None:
         root = os.path.normpath(os.path.join(here, "..", "..", "..", ".."))
         if spec := PathFinder.find_spec("pytensor_bcast", [root]):
             sys.modules[spec.name] = module_from_spec(spec)  # Its `__init__` has not run.
-            import_module("pytensor_bcast.diagnostics.audit.dormant").start()
-    # Give way to the module that this one hides. Python expects that there may be none.
+            import_module("pytensor_bcast.diagnostics.audit.activation").start()
+    # Run the `sitecustomize` that this one shadows. Python ignores the error if there is none.
     del sys.modules[__name__]
     import_module(__name__)
 

@@ -1,4 +1,4 @@
-"""The lengths that given arrays or shapes imply. Nothing of the graph is run."""
+"""Validate the `values` argument of `explain`, and match it to a graph's inputs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,8 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pytensor.graph.basic import Variable
 
-from pytensor_bcast.analysis.scope import Scope
-from pytensor_bcast.analysis.values import Known, extend
 from pytensor_bcast.specialize.marked_inputs import marks
 
 #: Arrays or shapes, by input or by its name. The keys are `Any` as `Mapping` is invariant in them.
@@ -17,14 +15,14 @@ Given = Mapping[Any, ArrayLike | tuple[int | None, ...]]
 
 
 class Shaped(Protocol):
-    """An array, dense or sparse, or a `Shape`."""
+    """An array, dense or sparse, or a `ShapeOnly`."""
 
     @property
     def shape(self) -> tuple[int | None, ...]: ...
 
 
 @dataclass(frozen=True)
-class Shape:
+class ShapeOnly:
     """Stands in for an array of which only the shape is given."""
 
     shape: tuple[int | None, ...]
@@ -63,7 +61,7 @@ def _checked(variable: Variable, value: Any) -> Shaped:
                 f"A tuple in `values` is a shape, but the one for `{variable}` is {value!r}. "
                 "Give lengths that are not negative, or give data as a list or an array."
             )
-        value = Shape(tuple(None if n is None else int(n) for n in value))
+        value = ShapeOnly(tuple(None if n is None else int(n) for n in value))
     elif isinstance(value, Variable):
         raise TypeError(f"`values` needs an array or a shape for `{variable}`, not a variable.")
     elif not hasattr(value, "shape") or variable.type.ndim <= 1:
@@ -77,14 +75,3 @@ def _checked(variable: Variable, value: Any) -> Shaped:
             f"{tuple(value.shape)}. A tuple is read as a shape, and anything else as an array."
         )
     return value
-
-
-def evaluate(scope: Scope, given: Mapping[int, object]) -> Known:
-    """Return the value of each length that the inputs, given by position, decide."""
-    known: Known = {}
-    for _ in range(2 if scope.aliases else 1):
-        extend(known, scope.symbols.lengths, given)
-        for length in scope.aliases:
-            if length in known:
-                known.setdefault(scope.find(length), known[length])
-    return known

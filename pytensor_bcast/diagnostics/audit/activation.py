@@ -35,6 +35,7 @@ class _Importer(SourceFileLoader):
         return _package
 
     def exec_module(self, module: ModuleType) -> None:
+        # Our own modules import the package too. Only the call stack shows who the importer is.
         callers = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe(1)))
         importer = next((name for name in callers if "importlib" not in name), "")
         if not importer.startswith(f"{_NAME}."):
@@ -63,7 +64,7 @@ def hide() -> None:
 
 
 def start() -> None:
-    """Have the hooks installed when the program has imported their packages."""
+    """Arrange for the hooks to be installed when the program imports their packages."""
     journal.write("started")
     atexit.register(_finish)  # First, so that it runs after all of the program's.
     sys.meta_path.insert(0, _importer)
@@ -73,14 +74,14 @@ def start() -> None:
 
 
 def _finish() -> None:
-    if (session := sys.modules.get(f"{_NAME}.audit.session")) is not None:
+    if (session := sys.modules.get(f"{__package__}.session")) is not None:
         session.finish()
 
 
 def _install(package: str) -> None:
     if "pytensor" not in sys.modules:  # nutpie also serves Stan.
         return
-    import_module(f"{_NAME}.audit.hooks").install(package)
+    import_module(f"{__package__}.hooks").install(package)
     for module in list(imports._watcher.pending):  # Some of our modules load together with others.
         imports.when_imported(module, hide)
     hide()

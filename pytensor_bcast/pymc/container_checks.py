@@ -1,4 +1,8 @@
-"""Refuse to stretch a container along a dim that is longer elsewhere: it has gone stale."""
+"""Add checks to a log-density that refuse to stretch a stale container along its own dim.
+
+Unlike the test before each call in `stale_data.py`, they are part of the graph. So they also act in
+a branch of `ifelse`, in nutpie's compiled code, and after the data have become constants.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,19 +14,15 @@ from pytensor.graph.traversal import applys_between
 from pytensor_bcast.analysis import describe
 from pytensor_bcast.analysis.symbols import Length
 from pytensor_bcast.ops.lengths import as_length, literal
-from pytensor_bcast.pymc.model_lines import line_of
+from pytensor_bcast.pymc.fixes import STALE
+from pytensor_bcast.pymc.model_registry import line_of
 from pytensor_bcast.pymc.shapes import has_draws
 from pytensor_bcast.pymc.stretch_checks import Checks, GraphLengths, unstretched, with_checks
 from pytensor_bcast.rewrites.draws import without_draws
 
-ADVICE = (
-    "Nothing is stretched along its own dim, since that would hide stale data. Update everything "
-    "on this dim with `pm.set_data`, or drop the `dims` of data that is meant to broadcast."
-)
-
 
 def _declared(model: Model) -> Iterator[tuple[str, Variable, int, str]]:
-    """Yield each axis of a container or a value that is on a dim, after the variable's name."""
+    """Yield the name, the variable, the axis and the dim of each container's or value's axis."""
     for name, dims in model.named_vars_to_dims.items():
         variable = model.named_vars[name]
         holder = model.rvs_to_values.get(variable, variable)
@@ -79,10 +79,10 @@ def with_container_checks(model: Model, terms: Sequence[Variable]) -> list[Varia
                 if not is_data and atom not in data_on_dim[dim]:
                     continue  # The value's own term reports it, or it is a parameter here.
                 if atom in on_dim[dim]:
-                    message = f"{start} {on_dim[dim][atom]} has length {{1}}. {ADVICE}"
+                    message = f"{start} {on_dim[dim][atom]} has length {{1}}. {STALE}"
                     others = [lengths.scalar(atom)]
                 elif own_lengths.get(dim, own) is not own:
-                    message = f"{start} the dim has length {{1}}. {ADVICE}"
+                    message = f"{start} the dim has length {{1}}. {STALE}"
                     others = [dims[dim], lengths.scalar(atom)]
                 else:
                     continue

@@ -9,7 +9,9 @@ from pytensor.graph.op import Op
 from pytensor.graph.traversal import applys_between
 
 from pytensor_bcast.analysis import describe, subjects
+from pytensor_bcast.analysis.describe import Author
 from pytensor_bcast.ops.lengths import axis_length
+from pytensor_bcast.pymc.model_registry import recorded_line
 from pytensor_bcast.pymc.stretch_checks import (
     UNNAMED,
     Checks,
@@ -29,13 +31,13 @@ _OBSERVED = (
     "observation for each entry, and check that the axes line up: a column of shape (n, 1) does "
     "not match a vector of shape (n,)."
 )
-_SCALED = (
+SCALED = (
     "Observed data is never stretched, since the `total_size` scaling would be wrong. Take the "
     "observations and the predictors from one call of `pm.Minibatch`."
 )
 
 
-def _with_value_checks(
+def with_value_checks(
     terms: Sequence[Variable], values: Sequence[Variable], advice: Sequence[str]
 ) -> list[Variable]:
     """Return log-density terms that raise if they would stretch their own values."""
@@ -59,26 +61,21 @@ def _with_value_checks(
 
 def _advice(rv: Variable, value: Variable) -> str:
     if isinstance(rv.owner.op, MinibatchRandomVariable):
-        return _SCALED
+        return SCALED
     return _FREE if type(value) is type(value.type()) and value.owner is None else _OBSERVED
 
 
 def untransformed_value(stock: Callable, op: Op, tran_value: Variable, value: Variable) -> Apply:
-    """Link a transformed value to its inverse, and call that by the variable's own name."""
+    """Build a `TransformedValue` node, and give the back-transformed value its variable's name."""
     if tran_value.name is None and value.name is not None and is_transformed_name(value.name):
         tran_value.name, tran_value.tag.is_untransformed = get_untransformed_name(value.name), True
     return stock(op, tran_value, value)
 
 
 def _is_pymcs(node: Apply) -> bool:
-    """Whether PyMC, or a rewrite, made a node of a log-density, and not the user."""
-    if getattr(node.outputs[0].tag, "is_untransformed", False):
-        return False
-    for frame in describe.frames(node.outputs[0]):
-        path = describe.library_path(frame.file)
-        if path is None or path.startswith(("pymc/distributions/", "pymc/logprob/", "pymc/gp/")):
-            return path is not None
-    return True
+    """Whether a distribution or a rewrite made a node of a log-density, and not the user."""
+    out, outside = node.outputs[0], (Author.USER, Author.LIBRARY, Author.PYMC, Author.GRADIENT)
+    return not hasattr(out.tag, "is_untransformed") and describe.author_of(out) not in outside
 
 
 def model_terms(
@@ -88,26 +85,18 @@ def model_terms(
     rvs_to_values: Mapping[Variable, Variable],
     **kwargs: object,
 ) -> list[Variable]:
-    """Return a model's log-density terms, which raise, by name, if they stretch their values."""
+    """Return a model's log-density terms. One that stretches its value raises, and names it."""
     terms = stock(rvs, rvs_to_values=rvs_to_values, **kwargs)
     rvs = list(dict.fromkeys(rvs))
     values = [rvs_to_values[rv] for rv in rvs]
-    terms = _with_value_checks(terms, values, list(map(_advice, rvs, values)))
+    terms = with_value_checks(terms, values, list(map(_advice, rvs, values)))
     results, seen = [], set(applys_between([], values))
     for term, rv in zip(terms, rvs, strict=True):
         if rv.name:
-            recorded = getattr(rv.tag, "defined_at", None)
-            line = describe.SourceLine(*recorded) if recorded else describe.source_line(rv)
+            line = recorded_line(rv) or describe.source_line(rv)
             term = named(term, rv.name, line)
             nodes = set(applys_between([], [term])) - seen
             seen |= nodes
             subjects.attribute(filter(_is_pymcs, nodes), f"the log-density of `{rv.name}`", line)
         results.append(term)
     return results
-
-
-def scaled_term(
-    stock: Callable, op: Op, values: Sequence[Variable], *inputs: Variable, **kwargs: object
-) -> Variable:
-    """Return a minibatch's log-density, which may not stretch the value that sets its scaling."""
-    return _with_value_checks([stock(op, values, *inputs, **kwargs)], values, [_SCALED])[0]
