@@ -68,7 +68,7 @@ class ModelNames:
         return [meeting for visit in ModelAxes(self.model).visits for meeting in visit.meetings]
 
     def _first_user(self, sources: Sequence[str]) -> str | None:
-        """Return the first variable in whose distribution one of `sources` stretches, or else may."""
+        """Return the first variable in whose distribution a source stretches, or else may."""
         found = [
             (axis not in meeting.stretched, i, meeting.site.visit.owner.name)
             for i, meeting in enumerate(self._meetings)

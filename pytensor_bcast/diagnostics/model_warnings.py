@@ -231,7 +231,7 @@ class WarningFinder:
                 yield self._warning(visit, problem, fix, named, codes)
 
     def _declared(self) -> Iterator[Finding]:
-        """Yield the differences between a variable and its dims, or its observed data."""
+        """Yield the axes that are on another dim than their variable is declared on."""
         for variable, position, axis, dim in self.axes.declarations:
             if self._differ(axis, dim) and not self._is_square(variable):
                 problem = (
@@ -242,6 +242,9 @@ class WarningFinder:
                 named = [axis, self.axes.of(variable)[position]]
                 cause = frozenset([variable, axis.dim, dim.dim])
                 yield self._warning(variable, problem, fix, named, cause)
+
+    def observed(self) -> Iterator[tuple[Finding, int]]:
+        """Yield each axis on which a variable and its observed data stretch, or differ in dim."""
         for rv in self.model.observed_RVs:
             for position, (own, data) in enumerate(self.axes.with_data(rv)):
                 lengths = {own.length, data.length} - {None}
@@ -253,4 +256,4 @@ class WarningFinder:
                     verdict = STRETCHES if stretches else SUSPECT
                     found = self._warning(rv, problem, fix, [own, data], (rv, position), verdict)
                     found.kind = Kind.OBSERVED
-                    yield found
+                    yield found, position

@@ -13,7 +13,7 @@ from pytensor_bcast.diagnostics.watcher import Watcher
 def watch(
     action: Literal["warn", "raise"] = "warn", *, allow: Allow = ()
 ) -> AbstractContextManager[None]:
-    """Have functions compiled in this block report each stretch of an unknown length.
+    """Make the functions compiled in this block report each stretch of an unknown length.
 
     They go on reporting after the block has ended. Functions compiled outside it are untouched.
     A length that is declared as 1, or an axis that an operand lacks, is never reported.

@@ -9,6 +9,7 @@ from pytensor.graph.traversal import applys_between, graph_inputs
 
 from pytensor_bcast.analysis import describe
 from pytensor_bcast.analysis.describe import Author, SourceLine
+from pytensor_bcast.analysis.findings import Finding
 from pytensor_bcast.analysis.scope import Analysis, Scope
 from pytensor_bcast.analysis.sites import Operand, Site, Visit, all_alignments, broadcast_sites
 from pytensor_bcast.analysis.symbols import Length
@@ -38,7 +39,7 @@ class Watcher:
         self.registry: dict[Any, Any] = {}
         #: The functions that `Variable.eval` has compiled in the block.
         self.evaluated: dict[Variable, dict[Any, Any]] = {}
-        #: While a sampler runs, the one record of all its functions.
+        #: While a sampler runs, the record that all its functions share.
         self._shared: Record | None = None
         #: Whether the model that is being sampled has a stretch that is allowed.
         self._is_excused = False
@@ -51,7 +52,7 @@ class Watcher:
     ) -> list[Variable] | None:
         """Return outputs that report each stretch of an unknown length, or None if none can."""
         nodes = list(applys_between(inputs, outputs))
-        # Some Ops compile their inner graph when they first run. It is part of an older function.
+        # Some Ops compile their inner graph at their first call. It belongs to another function.
         inner = any(isinstance(v, NominalVariable) for v in inputs) or _has_reports(nodes)
         if inner or not (may_broadcast(nodes) or any(map(_subgraphs, nodes))):
             return None
@@ -85,26 +86,16 @@ class Watcher:
 
         A sampler may freeze the data into constants, run in other processes, or swallow errors.
         """
-        # These import PyMC.
-        from pytensor_bcast.diagnostics.model_warnings import WarningFinder, names_to_allow
-        from pytensor_bcast.pymc.model_axes import ModelAxes
-
         outer, record, is_excused = (self._shared, self._is_excused), self._record(), False
-        axes = ModelAxes(model)
-        finder = WarningFinder(axes)
-        for visit in (visit for visit in axes.visits if visit.is_certain):
-            where = visit.operation
-            if visit.where != where:
-                where = f"the distribution of `{visit.owner.name}`"
-            for meeting in visit.meetings:
-                for found in finder.stretches(meeting):
-                    if not self.allowed.isdisjoint(names_to_allow(found)):
-                        is_excused = True
-                        continue
-                    [short], [name] = found.axes, found.stretched
-                    axis = meeting.site.operands[meeting.operands.index(short)].axis
-                    alarm = _alarm(name, axis, short.names[:1] or [name], where, found.line, record)
-                    alarm(meeting.result.length or 0)
+        for found, name, axis, length in _model_stretches(model):
+            short = found.axes[0]
+            if not self.allowed.isdisjoint([short.dim, *short.names]):
+                is_excused = True
+            else:
+                where = f"the distribution of `{found.variable}`"
+                if found.visit is not None and found.visit.outermost.author is Author.USER:
+                    where = found.visit.operation
+                _alarm(name, axis, short.names[:1] or [name], where, found.line, record)(length)
         self._shared, self._is_excused = record, is_excused
         try:
             yield
@@ -112,6 +103,25 @@ class Watcher:
             self._shared, self._is_excused = outer
             if record.error is not None:
                 raise record.error
+
+
+def _model_stretches(model: "Model") -> Iterator[tuple[Finding, str, int, int]]:
+    """Yield the stretches that `check` finds outside branches, with name, axis and new length."""
+    # These import PyMC.
+    from pytensor_bcast.diagnostics.model_warnings import WarningFinder
+    from pytensor_bcast.pymc.model_axes import ModelAxes
+
+    finder = WarningFinder(ModelAxes(model))
+    for meeting in (
+        m for visit in finder.axes.visits if not visit.in_branch for m in visit.meetings
+    ):
+        for found in finder.stretches(meeting):
+            operand = meeting.site.operands[meeting.operands.index(found.axes[0])]
+            yield found, found.stretched[0], operand.axis, meeting.result.length or 0
+    for found, axis in finder.observed():
+        own, data = found.axes
+        if own.length == 1 != data.length:
+            yield found, str(found.variable), axis, data.length
 
 
 def _subgraphs(node: Apply) -> list[Subgraph]:

@@ -1,4 +1,4 @@
-"""The paths from draws to a variable, along which PyMC derives its log-density."""
+"""Find the paths from draws to a variable, along which PyMC derives its log-density."""
 
 from collections.abc import Collection, Iterable, Sequence
 

@@ -1,4 +1,4 @@
-"""Add the model's variables and the user's lines to a shape error that was raised without them."""
+"""Add the model's variables and the user's lines to shape errors that PyTensor or PyMC raise."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from pymc import Model
+from pymc.distributions.shape_utils import convert_dims, convert_shape, convert_size
 from pymc.pytensorf import PointFunc
 from pytensor.compile import Function
 from pytensor.graph.basic import Variable
@@ -83,18 +84,21 @@ def _columns(model: Model, parameter: Variable) -> Iterator[tuple[Variable, tupl
             yield variable, shape
 
 
+def _requested_ndim(kwargs: Mapping[str, Any]) -> int:
+    """Return the number of axes that a distribution's keyword arguments ask for, or else 0."""
+    for key, convert in (("size", convert_size), ("shape", convert_shape), ("dims", convert_dims)):
+        if kwargs.get(key) is not None:
+            return len(convert(kwargs[key]))
+    return np.ndim(kwargs.get("observed"))
+
+
 def new_variable(stock: Callable, cls: type, name: str, *args: object, **kwargs: Any) -> Variable:
-    """Add a distribution to a model. If a column gives a parameter an extra axis, say so."""
+    """Add a distribution to a model. If that fails because of a column, name it in the error."""
     try:
         return stock(cls, name, *args, **kwargs)
     except ValueError as error:
         model = Model.get_context(error_if_none=False)
-        shapes = [kwargs.get(key) for key in ("size", "shape", "dims")]
-        shape = next((each for each in shapes if each is not None), None)
-        if shape is None:
-            ndim = np.ndim(kwargs.get("observed"))
-        else:
-            ndim = len(shape) if isinstance(shape, tuple | list) else 1
+        ndim = _requested_ndim(kwargs)
         given = [v for v in (*args, *kwargs.values()) if v is not kwargs.get("observed")]
         for each in (v for v in given if isinstance(v, TensorVariable) and v.ndim > ndim > 0):
             for column, lengths in _columns(model, each) if model is not None else ():

@@ -34,7 +34,7 @@ _REASON = "bcast_explicit_parameters"
 
 
 class PlainSequence(SequentialGraphRewriter):
-    """Runs the queries of `optdb` that PyMC has stored without our first pass."""
+    """Runs the `optdb` queries that PyMC has stored, and skips our first pass in them."""
 
     def rewrite(self, fgraph: FunctionGraph, *args: object, **kwargs: object) -> object:
         vars(fgraph).update(has_explicit_parameters=True)
@@ -85,7 +85,7 @@ def _valued(fgraph: FunctionGraph) -> list[Apply]:
 
 
 def _make_parameters_explicit(fgraph: FunctionGraph) -> None:
-    """Make the broadcasts explicit in all that feeds the paths from draws to their values."""
+    """Make broadcasts explicit in the parameters of the nodes between draws and their values."""
     paths = random_paths([node.inputs[0] for node in _valued(fgraph)])
     order = fgraph.toposort()
     kept = [n for n in order if n in paths or isinstance(n.op, MeasurableOp | ValuedRV)]

@@ -1,4 +1,4 @@
-"""What must happen before PyMC's JAX samplers turn a model's data into constants."""
+"""Check and stabilise a model before PyMC's JAX samplers turn its data into constants."""
 
 from collections.abc import Callable
 

@@ -142,7 +142,7 @@ class ModelVisit(Visit):
 
     @property
     def is_certain(self) -> bool:
-        """Whether its lengths must fit: it lies in no branch that the data leave untaken or open."""
+        """Whether its lengths must fit: any branch that holds it is taken for these data."""
         graph = self.scope.graph
         reached = self.node in self.frame.certain and (graph is None or graph.checked_outside)
         return reached and (self.parent is None or self.parent.is_certain)
@@ -189,7 +189,7 @@ class ModelAxes:
         self._given |= {i: data[v] for i, v in enumerate(inputs) if data and v in data}
         self._known: values.Known = {}
         self._n_evaluated = 0
-        #: Each axis of a model's variable that is declared on a dim: as it came, and the dim's.
+        #: For each axis that is declared on a dim: the variable, position, axis and dim.
         self.declarations: list[tuple[Variable, int, Axis, Axis]] = []
         with state.explicit_graph(False):
             analysis = Analysis(trust_products=False, trust_checks=False, reads_marks=False)
@@ -337,7 +337,7 @@ class _Frame:
         return self.found[variable]
 
     def elements(self, variable: Variable) -> Axes:
-        """Return the axes whose lengths a variable holds."""
+        """Return the axes whose lengths are the elements of an integer variable."""
         if (dim := self.model.dims_by_length.get(variable)) and (axis := self.model.dim_axis(dim)):
             return (axis,)
         followed, items = self.lengths.get(variable, ()), self.scope.items(variable) or ()
@@ -397,7 +397,7 @@ class _Frame:
         visit.outputs = [self.found[out] for out in node.outputs]
 
     def _as_long(self, visit: ModelVisit, length: Length) -> Axis | None:
-        """Return the axis of a node's inputs that is proved to have a length, whatever the data."""
+        """Return the merged axes of a node's inputs that are proved to have this length."""
         found = []
         for v, own in zip(visit.node.inputs, visit.inputs, strict=True):
             pairs = [*zip(self.scope.shape(v), own, strict=True)]
@@ -555,7 +555,7 @@ class _Frame:
         return results
 
     def _follow_lengths(self, visit: ModelVisit) -> None:
-        """Note which axes the elements of a shape, or of a part of one, are the lengths of."""
+        """Record, for a shape or a part of one, the axis whose length each element is."""
         node, op, out = visit.node, visit.node.op, visit.node.outputs[0]
         if isinstance(op, Shape | Shape_i | AxisLength):
             own = self.axes(node.inputs[0])

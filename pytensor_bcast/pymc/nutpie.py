@@ -1,4 +1,4 @@
-"""Raise before nutpie starts: it takes an error in compiled code for a failed evaluation."""
+"""Check a model before nutpie compiles it, since nutpie swallows errors in compiled code."""
 
 from collections.abc import Callable
 from dataclasses import fields

@@ -30,7 +30,7 @@ class Marker:
 
 
 def mark_model(stock: Callable, model: Model, /, *args: object, **kwargs: object) -> None:
-    """Build a model that holds the marker."""
+    """Initialise a model, and store `Marker` in it so that its pickles import this package."""
     vars(model).update({_MARKER: Marker, _HAS_MARKS: True})
     stock(model, *args, **kwargs)
 
@@ -42,7 +42,7 @@ def marked_state(stock: Callable, instance: object) -> dict[str, object]:
 
 
 def set_state(stock: Callable, instance: object, state: dict[str, object]) -> None:
-    """Load a model. Stock's `grad` may have run in a process that pickled it without the marker."""
+    """Unpickle a model and mark its nodes. Without `Marker`, some may be of a stock gradient."""
     stock(instance, state)
     is_ours = _MARKER in state
     _adopt(
@@ -62,7 +62,7 @@ def _adopt(model: Model, is_suspect: Callable[[Apply], bool]) -> None:
 
 
 def adopting(name: str) -> property:
-    """Return an attribute whose first use marks a model that is older than the import."""
+    """Return a property whose first read marks the nodes of a model built before the import."""
 
     def read(model: Model) -> Any:
         if name not in vars(model):
@@ -75,7 +75,7 @@ def adopting(name: str) -> property:
 
 
 def adopt_draws(outputs: list[Variable]) -> None:
-    """Adopt the variables of an older model, which `pm.draw` is given without that model."""
+    """Mark the variables of a model built before the import. `pm.draw` never reads the model."""
     nodes = list(applys_between([], outputs))
     if any(is_draw(node) and mark_of(node) is None for node in nodes):
         adoption.adopt(nodes, adoption.may_be_in_stock_gradient)

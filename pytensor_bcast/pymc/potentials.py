@@ -70,7 +70,7 @@ def _scores_open_value(potential: Variable) -> bool:
 def _encounters(
     axes: ModelAxes, potential: Variable
 ) -> Iterator[tuple[Variable, _InputAxis, _InputAxis]]:
-    """Yield each value in a potential, with an axis of it and the parameter's axis that it meets."""
+    """Yield each value in a potential, with one of its axes and the parameter's that it meets."""
     nodes = set(applys_between(axes.model.basic_RVs, [potential]))
     values: dict[Variable, Variable] = {}
     for visit in axes.visits:
@@ -96,7 +96,7 @@ def _encounters(
 def potential_checks(
     model: Model, potentials: Sequence[Variable]
 ) -> dict[Variable, list[Variable]]:
-    """Return checks against one dim on two axes, and warn once of any other value that stretches."""
+    """Return checks against one dim on two axes, and warn once of other values that stretch."""
     found: dict[Variable, list[Variable]] = {p: [] for p in potentials if _scores_open_value(p)}
     if not found:
         return found

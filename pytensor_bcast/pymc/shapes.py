@@ -1,4 +1,4 @@
-"""Shapes of random variables: right when parameters stretch, and known without a draw."""
+"""Keep the shapes of random variables correct when parameters stretch, and free of draws."""
 
 from collections.abc import Callable, Sequence
 
@@ -19,13 +19,13 @@ from pytensor_bcast.rewrites.static import remake
 
 
 def has_draws(variable: Variable, blockers: Sequence[Variable] = ()) -> bool:
-    """Whether a variable depends on a distribution, short of `blockers`."""
+    """Whether a variable depends on a random draw. The search stops at `blockers`."""
     nodes = toposort([variable], blockers=blockers)
     return any(isinstance(node.op, MeasurableOp) for node in nodes)
 
 
 def from_values(model: Model, checks: Sequence[Variable]) -> list[Variable]:
-    """Express checks by a model's values, and leave out those that would still take a draw."""
+    """Replace random variables by their values in checks. Drop those that still need a draw."""
     replaced = model.replace_rvs_by_values(checks) if checks else []
     return [check for check in replaced if not has_draws(check)]
 
@@ -73,7 +73,7 @@ def transformed_density(
     *outputs: Variable,
     **kwargs: object,
 ) -> Variable | list[Variable]:
-    """Leave out Jacobians that are zero. Stock may misshape them, and drops them later."""
+    """Skip Jacobian terms that are zero, which stock may misshape and later drops."""
     jacobians = (
         transform.log_jac_det(value.owner.inputs[1], *outputs[0].owner.inputs)
         for transform, value in zip(op.transforms, values, strict=True)

@@ -6,6 +6,7 @@ Data are stale if they contradict their own dims, or were forgotten at one row.
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from pymc import Model
 from pytensor.compile import SharedVariable
 from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Variable
@@ -34,7 +35,7 @@ class _DataAxis(NamedTuple):
         return BroadcastError(text if line is None else f"{text}\n  {line}")
 
     def contradiction(self) -> BroadcastError | None:
-        """Return the error for an axis that has length 1 where its dim does not, or the reverse."""
+        """Return an error if either the axis or its dim has length 1, and the other has not."""
         if (dim := self.history["dims"][self.axis]) is None:
             return None
         name, length = dim
@@ -95,5 +96,5 @@ def monitor(source: Source, inputs: Mapping[int, Any]) -> bool:
 def _warn_of_potentials(source: Source) -> None:
     """Give the warning that the model's log-density would give if it were built now."""
     if any(hasattr(node.outputs[0].tag, "value_at") for node in source.scope.order):
-        if (model := model_of(source.variables)) is not None:
+        if (model := model_of(source.variables) or Model.get_context(False)) is not None:
             potential_checks(model, model.potentials)

@@ -26,7 +26,7 @@ from pytensor_bcast.ops.lengths import (
 )
 from pytensor_bcast.rewrites.draws import without_draws
 
-#: What a message calls a variable until `named` puts the model's name for it there.
+#: The placeholder in a message, which `named` replaces with the variable's name in the model.
 UNNAMED = "the random variable"
 
 #: Checks, each with the branch of `ifelse` that needs it, or None if it always applies.
@@ -34,7 +34,7 @@ Checks = list[tuple[Region | None, Variable]]
 
 
 class GraphLengths:
-    """The analysed lengths of a graph, which is followed back as far as `blockers`."""
+    """The symbolic lengths of a graph, analysed from `outputs` back to `blockers`."""
 
     def __init__(self, outputs: Sequence[Variable], blockers: Iterable[Variable] = ()) -> None:
         self.blockers = list(blockers)
@@ -126,13 +126,13 @@ def open_axes_of(variable: Variable) -> Iterator[int]:
 
 
 def unstretched(message: str, *lengths: Variable | None) -> list[Variable]:
-    """Return a check that the first length is not the only one that is 1, if all can be read."""
+    """Return a check that the first length does not stretch to the others. Empty if one is None."""
     known = [n for n in lengths if n is not None]
     return [UnstretchedLengths(message).output(*known)] if len(known) == len(lengths) else []
 
 
 def with_checks(term: Variable, checks: Checks) -> Variable:
-    """Return a graph that evaluates checks where they apply."""
+    """Tie checks to a term. A check for a branch of `ifelse` is tied to that branch's value."""
     if not isinstance(term.type, TensorType):
         return term
     places: dict[Region | None, list[Variable]] = {}
@@ -150,7 +150,7 @@ def with_checks(term: Variable, checks: Checks) -> Variable:
 
 
 def named(term: Variable, name: str, line: describe.SourceLine | None) -> Variable:
-    """Return a graph whose checks call their variable by its name, and give its line."""
+    """Put a variable's name and line in the messages of a term's checks."""
 
     def rename(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | None:
         if not isinstance(node.op, UnstretchedLengths) or UNNAMED not in node.op.message:

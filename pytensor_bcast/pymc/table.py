@@ -86,7 +86,7 @@ def _pymc() -> list[Patch]:
         Function(
             "pymc.logprob.basic.conditional_logp",
             log_density.conditional_logp,
-            "A derived density raises if a draw stretches, or a dim of `pymc.dims` has two lengths.",
+            "A derived density raises if a draw stretches, or a named dim has two lengths.",
         ),
         *(
             Function(

@@ -38,7 +38,7 @@ def assert_assumed(inputs, outputs, arguments, expected):
 
 
 @every_backend
-def test_checked_on_every_backend(mode, specialize):
+def test_assumptions_are_checked_on_every_backend(mode, specialize):
     x, y, z = pt.vectors("xyz")
     a, b = assume_same_length(x, y)
     f = pytensor.function([x, y, z], (a * b).sum() + assume_not_one(z).sum(), mode=mode)
@@ -50,7 +50,7 @@ def test_checked_on_every_backend(mode, specialize):
         f(X, Y, X[:1])
 
 
-def test_error_names_the_line():
+def test_a_failed_assumption_names_its_line():
     x = pt.vector("{x}")
     out, line = assume_not_one(x), sys._getframe().f_lineno
     with pytest.raises(ValueError, match=rf'(?s)`\{{x\}}`.*test_assume.py", line {line}'):
@@ -122,7 +122,7 @@ class TestSurvives:
         assert {"fused sin", "fused cos", "fused mul", "fused tanh"} <= set(counts)
 
 
-def test_data_dependent_lengths(specialize):
+def test_assumptions_check_data_dependent_lengths(specialize):
     y = pt.vector("y")
     f = pytensor.function([y], pt.mul(*assume_same_length(y[y > 4], y[y < 6])), mode=PY)
     np.testing.assert_array_equal(f(Y), [15, 35])
@@ -130,7 +130,7 @@ def test_data_dependent_lengths(specialize):
         f([2.0, 5.0])
 
 
-def test_axes():
+def test_axis_selects_what_is_assumed():
     m, v = pt.matrix("m"), pt.vector("v")
     values = {m: np.ones((1, 3)), v: Y}
     for marked in (assume_not_one(m, axis=-1), assume_same_length(m, v, axis=-1)[0]):
@@ -161,6 +161,6 @@ def test_static_lengths_are_decided_at_once():
         (lambda v: assume_same_length(v, v, 0), ValueError, "Say which with `axis`"),
     ],
 )
-def test_bad_arguments(call, error, message):
+def test_bad_arguments_raise(call, error, message):
     with pytest.raises(error, match=message):
         call(pt.vector("v"))

@@ -203,7 +203,7 @@ def test_freezing_hides_no_fault(name):
 
 
 @pytest.mark.parametrize("build, words, allowed", SUSPECTS)
-def test_a_suspect_warns_once_unless_it_is_allowed(build, words, allowed):
+def test_check_warns_once_of_a_suspect_unless_it_is_allowed(build, words, allowed):
     model = built(build)
     [text] = suspects(model)
     assert FAILS not in [row["verdict"] for row in explain(model).rows]
@@ -223,7 +223,7 @@ def test_a_suspect_warns_once_unless_it_is_allowed(build, words, allowed):
         ({"dim1": range(3), "dim2": range(3)}, 1),
     ],
 )
-def test_two_names_for_one_dim(coords, count):
+def test_two_names_for_one_dim_give_no_warning(coords, count):
     with pm.Model(coords=coords) as model:
         pm.Deterministic("d", pt.add(*(normal(f"on_{dim}", dim) for dim in coords)))
     assert len(suspects(model)) == count
@@ -259,14 +259,14 @@ def test_check_follows_the_data_and_runs_nothing(monkeypatch):
         check(model)
 
 
-def test_a_matrix_in_a_potential():
+def test_a_short_matrix_in_a_potential_is_a_fault():
     with pm.Model(coords=COORDS) as model:
         pm.Potential("p", pm.logp(pm.MvNormal.dist(np.zeros(6), pt.diag(ones("w", 1))), x()))
     with pytest.raises(BroadcastError, match=r"^`p`: .*length 1.*length 6.*kernel matrix"):
         check(model)
 
 
-def test_named_tensors():
+def test_check_finds_faults_in_pymc_dims():
     pmd = pytest.importorskip("pymc.dims")
     with pm.Model(coords=COORDS) as model:
         a = pmd.Normal("a", dims=("species",))
@@ -277,7 +277,7 @@ def test_named_tensors():
     assert [f.kind for f in Faults(model).select()] == [Kind.LENGTHS, Kind.INDEX]
 
 
-def test_bad_arguments():
+def test_bad_arguments_raise():
     model = built(x)
     with pytest.raises(ValueError, match=r"`specie`, but the model has no such.*`species`"):
         check(model, allow=["specie"])

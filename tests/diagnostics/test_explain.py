@@ -129,12 +129,12 @@ def test_a_declaration_is_true_for_the_values(code, lengths):
     assert all(v.type.shape[0] in (None, n) for v, n in zip(declared, lengths, strict=True))
 
 
-def test_no_declaration_for_what_has_no_name():
+def test_unnamed_operands_get_no_declaration():
     x, y = pt.vector("x"), pt.vector()
     assert [row["declaration"] for row in explain([x[x > 0] * x, x * y]).rows] == [None, None]
 
 
-def test_shared_variables_integers_and_intermediates():
+def test_values_may_be_shared_variables_integers_or_intermediates():
     data, y, n = pytensor.shared(np.ones(1), "data"), pt.vector("y"), pt.lscalar("n")
     assert verdicts(data * y, {y: (3,)}) == [STRETCHES]
     assert verdicts(data * y, {y: (3,), data: (3,)}) == [OPEN]
@@ -161,7 +161,7 @@ def test_gradients_and_inner_graphs_add_no_repeats():
         assert (row["verdict"], row["stretched"], row["file"]) == (STRETCHES, ["x"], __file__)
 
 
-def test_cond_and_while_loop():
+def test_explain_sees_inside_cond_and_while_loop():
     x, y = pt.vectors("xy")
     branch = pytensor_bcast.cond(y[0] > 0, lambda: x * y, lambda: y)
     [loop] = pytensor_bcast.while_loop(lambda s: s[0] < 9, lambda s: (x * s,), (y,), max_steps=5)
@@ -187,7 +187,7 @@ def test_nothing_is_run_and_long_graphs_need_no_recursion():
     assert "1150 more" in str(report)
 
 
-def test_compiled_function(specialize):
+def test_a_compiled_function_is_explained_with_its_variants(specialize):
     x, y = pt.vector("x"), pytensor.shared(np.ones(3), "y")
     out = pt.exp(x * y / y)
     f = pytensor.function([x], out, mode=PY)
@@ -213,7 +213,7 @@ def test_a_static_function_is_explained_as_written():
     ]
 
 
-def test_works_while_disabled():
+def test_explain_works_while_disabled():
     x, y = pt.vectors("xy")
     pytensor_bcast.disable()
     assert verdicts(x * y, {x: (1,), y: (3,)}) == [STRETCHES]
@@ -245,7 +245,7 @@ def test_shapes_are_drawn_with_stretched_cells_marked():
     ]
 
 
-def test_names_stay_text():
+def test_names_are_escaped_in_html_and_in_text():
     name = '<script>"&\x1b[2J\n{0}'
     x, y = pt.vector(name), pt.vector("y")
     f = pytensor.function([x, y], x * y, mode=PY)  # <img src=x>
@@ -274,12 +274,12 @@ def test_names_stay_text():
         ([(1,), (3,)], TypeError, "must map inputs"),
     ],
 )
-def test_bad_values(values, error, message):
+def test_explain_rejects_bad_values(values, error, message):
     with pytest.raises(error, match=message):
         explain(pt.vector("x") * pt.tensor("y", shape=(3,)), values)
 
 
-def test_bad_targets():
+def test_explain_rejects_bad_targets():
     for target in (np.ones(3), "x", None, [pt.vector(), 1]):
         with pytest.raises(TypeError, match="explain takes"):
             explain(target)

@@ -103,7 +103,7 @@ def test_verdicts_of_a_distribution(build, verdict, reason):
     assert reason in row["reason"]
 
 
-def test_a_compiled_log_density():
+def test_explain_and_watch_locate_a_stretch_in_a_compiled_log_density():
     model, line = regression(np.ones(1))
     for compile_function in (model.compile_logp, model.compile_dlogp):
         row = explain(compile_function()).rows[0]
@@ -121,7 +121,7 @@ def test_a_compiled_log_density_folds_its_terms():
     assert (row["variable"], row["verdict"], row["stretched"]) == ("y", STRETCHES, ["noise"])
 
 
-def test_assumptions_in_a_model():
+def test_assumptions_in_a_model_are_proved_and_checked():
     with pm.Model() as model:
         x, dose = assume_same_length(pm.Data("x", np.ones(4)), pm.Data("dose", np.ones(4)))
         pm.Normal("y", pm.Normal("slope") * x + dose, observed=np.zeros(4))
@@ -147,6 +147,14 @@ def test_watch_raises_before_any_sampler_starts(sampler):
         sample(model=model, nuts_sampler=sampler)
 
 
+def test_watch_raises_before_sampling_if_a_variable_stretches_to_its_observed_data():
+    with pm.Model() as model:
+        one = pm.Data("one", [1.0])
+        pm.Normal("y", pm.Normal("slope") * one, shape=one.shape, observed=np.ones(4))
+    with watch("raise"), pytest.raises(ValueError, match="`y` was stretched from length 1 to 4"):
+        sample(model=model, nuts_sampler="numpyro")
+
+
 def test_watch_warns_once_around_sample_and_changes_no_draw():
     model, line = regression(np.ones(1))
     stock_sample = pm.sample
@@ -166,7 +174,7 @@ def test_a_sound_model_samples_under_watch():
 
 
 @pytest.mark.parametrize("kind", ["mask", "logp"])
-def test_watch_sees_what_only_the_running_sampler_can(kind):
+def test_watch_reports_masks_and_custom_logps_while_sampling(kind):
     with pm.Model() as model:
         x, one, slope = pm.Data("x", np.arange(4.0)), pm.Data("one", [1.0]), pm.Normal("slope")
         if kind == "mask":

@@ -34,7 +34,7 @@ def watched(action, inputs, outputs, mode=PY, **options):
 
 
 @every_backend
-def test_warns_once_or_raises_always(mode, specialize):
+def test_watch_warns_once_or_raises_at_every_call(mode, specialize):
     x, y = pt.vectors("xy")
     out, line = x * y, sys._getframe().f_lineno
     warning, raising = (watched(action, [x, y], out, mode) for action in ("warn", "raise"))
@@ -53,7 +53,7 @@ def test_warns_once_or_raises_always(mode, specialize):
 
 
 @pytest.mark.parametrize("mode", [PY, UNREWRITTEN, NUMBA], ids=["py", "unrewritten", "numba"])
-def test_data_dependent_stretching(mode):
+def test_watch_sees_data_dependent_stretching(mode):
     y, limit = pt.vector("y"), pt.scalar("limit")
     f = watched("warn", [y, limit], y[y > limit] * y, mode)
     np.testing.assert_array_equal(f(Y, 0.0), Y * Y)
@@ -160,7 +160,7 @@ def test_cond_reports_only_its_taken_branch_and_only_if_watched():
         np.testing.assert_array_equal(outside(ONE, Y, 1), 2 * Y + 2)
 
 
-def test_an_error_loses_no_update():
+def test_a_raising_call_leaves_shared_variables_unchanged():
     total, x = pytensor.shared(Y.copy(), "total"), pt.vector("x")
     f = watched("raise", [x], None, updates={total: total + x})
     with pytest.raises(ValueError, match="`x` was stretched"):
@@ -198,7 +198,7 @@ def test_eval_keeps_watched_functions_apart():
     np.testing.assert_array_equal(out.eval(values, mode=PY), 2 * Y)
 
 
-def test_nesting_copies_and_pickles(specialize):
+def test_nested_blocks_copies_and_pickles_keep_their_action(specialize):
     x, y = pt.vector("{0} %s"), pt.vector("y")
     with watch("raise"):
         inner = watched("warn", [x, y], x * y)
@@ -217,7 +217,7 @@ def test_stabilisation_is_kept(specialize):
         np.testing.assert_allclose(f([800.0], [800.0, 800.0]), [800 + np.log(2)] * 2)
 
 
-def test_misuse():
+def test_watch_rejects_a_bad_action_and_a_disabled_package():
     with pytest.raises(ValueError, match='"warn" or "raise"'):
         watch("error")
     pytensor_bcast.disable()

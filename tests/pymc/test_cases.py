@@ -17,7 +17,7 @@ pytestmark = pytest.mark.core
 X, Y = np.array([2.0]), np.array([3.0, 5.0, 7.0])
 
 
-def test_one_predictor(specialize):
+def test_one_predictor_stretches_in_a_model(specialize):
     with pm.Model(coords={"predictor": ["a"]}) as model:
         b = pm.Normal("b", dims="predictor")
         pm.Normal("y", b * pm.Data("x", Y), observed=Y + 1)

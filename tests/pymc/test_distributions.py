@@ -227,12 +227,12 @@ def compiled(name, size):
     return lambda arguments: dict(zip(outputs, function(**arguments), strict=True))
 
 
-def test_every_distribution_is_swept():
+def test_every_pymc_distribution_has_a_case():
     assert set(pm.distributions.__all__) - NOT_SWEPT <= set(CASES)
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_each_parameter_at_length_one(name):
+def test_each_parameter_stretches_from_length_one(name):
     parameters = CASES[name][1]
     size = len(parameters) == 1  # Otherwise the other parameters give the size.
     with warnings.catch_warnings():

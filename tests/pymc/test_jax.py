@@ -81,7 +81,7 @@ def test_predictions_follow_the_data():
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 @pytest.mark.parametrize("sampler", ["numpyro", "nutpie", "nutpie with JAX's gradient"])
-def test_samplers(sampler):
+def test_jax_samplers_run_without_freezing(sampler):
     module = pytest.importorskip(sampler.split()[0])
     model = trend(3)
     extend(model, 6)

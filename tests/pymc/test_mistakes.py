@@ -121,7 +121,7 @@ def built(mistake):
 
 @pytest.mark.core
 @pytest.mark.parametrize("mistake", MISTAKES)
-def test_mistake_is_named(mistake, specialize):
+def test_logp_and_gradient_name_the_mistake(mistake, specialize):
     model, words = built(mistake)
     point = {v.name: np.zeros((1,) * v.ndim) for v in model.value_vars}
     with refused(*words):
@@ -155,7 +155,7 @@ def test_mistake_stops_nutpie(mistake, backend):
 
 
 @pytest.mark.parametrize("mistake", [one_observation, stale_container, one_weight])
-def test_mistake_on_the_numpyro_path(mistake):
+def test_mistake_stops_the_jaxified_logp(mistake):
     pytest.importorskip("jax")
     from pymc.sampling.jax import get_jaxified_logp
 
@@ -169,7 +169,7 @@ def test_debug_reports_a_mistake(capsys):
     assert "The value of `y` has length 1 on axis 0" in capsys.readouterr().out
 
 
-def test_a_mistake_can_be_put_right_on_a_compiled_function(specialize):
+def test_set_data_mends_a_mistake_in_a_compiled_function(specialize):
     model, words = built(one_observation)
     logp = model.compile_logp()
     for _ in range(2):
@@ -191,7 +191,7 @@ def test_draws_ignore_stale_observations_after_freezing():
 
 
 @pytest.mark.core
-def test_what_is_not_stretched_is_not_refused(specialize):
+def test_data_that_misfit_their_dims_but_never_stretch_are_accepted(specialize):
     with pm.Model(coords={"one": ["a"], "four": range(4)}) as model:
         short, long = pm.Data("short", [2.0], dims="four"), pm.Data("long", FOUR[1:], dims="four")
         shared = pm.Data("shared", [1.0], dims="one")
@@ -211,7 +211,7 @@ def test_a_container_may_be_stale_for_an_untaken_branch(specialize):
 
 
 @pytest.mark.core
-def test_one_value_for_many_parameters_outside_a_model(specialize):
+def test_a_value_stretches_outside_a_model(specialize):
     value, mean = pt.vectors("value", "mean")
     for dist in (pm.Normal.dist(mean), pm.Normal.dist(0, pt.ones_like(mean)) + mean):
         function = pytensor.function([value, mean], pm.logp(dist, value))

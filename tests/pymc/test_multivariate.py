@@ -159,7 +159,7 @@ def cuts(array):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_each_core_axis_at_length_one(name):
+def test_a_core_axis_of_length_one_gives_the_closed_form_or_raises(name):
     build, value, parameters, n_free, closed_form = CASES[name]
     with pm.Model() as model:
         data = [pm.Data(f"p{i}", each) for i, each in enumerate([*parameters, value])]
@@ -197,7 +197,7 @@ def test_gradient_of_a_mean_that_stretches(name):
 
 
 @pytest.mark.parametrize("shape", [None, (1,)], ids=["unknown", "declared"])
-def test_a_variance_on_a_dim_of_length_one(shape, specialize):
+def test_a_covariance_from_a_dim_of_length_one_raises(shape, specialize):
     with pm.Model(coords={"one": [0]}) as model:
         variance = pm.HalfNormal("v", dims="one", shape=shape)
         pm.MvNormal("y", np.zeros(5), pt.diag(variance), observed=np.ones(5))
@@ -214,7 +214,7 @@ def test_a_variance_on_a_dim_of_length_one(shape, specialize):
         lambda mu, cov: pm.KroneckerNormal.dist(mu, [cov, np.eye(1)]),
     ],
 )
-def test_draws_outside_a_model(dist):
+def test_draws_outside_a_model_stretch_the_mean_but_not_the_matrix(dist):
     mu, cov = pt.vector("mu"), pt.matrix("cov")
     draw = pm.compile([mu, cov], dist(mu, cov), random_seed=0)
     draws = np.array([draw([5.0] * N, np.eye(N)) for _ in range(300)])
@@ -231,14 +231,14 @@ def test_draws_outside_a_model(dist):
         lambda: pm.Dirichlet("z", pm.Data("p", [1.0]), dims="k"),
     ],
 )
-def test_a_free_variable_is_as_long_as_its_dim(prior):
+def test_a_free_variable_whose_support_is_shorter_than_its_dim_raises(prior):
     with pm.Model(coords={"k": range(N)}) as model:
         pm.Normal("y", prior() * MEAN, observed=VALUE)
     with refused("`z`", "`p`", "`k`", "length 1", "length 3"):
         model.point_logps()
 
 
-def test_a_latent_process_with_a_matrix():
+def test_a_latent_gp_refuses_to_stretch_a_kernel_matrix():
     with pm.Model() as model:
         gp = pm.gp.Latent(cov_func=pm.gp.cov.ExpQuad(1, 1.0) * pm.Data("k", [[2.0]]))
         pm.Normal("y", gp.prior("f", ROWS), observed=VALUE)
@@ -264,7 +264,7 @@ SIZED = {
 
 
 @pytest.mark.parametrize("name", SIZED)
-def test_a_value_that_is_shorter_than_the_support(name):
+def test_a_value_shorter_than_the_support_has_no_finite_density(name):
     build, value, expected = SIZED[name]
     with pm.Model() as model:
         build(pm.Data("one", [2.0]), pm.Data("value", value))
@@ -275,7 +275,7 @@ def test_a_value_that_is_shorter_than_the_support(name):
         assert logp({}) == -np.inf
 
 
-def test_one_scale_for_all_of_an_lkj_covariance():
+def test_one_scale_stretches_over_an_lkj_covariance():
     packed = CHOL[np.tril_indices(N)]
 
     def logp(scale):
@@ -290,7 +290,7 @@ def test_one_scale_for_all_of_an_lkj_covariance():
 
 @pytest.mark.parametrize("mode", [PY, LAZY, "FAST_COMPILE", UNREWRITTEN])
 @pytest.mark.parametrize("known", [True, False])
-def test_one_mean_for_three_components(mode, known, specialize):
+def test_one_mean_stretches_over_three_components(mode, known, specialize):
     with pm.Model(coords={"one": [0]}) as model:
         weights = SIMPLEX if known else pm.Data("w", SIMPLEX)
         pm.NormalMixture("y", weights, pm.Flat("mu", dims="one"), 1, observed=VALUE)

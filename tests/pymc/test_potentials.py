@@ -46,7 +46,7 @@ def test_one_dim_on_two_axes_raises(name):
 
 @pytest.mark.parametrize("name", DENSITIES)
 @pytest.mark.parametrize("value", [X[:1], X[:, None]], ids=["one", "column"])
-def test_without_dims_it_runs_and_warns_once(name, value):
+def test_a_stretched_value_without_dims_runs_and_warns_once(name, value):
     density, closed_form = DENSITIES[name]
     model = scored(density, value)
     with pytest.warns(StretchWarning, match="`p`.*`value`.*4 times") as seen:
@@ -65,20 +65,20 @@ def test_without_dims_it_runs_and_warns_once(name, value):
         (lambda v: pt.broadcast_to(v, (4,)), X[:1], None),
     ],
 )
-def test_what_is_declared_is_silent(prepare, value, dims):
+def test_a_declared_broadcast_of_the_value_gives_no_warning(prepare, value, dims):
     model = scored(lambda mu, v: pm.logp(pm.Normal.dist(mu), prepare(v)), value, dims)
     expected = stats.norm.logpdf(prepare(pt.constant(value)).eval(), X).sum()
     with warnings.catch_warnings(action="error"):
         assert_allclose(model.compile_logp()({"b": 1.0}), expected)
 
 
-def test_a_parameter_stretches_in_silence():
+def test_a_stretched_parameter_gives_no_warning():
     model = scored(lambda value, mu: pm.logp(pm.Normal.dist(mu), value), [1.0], "one")
     with warnings.catch_warnings(action="error"):
         assert_allclose(model.compile_logp()({"b": 1.0}), stats.norm.logpdf(X, 1).sum())
 
 
-def test_one_observation_for_a_sparse_process():
+def test_one_observation_for_a_sparse_gp_warns():
     with pm.Model() as model:
         gp = pm.gp.MarginalApprox(cov_func=pm.gp.cov.ExpQuad(1, 1.0))
         gp.marginal_likelihood("y", X[:, None], X[:2, None], pm.Data("value", [1.0]), 1.0)

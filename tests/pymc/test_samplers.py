@@ -32,7 +32,7 @@ def seeded_draws(model, step, **options):
 
 @pytest.mark.core
 @pytest.mark.parametrize("step", [pm.NUTS, pm.Metropolis, pm.Slice])
-def test_step_methods(step):
+def test_step_methods_draw_as_on_the_twin(step):
     with stock():
         expected = seeded_draws(pooled(declared=True), step, chains=1)
     assert len(np.unique(expected)) > 3
@@ -40,7 +40,7 @@ def test_step_methods(step):
 
 
 @pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
-def test_several_processes(method):
+def test_sampling_in_several_processes(method):
     def mixed_steps():
         model = pm.modelcontext(None)
         return [pm.NUTS([model["theta"]]), pm.Metropolis([model["a"]]), pm.Slice([model["b"]])]
@@ -57,7 +57,7 @@ def test_several_processes(method):
     assert_allclose(found, expected, rtol=1e-6)
 
 
-def test_sequential_monte_carlo():
+def test_smc_samples_a_model_that_stretches():
     model = pooled(lambda name, **options: pm.Normal(name, 0, 30, **options))
     trace = pm.sample_smc(
         300,
@@ -72,7 +72,7 @@ def test_sequential_monte_carlo():
     assert_posterior(trace, MEAN * variance / SD**2, variance**0.5)
 
 
-def test_numpyro():
+def test_numpyro_samples_a_model_that_stretches():
     pytest.importorskip("numpyro")
     options = QUIET | {"nuts_sampler": "numpyro"}
     assert_posterior(pm.sample(500, tune=200, chains=1, model=pooled(), random_seed=1, **options))
@@ -84,7 +84,7 @@ def run_nutpie(compiled):
     return nutpie.sample(compiled, draws=500, tune=200, chains=1, seed=1, progress_bar=False)
 
 
-def test_nutpie_on_numba():
+def test_nutpie_on_numba_samples_and_checks_new_data():
     nutpie = pytest.importorskip("nutpie")
     compiled = nutpie.compile_pymc_model(pooled())
     assert_posterior(run_nutpie(compiled))
@@ -107,7 +107,7 @@ def test_nutpie_on_numba():
 
 @pytest.mark.parametrize("gradient", ["pytensor", "jax"])
 @pytest.mark.parametrize("freeze", [True, False])
-def test_nutpie_on_jax(gradient, freeze):
+def test_nutpie_on_jax_samples_a_model_that_stretches(gradient, freeze):
     nutpie = pytest.importorskip("nutpie")
     pytest.importorskip("jax")
     compiled = nutpie.compile_pymc_model(
@@ -161,7 +161,7 @@ np.testing.assert_allclose(logp([2.0]), 2 * np.log(0.5))
 
 @pytest.mark.core
 @pytest.mark.parametrize("order", [("pymc", "pytensor_bcast"), ("pytensor_bcast", "pymc")])
-def test_either_import_order(order):
+def test_the_package_works_in_either_import_order(order):
     command = [sys.executable, "-c", IMPORT_ORDER.format(*order)]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stderr

@@ -1,4 +1,4 @@
-"""Data that were forgotten at one row, or that contradict their dims, on each route to a number."""
+"""Data forgotten at one row, or at odds with their dims, raise however the model is evaluated."""
 
 import pickle
 

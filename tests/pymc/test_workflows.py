@@ -17,7 +17,7 @@ AT = {"theta": np.array([5.0])}
 
 
 @pytest.mark.core
-def test_density_and_derivatives(specialize):
+def test_density_and_derivatives_equal_the_twins(specialize):
     model = pooled()
     assert_allclose(model.compile_logp()(AT), stats.norm.logpdf(EFFECTS, 5, ERRORS).sum())
     assert_allclose(model.compile_dlogp()(AT), [(MEAN - 5) / SD**2])
@@ -26,11 +26,11 @@ def test_density_and_derivatives(specialize):
 
 @pytest.mark.core
 @pytest.mark.filterwarnings("ignore:`find_MAP` will")
-def test_find_map():
+def test_find_map_on_a_model_that_stretches():
     assert_allclose(pm.find_MAP(model=pooled(), progressbar=False)["theta"], [MEAN], rtol=1e-4)
 
 
-def test_debug(capsys):
+def test_debug_on_a_model_that_stretches(capsys):
     pooled().debug()
     assert "No problems found" in capsys.readouterr().out
 

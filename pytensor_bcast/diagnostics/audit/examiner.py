@@ -23,7 +23,7 @@ from pytensor_bcast.analysis.findings import FAILS, STRETCHES, Finding
 from pytensor_bcast.analysis.scope import Analysis
 from pytensor_bcast.analysis.sites import Operand, Site, Visit, broadcast_sites
 from pytensor_bcast.analysis.symbols import Length
-from pytensor_bcast.analysis.values import Known, evaluate
+from pytensor_bcast.analysis.values import Known, evaluate, extend
 from pytensor_bcast.analysis.walk import analyse
 from pytensor_bcast.compat import Function
 from pytensor_bcast.diagnostics.audit.history import Snapshot
@@ -201,10 +201,7 @@ class Examiner:
         if length.kind == "join":
             for part in length.args:
                 self._measure(part, known, probe)
-            if all(part in known for part in length.args):
-                if len(longer := {known[part] for part in length.args} - {1}) < 2:
-                    known[length] = min(longer, default=1)
-            return
+            return extend(known, [length], {})
         for variable, axis in self._bearers.get(length, ()):
             if variable.owner in probe.reached:
                 known[length] = probe.value(variable).shape[axis]

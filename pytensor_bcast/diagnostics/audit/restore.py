@@ -134,7 +134,7 @@ class Retaker(Restorer):
         assert derivation.retake is not None
         before = derivation.before
         if derivation not in self._retaken:
-            # The roots were replaced after the derivative was taken, so it must not see into them.
+            # The roots were replaced after differentiation, so the derivative stops at them.
             given = before.roots(before.outputs)
             free: Roots = {v: v.type(v.name) for v in given if not isinstance(v, Constant)}
             results = derivation.retake(self.restored(before, before.outputs, free))

@@ -68,9 +68,8 @@ def working() -> Iterator[None]:
         with compat.without_test_values():
             yield
     except Exception as error:
-        note(
-            f"{calling_line(skip_installed=True)}\n  was not examined, since the audit failed: {error!r}"
-        )
+        line = calling_line(skip_installed=True)
+        note(f"{line}\n  was not examined, since the audit failed: {error!r}")
     finally:
         thread.is_busy = was_busy
         activation.hide()

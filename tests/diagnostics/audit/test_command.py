@@ -34,7 +34,7 @@ PROGRAMS = {
 
 
 @pytest.mark.parametrize("source", PROGRAMS.values(), ids=PROGRAMS)
-def test_same_as_plain_python(tmp_path, source):
+def test_an_audited_program_behaves_as_under_plain_python(tmp_path, source):
     (tmp_path / "program.py").write_text(dedent(source))
     arguments, options = ["program.py", "-m", "--help", "a b"], {"cwd": tmp_path, "input": "in"}
     plain, audited = python(*arguments, **options), python(*AUDIT, *arguments, **options)
@@ -43,7 +43,7 @@ def test_same_as_plain_python(tmp_path, source):
     assert CLEAN in audited.stderr
 
 
-def test_a_module_such_as_pytest(tmp_path):
+def test_a_module_such_as_pytest_can_be_audited(tmp_path):
     (tmp_path / "test_it.py").write_text(GRAPH + "def test(): assert run(x * y / y)[0] == 2")
     run = python(*AUDIT, "-m", "pytest", "-q", "-m", "not slow", cwd=tmp_path)
     assert "1 passed" in run.stdout
@@ -51,7 +51,7 @@ def test_a_module_such_as_pytest(tmp_path):
     assert run.returncode == 1
 
 
-def test_a_place_outlasts_a_crash_in_a_subprocess(tmp_path):
+def test_a_stretch_is_reported_after_a_subprocess_crashes(tmp_path):
     (tmp_path / "child.py").write_text(STRETCH + "import os; os._exit(3)")
     (tmp_path / "parent.py").write_text(
         "import subprocess, sys; print(subprocess.call([sys.executable, 'child.py']))"
@@ -83,7 +83,7 @@ def test_another_sitecustomize_still_runs(tmp_path):
     ("arguments", "status", "text"),
     [(["--help"], 0, "exit status is 1"), ([], 2, "give a script"), (["no.py"], 2, "no.py")],
 )
-def test_usage(arguments, status, text):
+def test_help_and_usage_errors(arguments, status, text):
     run = python(*AUDIT, *arguments)
     assert run.returncode == status
     assert text in run.stdout + run.stderr

@@ -47,7 +47,7 @@ def test_only_what_passed_without_an_error_is_listed(graphs):
 
 
 @pytest.mark.parametrize("label", RESULTS)
-def test_both_results(graphs, label):
+def test_the_report_gives_stocks_result_and_the_right_one(graphs, label):
     for whose, expected in zip(["stock's", "right"], RESULTS[label], strict=True):
         [found] = graphs.results(label, whose)
         np.testing.assert_allclose(found, expected, strict=True)
@@ -63,7 +63,7 @@ def test_a_dropped_mismatch_should_be_an_error(graphs):
     assert "right: an error" in graphs.places["mismatch"]
 
 
-def test_a_harmless_stretch_is_called_so(graphs):
+def test_a_harmless_stretch_is_reported_as_agreeing(graphs):
     assert graphs.places["draw"].endswith("The results agree.")
 
 
@@ -75,12 +75,12 @@ def test_no_right_result_is_claimed_for_a_gradient_that_cannot_be_traced(graphs)
     assert "cannot take again" in graphs.places["unpickled"]
 
 
-def test_what_is_not_examined_is_said(graphs):
+def test_an_op_with_side_effects_gets_a_note(graphs):
     [note] = graphs.notes
     assert "# side effect" in note
 
 
-def test_compiled_back_ends():
+def test_a_wrong_gradient_is_found_on_each_compiled_back_end():
     run = Audited("backends.py")
     assert run.audited.stdout == run.plain.stdout
     assert {label: run.results(label, "right") for label in run.places} == {
@@ -93,7 +93,7 @@ def test_models_sample_as_on_stock(models):
     assert not models.notes
 
 
-def test_wrong_gradients_of_models(models):
+def test_wrong_gradients_of_models_are_listed(models):
     right = {"likelihood": [4 / 1 + 8 / 4], "parameter": [3.0]}
     right |= {"nutpie": [5.0]} if find_spec("nutpie") else {}
     assert {label: models.results(label, "right")[-1] for label in models.places} == right

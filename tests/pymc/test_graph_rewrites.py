@@ -1,4 +1,4 @@
-"""PyMC's own graph work, which must find what stock PyTensor gives it."""
+"""PyMC's own graph rewrites and pattern matching get the graphs that stock PyTensor gives."""
 
 import numpy as np
 import pymc as pm

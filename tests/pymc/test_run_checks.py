@@ -1,4 +1,4 @@
-"""Forward work refuses stale data, no run is lost to a shape, and errors name variable and line."""
+"""Sampling raises early on stale data and misfit dims, and errors name the variable and line."""
 
 import pickle
 from importlib import import_module
@@ -74,7 +74,7 @@ def test_stale_observations_are_ignored(y):
         predict(model)
 
 
-def test_a_process_predicts_at_one_point_despite_stale_observations():
+def test_a_gp_predicts_at_one_point_despite_stale_observations():
     with pm.Model() as model:
         gp = pm.gp.Marginal(cov_func=pm.gp.cov.ExpQuad(1, 1.0))
         gp.marginal_likelihood("y", pm.Data("x", [[1.0]]), FIVE, pm.math.exp(pm.Normal("b")))
@@ -124,12 +124,12 @@ def test_a_variable_that_does_not_fit_its_dims_stops_the_run(name, n):
 @pytest.mark.parametrize(
     "options", [{"var_names": ["a"]}, {"idata_kwargs": {"dims": {"twice": ["other"]}}}]
 )
-def test_what_is_not_recorded_on_the_dim_may_differ(options):
+def test_a_misfit_that_is_not_recorded_on_its_dim_stops_no_run(options):
     idata = pm.sample(2, tune=0, chains=1, model=misfit(3), **QUIET, **options)
     assert idata.posterior["a"].shape == (1, 2, 3)
 
 
-def test_the_prior_keeps_pymcs_warning():
+def test_prior_sampling_warns_of_misfit_dims_as_on_stock():
     with pytest.warns(UserWarning, match="Incompatible coordinate length"):
         assert pm.sample_prior_predictive(1, misfit(3)).prior["twice"].shape == (1, 1, 3)
 
@@ -198,7 +198,7 @@ def test_an_error_names_the_variable_and_the_line(mistake):
 
 
 @pytest.mark.parametrize("mistake", IN_THE_GRAPH)
-def test_so_does_the_graph_itself(mistake, specialize):
+def test_the_log_density_graph_names_the_variable_and_the_line(mistake, specialize):
     model, words = built(mistake)
     with refused(*words):
         pytensor.function(model.value_vars, model.logp())(1.0)
@@ -210,7 +210,7 @@ def test_so_does_the_graph_itself(mistake, specialize):
 
 
 @pytest.mark.parametrize("mode", [NUMBA, JAX], ids=["numba", "jax"])
-def test_on_compiled_back_ends(mode):
+def test_an_error_names_the_variable_on_compiled_back_ends(mode):
     if mode is JAX:
         pytest.importorskip("jax")
     model, words = built(short_mean)
@@ -218,7 +218,7 @@ def test_on_compiled_back_ends(mode):
         pytensor.function(model.value_vars, model.logp(), mode=mode)(1.0)
 
 
-def test_a_column_of_observations_in_an_array():
+def test_a_column_of_observations_in_an_array_is_named():
     model, words = built(column)
     with refused(*words, "(n, 1)"):
         pm.draw(model["y"])
