@@ -66,7 +66,7 @@ class Finding:
     @property
     def node(self) -> Apply | None:
         """The node of the outermost graph at which it shows."""
-        return self.visit and self.visit.outermost.node
+        return None if self.visit is None else self.visit.outermost.node
 
     @property
     def rank(self) -> int:

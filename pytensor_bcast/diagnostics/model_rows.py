@@ -25,6 +25,8 @@ from pytensor_bcast.ops.lengths import EqualLengths, LengthCheck, UnequalLengths
 from pytensor_bcast.pymc.model_axes import ModelAxes, model_inputs
 from pytensor_bcast.pymc.model_registry import line_of
 
+#: The authors of a distribution's own nodes. The deepest have stack traces that end in PyTensor.
+_INSIDE = (Author.DISTRIBUTION, Author.UNKNOWN)
 _UNFIT = "The dims do not fit the shape of {}, though the log-density runs. `check` says more."
 
 
@@ -115,19 +117,18 @@ class _Table:
 
     def _distribution_nodes(self) -> dict[Apply | None, Variable]:
         """Map each node that PyMC built for a random variable to that variable."""
-        model, found = self.model, {}
-        rvs = set(model.basic_RVs)
+        model, rvs = self.model, {rv: rv for rv in self.model.basic_RVs}
         # A distribution may add deterministics of its own, as `LKJCholeskyCov` does.
-        by_line = {line_of(model, rv): rv for rv in model.basic_RVs}
-        for visit in self.axes.outer_visits:
-            owner, author = visit.owner, visit.author
-            if owner in rvs:
-                if visit.node is owner.owner or author in (Author.DISTRIBUTION, Author.UNKNOWN):
-                    found[visit.node] = owner
-            elif author is Author.DISTRIBUTION and owner not in model.potentials:
-                if (line := line_of(model, owner)) is not None and line in by_line:
-                    found[visit.node] = by_line[line]
-        return found
+        by_line = {line: rv for rv in model.basic_RVs if (line := line_of(model, rv))}
+        for each in model.deterministics:
+            if describe.author_of(each) is Author.DISTRIBUTION:
+                if (line := line_of(model, each)) in by_line:
+                    rvs[each] = by_line[line]
+        return {
+            visit.node: rvs[visit.owner]
+            for visit in self.axes.outer_visits
+            if visit.owner in rvs and (visit.node is visit.owner.owner or visit.author in _INSIDE)
+        }
 
     def _parameters(self, site: Site, rv: Variable) -> Iterator[Site]:
         """Restate a site inside a distribution: one site for each parameter that meets there."""

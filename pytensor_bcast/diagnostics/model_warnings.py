@@ -105,9 +105,8 @@ class WarningFinder:
                     for each in self.stretches(meeting):
                         if not any(each.axes[0] in other.axes for other in doubled):
                             found.append(each)
-        found += [
-            each for each in self._declared() if self.model[each.variable].owner not in failed
-        ]
+        whole = [*self._declared(), *(each for each, _ in self.observed())]
+        found += [each for each in whole if self.model[each.variable].owner not in failed]
         return [each for each in found if not any(axis.misfit for axis in each.axes)]
 
     def _warning(

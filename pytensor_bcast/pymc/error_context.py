@@ -89,7 +89,7 @@ def _requested_ndim(kwargs: Mapping[str, Any]) -> int:
     for key, convert in (("size", convert_size), ("shape", convert_shape), ("dims", convert_dims)):
         if kwargs.get(key) is not None:
             return len(convert(kwargs[key]))
-    return np.ndim(kwargs.get("observed"))
+    return np.ndim(kwargs.get("observed", 0))
 
 
 def new_variable(stock: Callable, cls: type, name: str, *args: object, **kwargs: Any) -> Variable:

@@ -129,7 +129,8 @@ class FaultFinder:
                 own = [*self._matrices(visit), *self._weights(visit), *self._indices(visit)]
                 own += [*self._shapes(visit, bool(failed)), *self._density(visit)]
                 for meeting in visit.meetings:
-                    own += self._clash(visit, meeting) if meeting.clash else self._stale(meeting)
+                    pair = meeting.clash
+                    own += self._clash(visit, meeting, *pair) if pair else self._stale(meeting)
                 if own and visit.is_certain:
                     failed.add(visit.outermost)
                 found += own
@@ -166,7 +167,7 @@ class FaultFinder:
         fault.cause = frozenset((a.names[:1] or a.dim or owner, a.length) for a in pair)
         if misfits := [axis.misfit for axis in pair if axis.misfit]:
             fault.cause = misfits[0] if misfits[0].is_data else misfits[0].name
-        elif fault.visit and fault.visit.author is Author.DISTRIBUTION:
+        elif fault.visit and fault.visit.author in (Author.DISTRIBUTION, Author.UNKNOWN):
             if owner in self.model.potentials:
                 fault.cause = owner  # A density meets its value's lengths many times.
         return fault
@@ -178,9 +179,9 @@ class FaultFinder:
             isinstance(v, Constant) and v in self.model.data_vars for v in frozen
         )
 
-    def _clash(self, visit: ModelVisit, meeting: Meeting) -> Iterator[Finding]:
+    def _clash(self, visit: ModelVisit, meeting: Meeting, *pair: Axis) -> Iterator[Finding]:
         """Yield the fault of two lengths that do not fit."""
-        first, second = pair = meeting.clash or ()
+        first, second = pair
         rest = f"{meeting.quoted(second)} has {second}"
         if meeting.target is not None and isinstance(visit.node.op, RandomVariable):
             problem = f"it has {first}{first.origin}, but its parameter {rest}"
@@ -301,7 +302,8 @@ class FaultFinder:
         for position, index in indices(visit):
             axis, own = visit.inputs[0][position], visit.inputs[node.inputs.index(index)]
             is_empty = 0 in (each.length for each in visit.outputs[0])
-            if is_empty or axis.length is None or (visit.parent is not None and not axis.names):
+            is_internal = visit.parent and not axis.names and visit.author is not Author.USER
+            if is_empty or is_internal or axis.length is None:
                 continue
             x, by = (Operand(visit.scope, v, 0).name for v in (node.inputs[0], index))
             if is_mask(index):
@@ -311,11 +313,11 @@ class FaultFinder:
                 fix = "Give the mask one entry for each element."
             else:
                 _, entries = index_values(visit, index)
-                outside = entries[(entries < -axis.length) | (entries >= axis.length)]
-                if not outside.size:
+                low, high = int(entries.min(initial=0)), int(entries.max(initial=0))
+                if not entries.size or (-axis.length <= low and high < axis.length):
                     continue
                 other = Axis(names=(by,))
-                what = f"holds {outside.max() if outside.max() >= 0 else outside.min()}"
+                what = f"holds {high if high >= axis.length else low}"
                 fix = (
                     f"Indices count from 0 to {axis.length - 1}. Recode them, as `pandas.factorize`"
                     " does, or give the indexed variable an entry for each."

@@ -31,3 +31,12 @@ def compile_model(stock: Callable, model: "Model", **kwargs: object) -> Any:
     return CheckedModel(
         **{each.name: getattr(compiled, each.name) for each in fields(compiled)}
     ).checked()
+
+
+def __getattr__(name: str) -> type:
+    """Load `CheckedModel` for the pickles that name it here. Its module imports nutpie."""
+    if name != "CheckedModel":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from pytensor_bcast.pymc.nutpie_model import CheckedModel
+
+    return CheckedModel

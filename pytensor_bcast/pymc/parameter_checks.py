@@ -7,7 +7,7 @@ not integrate to 1.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pymc import Model
 from pymc.distributions.distribution import SymbolicRandomVariable
@@ -62,7 +62,7 @@ class Support(NamedTuple):
         return mul(*lengths) if lengths[1:] else lengths[0]
 
 
-def supports(op: Op | None, n_inputs: int) -> Iterator[Support]:
+def supports(op: Any, n_inputs: int) -> Iterator[Support]:
     """Yield the axes of a distribution's support that a matrix or a vector of weights gives.
 
     A matrix is recognised by the signature, as in ``(n),(n,n)->(n)``.
@@ -77,7 +77,7 @@ def supports(op: Op | None, n_inputs: int) -> Iterator[Support]:
         positions = range(2, n_inputs)
     elif isinstance(op, SymbolicRandomVariable) and op.extended_signature is not None:
         (_, _, positions), _ = op.get_input_output_type_idxs(op.extended_signature)
-    if op and positions and op.signature and op.ndim_supp and not isinstance(op, _BaseMixtureRV):
+    if positions and op.signature and op.ndim_supp and not isinstance(op, _BaseMixtureRV):
         cores, (labels, *_) = _parse_gufunc_signature(op.signature)
         found = [(i, core) for i, core in zip(positions, cores, strict=False) if i < n_inputs]
         means = [i for i, core in found if core == labels and len(set(core)) == len(core)]

@@ -114,6 +114,13 @@ def test_explain_and_watch_locate_a_stretch_in_a_compiled_log_density():
             f({"slope": 0.0})
 
 
+def test_the_deterministics_that_a_distribution_adds_fold_into_its_row():
+    with pm.Model() as model:
+        pm.LKJCholeskyCov("v", n=2, eta=2, sd_dist=pm.Exponential.dist(pm.Data("rate", [1.0, 2.0])))
+    [row] = explain(model).rows
+    assert (row["variable"], row["operands"]) == ("v", ["rate"])
+
+
 def test_a_compiled_log_density_folds_its_terms():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("mean"), pm.Data("noise", [1.0]), observed=np.ones(4))

@@ -115,7 +115,7 @@ class Restorer:
 
 
 class Retaker(Restorer):
-    """Also takes each derivative again, so the result can be compiled. Needs the package enabled."""
+    """Also takes each derivative again, to give a graph that compiles. Enable the package first."""
 
     def __init__(self, inputs: Roots) -> None:
         super().__init__(inputs)
