@@ -82,6 +82,6 @@ def _install(package: str) -> None:
     if "pytensor" not in sys.modules:  # nutpie also serves Stan.
         return
     import_module(f"{__package__}.hooks").install(package)
-    for module in list(imports._watcher.pending):  # Some of our modules load together with others.
+    for module in list(imports._hook.pending):  # Some of our modules load together with others.
         imports.when_imported(module, hide)
     hide()
