@@ -1,4 +1,4 @@
-"""Compute outside a branch or a loop the shapes of its results, without running it or raising.
+"""Compute the shapes of a branch's or a loop's results without running it, and without raising.
 
 A `RowsOp` takes these expected lengths as inputs. Each is a symbolic length of the inner graph,
 lowered to a graph over the node's operands.
@@ -52,8 +52,9 @@ class _OuterLengths(ExampleLengths):
         self.conditions: list[Variable] = []
         # The analysis follows only integer inputs, but a flag may set a length too.
         for position, v in enumerate(given):
-            if v not in mapped and integers.is_integer(v) and v.type.ndim == 0:
-                self.scope.values.setdefault(v, (self.scope.symbols.item(position, None),))
+            is_flag = integers.item_count(v) == 1 and (v.type.dtype, v.type.ndim) == ("bool", 0)
+            if is_flag and v not in mapped and not isinstance(v, Constant):
+                self.scope.values[v] = (self.scope.symbols.item(position, None),)
 
     def visit(self, node: Apply) -> None:
         super().visit(node)
@@ -101,7 +102,7 @@ class _OuterLengths(ExampleLengths):
         return None if value is None else pt.cast(value, "int64")
 
     def _value(self, variable: Variable) -> Variable | None:
-        """Repeat outside the computation of a scalar, such as ``ceil(n / 2)``, if that is safe."""
+        """Rebuild a scalar such as ``ceil(n / 2)`` on the operands, unless that could raise."""
         node = variable.owner
         if getattr(variable.type, "ndim", None) != 0:
             return None

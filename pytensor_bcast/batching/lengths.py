@@ -66,7 +66,7 @@ class ExampleLengths:
         mapped: Container[Variable],
         analysis: Analysis | None = None,
     ) -> None:
-        # With no outputs, no node is certain to run, so no check makes two lengths one.
+        # With no outputs, no node is certain to run, so no check unifies two lengths.
         analysis = analysis or Analysis(trust_products=False, reads_marks=False)
         self.scope = analyse(list(inputs), [], analysis)
         self.scope.values = {v: items for v, items in self.scope.values.items() if v not in mapped}

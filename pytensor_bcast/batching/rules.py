@@ -1,4 +1,6 @@
-"""The registry of batching rules, and rules for Ops that `vectorize_graph` batches badly or not.
+"""The registry of batching rules, and the rules for shapes, checks, joins and reshapes.
+
+An Op without a rule here is batched as `vectorize_graph` does it.
 
 A rule gets the node, the length of the batch and the node's new inputs. A batched variable has one
 more axis than the variable that it stands for: the first, at the batch's full length. Any other
@@ -114,7 +116,7 @@ def _view(op: Op, node: Apply, size: TensorVariable, x: TensorVariable) -> Varia
 def _check(
     op: Op, node: Apply, size: TensorVariable, x: TensorVariable, *conditions: TensorVariable
 ) -> Variables:
-    """Raise if any example fails. If failure is rewritten to a value, give it only to those.
+    """Check all examples at once, but let only those that fail become -inf under PyMC.
 
     PyMC compiles its checks on parameters to a switch that gives -inf, or removes them. In
     ``where(passes, x, check(x, all(passes)))`` either rewrite reaches the failed examples alone.

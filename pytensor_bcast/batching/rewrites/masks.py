@@ -187,7 +187,7 @@ def _counted(length: Variable) -> TensorVariable | None:
 @_apply.register(Resize)
 @_apply.register(Alloc)
 def _resize(op: Op, node: Apply, x: Any, *given: Any) -> Any:
-    """Give the full length to an axis that is to have as many entries as a mask selects."""
+    """Where a target length is a mask's count, resize to the mask's full length instead."""
     ndim = node.outputs[0].type.ndim
     axes = op.axes if isinstance(op, Resize) else range(ndim)
     lengths = [
