@@ -109,7 +109,8 @@ def check_stretching(
     stock: Callable, op: Op, node: Apply, x: np.ndarray, y: np.ndarray, index: np.ndarray
 ) -> None:
     """Run stock's check only if `y` stretches to `x[index]`. Stock compares `y` with `x`."""
-    region = (index.shape[0], *x.shape[1:])
+    [positions] = index if isinstance(index, tuple) else [index]  # PyTorch's code passes a tuple.
+    region = (positions.shape[0], *x.shape[1:])
     axes = zip(node.inputs[1].type.shape[::-1], y.shape[::-1], region[::-1], strict=False)
     if any(static != 1 and length != wanted for static, length, wanted in axes):
         stock(op, node, x, y, index)

@@ -9,6 +9,7 @@ import logging
 import sys
 import warnings
 from collections import defaultdict
+from itertools import product
 
 import numpy as np
 import pytensor.tensor as pt
@@ -39,12 +40,22 @@ def check(case, mode, patterns, with_gradient):
                 assert_same(np.asarray(result), wanted, lengths, 1e-3)
 
 
-def outcome(case, mode, with_gradient):
-    full = dict.fromkeys(case.letters, 3)
+def runs_on_stock(case, mode, lengths, with_gradient):
     try:
         with pytensor_bcast.disabled():
-            check(case, mode, [full], with_gradient)
+            check(case, mode, [lengths], with_gradient)
     except Exception:  # Whatever the reason, the back end cannot run it.
+        return False
+    return True
+
+
+def outcome(case, mode, with_gradient):
+    # A mask's count fits the other operands only for some lengths.
+    sizes = product([3, 2, 4], repeat=len(case.letters))
+    patterns = (dict(zip(case.letters, each, strict=True)) for each in sizes)
+    valid = [lengths for lengths in patterns if case.expected(*case.values(lengths)) is not None]
+    full = next((n for n in valid[:4] if runs_on_stock(case, mode, n, with_gradient)), None)
+    if full is None:
         return "fails on stock"
     try:
         check(case, mode, [full, *(full | {letter: 1} for letter in full)], with_gradient)
