@@ -63,9 +63,11 @@ def static_sizes(ops, v):
 def as_counts(ops, v):
     """Apply the operations that take `v` as counts or indices."""
     if ops is pb:
+        # Not `v * (v > 0)`: inside a fused loop, stock's Numba code gives an int64 for uint64.
+        counts = pt.where(v > 0, v, pt.zeros_like(v))
         return {
             "bincount": pb.bincount(v, length=6),
-            "repeat": pb.repeat(pt.arange(8), v * (v > 0), total_repeat_length=9),
+            "repeat": pb.repeat(pt.arange(8), counts, total_repeat_length=9),
         }
     small = np.array([min(max(int(n), 0), 9) for n in v])
     return {

@@ -78,7 +78,9 @@ def as_int64(function: str, name: str, x: TensorVariable) -> TensorVariable:
     if x.type.numpy_dtype.kind not in "biu" and 0 not in x.type.shape:
         raise TypeError(f"{function}: `{name}` must hold integers, but has dtype {x.type.dtype}.")
     if x.type.dtype == "uint64":
-        x = pt.minimum(x, np.uint64(_INT64.max))
+        # Not `minimum`: PyTensor's C code for it rounds through a double, which then overflows.
+        fits = x < np.uint64(2**63)
+        return pt.where(fits, pt.where(fits, x, np.uint64(0)).astype("int64"), _INT64.max)
     return x.astype("int64")
 
 

@@ -144,7 +144,8 @@ def bincount(x: TensorLike, weights: TensorLike | None = None, *, length: int) -
     >>> bincount([1, 1, 2, 7], length=4).eval()
     array([0, 2, 1, 0])
     """
-    index = pt.maximum(as_int64("bincount", "x", of_rank("bincount", "x", x, 1)), 0)
+    index = as_int64("bincount", "x", of_rank("bincount", "x", x, 1))
+    index = pt.where(index < 0, 0, index)  # On C, `maximum` overflows near the largest int64.
     length = static_int("bincount", "length", length, 0)
     if weights is None:
         return ScatterAdd(1, 0)(pt.ones_like(index), index, length)

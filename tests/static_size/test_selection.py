@@ -96,6 +96,15 @@ def test_sums_and_counts_do_not_overflow():
     assert out.tolist() == [1, 2, 2]
 
 
+@every_backend
+def test_uint64_counts_beyond_int64_are_clipped(mode):
+    def build(n):
+        return pb.bincount(n, length=2), pb.repeat(pt.arange(5), n, total_repeat_length=3)
+
+    counts = np.array([1, 2**64 - 1, 2**63, 2**63 - 1, 0], "uint64")
+    assert [out.tolist() for out in run(build, counts, mode=mode)] == [[1, 1], [0, 1, 1]]
+
+
 def test_symbolic_fill_has_a_gradient():
     def gradient(x, fill):
         return pt.grad(pb.compress(x > 0, x, size=4, fill_value=fill).sum(), fill)
