@@ -17,7 +17,7 @@ from tests.static_size.helpers import as_list
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 DTYPES = ["bool", *INTEGERS, "float32", "float64"]
-QUICK = {"c": ["int8"], "numba": ["int64"], "accelerated": ["int8"]}
+QUICK = {"c": ["uint64"], "numba": ["int64"], "accelerated": ["int8"]}
 MODES = {**BACKENDS, "unrewritten": UNREWRITTEN, "accelerated": BACKENDS["numba"]}
 
 

@@ -3,9 +3,8 @@
 They run when the user builds a graph, when an input is replaced, and when a graph is specialised.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-import numpy as np
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
@@ -130,8 +129,3 @@ def blockwise(stock: Callable, op: Blockwise, *inputs: TensorLike) -> Apply:
         if core_op is not op.core_op:
             return stock(Blockwise(core_op, op.signature, op.name), *inputs)
     return node
-
-
-def invert(stock: Callable, op: Op, node: Apply, inputs: Sequence[object], outputs: object) -> None:
-    """Apply `~` to a NumPy scalar. Fused loops pass a Python bool, for which `~True` is -2."""
-    stock(op, node, [np.dtype(node.inputs[0].type.dtype).type(inputs[0])], outputs)

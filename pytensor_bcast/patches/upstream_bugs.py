@@ -15,6 +15,7 @@ from pytensor_bcast.patches import (
     empty_batch,
     helpers,
     nodes,
+    scalars,
     shapes,
 )
 from pytensor_bcast.patches.base import (
@@ -44,8 +45,24 @@ _ROWS: list[Patch] = [
     ),
     Method(
         "pytensor.scalar.basic.Invert.perform",
-        nodes.invert,
+        scalars.invert,
         "In a fused loop on the Python linker, `~` of a boolean is always true.",
+    ),
+    *(
+        Method(f"pytensor.scalar.basic.{op}.{name}", replacement, reason)
+        for op, comparison in [("Maximum", ">"), ("Minimum", "<")]
+        for name, replacement, reason in [
+            (
+                "c_code",
+                partial(scalars.exact_extremum, comparison),
+                "On C, a 64-bit integer is rounded to a `double`.",
+            ),
+            (
+                "c_code_cache_version",
+                scalars.own_cache_version,
+                "The C modules that stock cached have that bug.",
+            ),
+        ]
     ),
     Method(
         "pytensor.scan.op.Scan.L_op",

@@ -15,7 +15,7 @@ from pytensor.tensor.basic import Alloc, Choose
 from pytensor.tensor.extra_ops import RavelMultiIndex, Repeat
 
 from pytensor_bcast import disabled, releases, state, switch
-from tests.modes import PY, UNREWRITTEN
+from tests.modes import BACKENDS, PY, UNREWRITTEN
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -46,6 +46,14 @@ def fused_inversion():
 
 def minimum():
     return evaluated(lambda v: pt.min(v), np.int8([5, -128]), mode=UNREWRITTEN) == -128
+
+
+def large_integer_on_c(function):
+    def is_right():
+        x, value = pt.lvector(), np.array([2**62 + 1])
+        return function(x, x[::-1]).eval({x: value}, mode=BACKENDS["c"]) == value
+
+    return is_right
 
 
 def position_of_the_minimum():
@@ -125,6 +133,10 @@ BUGS = {
     "_batched_matmul_to_core_matmul": product_with_one_matrix,
     "specialize_matmul_to_batched_dot.fn": product_of_two_batches,
     "Invert.perform": fused_inversion,
+    "Maximum.c_code": large_integer_on_c(pt.maximum),
+    "Maximum.c_code_cache_version": large_integer_on_c(pt.maximum),
+    "Minimum.c_code": large_integer_on_c(pt.minimum),
+    "Minimum.c_code_cache_version": large_integer_on_c(pt.minimum),
     "math.min": minimum,
     "math.argmin": position_of_the_minimum,
     "Scan.L_op": second_derivative_of_a_scan,
