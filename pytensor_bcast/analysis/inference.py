@@ -14,7 +14,7 @@ from pytensor.tensor.shape import Reshape, Shape, Shape_i
 from pytensor.tensor.subtensor import Subtensor
 
 from pytensor_bcast.analysis import integers
-from pytensor_bcast.analysis.integers import Items, Table
+from pytensor_bcast.analysis.integers import ItemRows, Items
 from pytensor_bcast.analysis.registry import infers_lengths, output_lengths
 from pytensor_bcast.analysis.scope import Scope
 from pytensor_bcast.analysis.symbols import Length
@@ -208,7 +208,7 @@ def _placeholder(scope: Scope, length: Length) -> Variable:
     return scope.placeholders[length]
 
 
-def output_table(scope: Scope, node: Apply) -> Table | None:
+def output_table(scope: Scope, node: Apply) -> ItemRows | None:
     """Return the rows of a small matrix that is broadcast from known elements."""
     if not isinstance(node.op, Alloc) or not integers.is_table(node.outputs[0]):
         return None

@@ -27,7 +27,7 @@ from pytensor_bcast.ops.checked import Checked
 #: The elements of a scalar or a vector.
 Items = tuple[Length, ...]
 #: The rows of a matrix.
-Table = tuple[Items, ...]
+ItemRows = tuple[Items, ...]
 
 #: Longer vectors are not tracked, since they are unlikely to be shapes.
 MAX_ITEMS = 16
@@ -76,13 +76,13 @@ def is_table(variable: Variable) -> bool:
     return len(shape) == 2 and all(n and n <= MAX_ITEMS for n in shape) and is_integer(variable)
 
 
-def constant_table(symbols: Symbols, variable: Constant) -> Table | None:
+def constant_table(symbols: Symbols, variable: Constant) -> ItemRows | None:
     if not is_table(variable):
         return None
     return tuple(tuple(map(symbols.constant, row)) for row in variable.data.tolist())
 
 
-def table_items(node: Apply, table: Table, indices: Sequence[Items | None]) -> Items | None:
+def table_items(node: Apply, table: ItemRows, indices: Sequence[Items | None]) -> Items | None:
     """Return the element, row or column that a `Subtensor` reads from a matrix."""
     if (index := _constant_index(node, indices)) is None:
         return None

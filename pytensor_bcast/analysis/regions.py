@@ -15,7 +15,7 @@ from pytensor_bcast.ops.checked import carries_checks
 from pytensor_bcast.ops.lengths import AxisLength, axis_read_by
 
 
-class Region(NamedTuple):
+class CheckRegion(NamedTuple):
     """One output or branch value. The checks of the nodes that it needs are attached to it."""
 
     #: The `IfElse` that takes the value, or None for an output of the graph.
@@ -24,14 +24,16 @@ class Region(NamedTuple):
     position: int
 
 
-def find_regions(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> dict[Apply, Region]:
+def find_regions(
+    inputs: Sequence[Variable], outputs: Sequence[Variable]
+) -> dict[Apply, CheckRegion]:
     """Assign each node that must be evaluated to one region, an unconditional one if possible."""
     tensors = [i for i, out in enumerate(outputs) if carries_checks(out)]
-    queue = [(outputs[i], Region(None, i)) for i in tensors]
+    queue = [(outputs[i], CheckRegion(None, i)) for i in tensors]
     # Only a tensor can carry checks, so the other outputs borrow the first one.
-    spare = Region(None, tensors[0] if tensors else -1)
+    spare = CheckRegion(None, tensors[0] if tensors else -1)
     queue += [(out, spare) for out in outputs if not carries_checks(out)]
-    regions: dict[Apply, Region] = {}
+    regions: dict[Apply, CheckRegion] = {}
     blockers = set(inputs)
     for root, region in queue:
         stack = [root]
@@ -43,7 +45,7 @@ def find_regions(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> dic
             regions[node] = region
             if isinstance(node.op, IfElse):
                 stack.append(node.inputs[0])
-                queue += [(v, Region(node, i)) for i, v in enumerate(node.inputs) if i]
+                queue += [(v, CheckRegion(node, i)) for i, v in enumerate(node.inputs) if i]
             elif (needed := _fixed_shape_read(node)) is not None:
                 stack += needed
             else:

@@ -9,7 +9,7 @@ from pytensor.graph.basic import Apply, Constant, Variable
 
 from pytensor_bcast.analysis import integers
 from pytensor_bcast.analysis.inner import InnerGraph
-from pytensor_bcast.analysis.integers import Items, Table
+from pytensor_bcast.analysis.integers import ItemRows, Items
 from pytensor_bcast.analysis.regions import find_regions
 from pytensor_bcast.analysis.registry import Alignment
 from pytensor_bcast.analysis.symbols import Length, Symbols
@@ -111,7 +111,7 @@ class Scope:
         #: The values of integer tensors that are the same for every example of a batch.
         self.uniform: dict[Variable, Items] = {}
         #: The rows of small integer matrices, such as the widths that `pad` is given.
-        self.tables: dict[Variable, Table] = {}
+        self.tables: dict[Variable, ItemRows] = {}
         self.constraints: dict[Apply, list[Constraint]] = {}
         #: Constraints between an inner input and output, by the output's position.
         self.state_constraints: dict[int, list[Constraint]] = {}
@@ -187,7 +187,7 @@ class Scope:
                 items = tuple(self.symbols.opaque((key, None, i), False) for i in range(count))
         return items
 
-    def table(self, variable: Variable) -> Table | None:
+    def table(self, variable: Variable) -> ItemRows | None:
         """Return the symbolic rows of a small integer matrix, if they are tracked."""
         if isinstance(variable, Constant):
             return integers.constant_table(self.symbols, variable)

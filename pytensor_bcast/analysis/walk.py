@@ -10,7 +10,7 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor_bcast import adoption, marks
 from pytensor_bcast.analysis import inference, integers, rules  # noqa: F401 (registers the rules)
 from pytensor_bcast.analysis.inner import InnerGraph, has_inner_graph, inner_graph
-from pytensor_bcast.analysis.regions import Region, computed_variables
+from pytensor_bcast.analysis.regions import CheckRegion, computed_variables
 from pytensor_bcast.analysis.registry import alignments, needs_analysis, rival_operands
 from pytensor_bcast.analysis.scope import Analysis, Constraint, Scope
 from pytensor_bcast.analysis.symbols import Length
@@ -85,7 +85,7 @@ def _run(scope: Scope) -> None:
                 scope.active = True
 
 
-def visit_new(scope: Scope, variable: Variable, region: Region | None = None) -> None:
+def visit_new(scope: Scope, variable: Variable, region: CheckRegion | None = None) -> None:
     """Analyse the nodes that a rule or `infer_shape` built on top of the graph."""
     stack = [variable]
     while stack:

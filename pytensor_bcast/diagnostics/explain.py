@@ -19,7 +19,7 @@ from pytensor_bcast.diagnostics.model_names import ModelNames
 from pytensor_bcast.diagnostics.report import Report
 from pytensor_bcast.diagnostics.rows import VariantRow
 from pytensor_bcast.diagnostics.verdicts import failed_checks, judge
-from pytensor_bcast.specialize.marked_inputs import is_marked
+from pytensor_bcast.specialize.input_assumptions import has_assumption
 from pytensor_bcast.specialize.vm import GuardedVM
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ def explain(
                 f"model, but got a {type(target).__name__}."
             )
         # As in `eval`, a value may be given for an intermediate variable.
-        cuts = [key for key in values if isinstance(key, Variable) and not is_marked(key)]
+        cuts = [key for key in values if isinstance(key, Variable) and not has_assumption(key)]
         inputs = _inputs(outputs, cuts)
         given = {**shared_values(inputs), **bind(inputs, values)}
         return Report(*_findings(inputs, outputs, given), show_all)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pytensor.graph.basic import Variable
 
-from pytensor_bcast.specialize.marked_inputs import marks
+from pytensor_bcast.specialize.input_assumptions import assumption_chain
 
 #: Arrays or shapes, by input or by its name. The keys are `Any` as `Mapping` is invariant in them.
 Given = Mapping[Any, ArrayLike | tuple[int | None, ...]]
@@ -41,9 +41,9 @@ def _position(inputs: Sequence[Variable], key: object) -> int:
     if isinstance(key, str):
         found = [i for i, v in enumerate(inputs) if v.name == key]
     elif isinstance(key, Variable):
-        root = marks(key)[-1]
+        root = assumption_chain(key)[-1]
         found = [i for i, v in enumerate(inputs) if v is key]
-        found = found or [i for i, v in enumerate(inputs) if marks(v)[-1] is root]
+        found = found or [i for i, v in enumerate(inputs) if assumption_chain(v)[-1] is root]
     else:
         raise TypeError(f"The keys of `values` are input variables or their names, not {key!r}.")
     if len(found) > 1:

@@ -59,7 +59,7 @@ def run_explicitly(
     *args: Any,
     **kw: Any,
 ) -> object:
-    """Apply a rewriter so that it drops no broadcast; see `rewrites/by_hand.py`."""
+    """Apply a rewriter so that it drops no broadcast; see `rewrites/stock_rewriters.py`."""
     # Static shape inference and PyMC's log-density rewrites have protections of their own.
     if rewriter is infer_shape_db._cached_default_query:
         vars(fgraph)["is_static_shape"] = True
@@ -67,7 +67,7 @@ def run_explicitly(
     if is_protected or state.is_explicit() or isinstance(rewriter, OurPass | Unmark):
         return stock(rewriter, fgraph, *args, **kw)
 
-    from pytensor_bcast.rewrites.by_hand import run_soundly
+    from pytensor_bcast.rewrites.stock_rewriters import run_soundly
 
     return run_soundly(partial(stock, **kw), rewriter, fgraph, *args)
 

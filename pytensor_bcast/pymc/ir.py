@@ -24,8 +24,8 @@ from pytensor_bcast.pymc.shapes import has_draws
 from pytensor_bcast.pymc.stretch_checks import GraphLengths
 from pytensor_bcast.rewrites.draws import MAX_NESTING, expose_lengths
 from pytensor_bcast.rewrites.explicit import build_explicit
-from pytensor_bcast.rewrites.identity import Originals
 from pytensor_bcast.rewrites.implicit import make_implicit, tidy_leftovers
+from pytensor_bcast.rewrites.original_nodes import Originals
 
 #: The steps that run stock's rewrites, and those of PyMC's that may index a draw's parameters.
 _CANONICALIZING = ("pre-canonicalize", "post-canonicalize")

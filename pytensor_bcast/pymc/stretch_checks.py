@@ -8,7 +8,7 @@ from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor import TensorType
 
 from pytensor_bcast.analysis import describe
-from pytensor_bcast.analysis.regions import Region
+from pytensor_bcast.analysis.regions import CheckRegion
 from pytensor_bcast.analysis.scope import Analysis, Constraint
 from pytensor_bcast.analysis.symbols import Length
 from pytensor_bcast.analysis.walk import analyse
@@ -30,7 +30,7 @@ from pytensor_bcast.rewrites.draws import without_draws
 UNNAMED = "the random variable"
 
 #: Checks, each with the branch of `ifelse` that needs it, or None if it always applies.
-Checks = list[tuple[Region | None, Variable]]
+Checks = list[tuple[CheckRegion | None, Variable]]
 
 
 class GraphLengths:
@@ -51,12 +51,12 @@ class GraphLengths:
 
     def meetings(
         self, length: Length, nodes: Container[Apply] | None = None
-    ) -> list[tuple[Region | None, Length]]:
+    ) -> list[tuple[CheckRegion | None, Length]]:
         """Return the atoms that `length` is broadcast against in `nodes`, and where."""
         forms = [n.atoms for n in (length, self.scope.find(length))]
         if any(not atoms or atoms & self.symbols.constant_atoms for atoms in forms):
             return []
-        found: dict[Region | None, int] = {None: 0}
+        found: dict[CheckRegion | None, int] = {None: 0}
         for node, region, constraint in self._broadcasts:
             if nodes is None or node in nodes:
                 if any(not own & ~n.atoms for own in forms for n in constraint.lengths):
@@ -69,14 +69,14 @@ class GraphLengths:
         ]
 
     @cached_property
-    def _broadcasts(self) -> list[tuple[Apply, Region | None, Constraint]]:
+    def _broadcasts(self) -> list[tuple[Apply, CheckRegion | None, Constraint]]:
         return [
             (*self.place(constraint), constraint)
             for constraint in self.scope.analysis.constraints
             if constraint.check in (BroadcastLengths, FitLengths)
         ]
 
-    def place(self, constraint: Constraint) -> tuple[Apply, Region | None]:
+    def place(self, constraint: Constraint) -> tuple[Apply, CheckRegion | None]:
         """Return the outermost node that holds a constraint, and its branch if it is in one."""
         *_, (scope, node) = constraint.scope.enclosing(constraint.node)
         region = scope.regions.get(node)
@@ -135,7 +135,7 @@ def with_checks(term: Variable, checks: Checks) -> Variable:
     """Tie checks to a term. A check for a branch of `ifelse` is tied to that branch's value."""
     if not isinstance(term.type, TensorType):
         return term
-    places: dict[Region | None, list[Variable]] = {}
+    places: dict[CheckRegion | None, list[Variable]] = {}
     for region, check in checks:
         places.setdefault(region, []).append(check)
     always = places.pop(None, [])
@@ -143,7 +143,9 @@ def with_checks(term: Variable, checks: Checks) -> Variable:
 
     def in_branches(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | None:
         if node in branching:
-            inputs = [checked(v, places.get(Region(node, i), ())) for i, v in enumerate(inputs)]
+            inputs = [
+                checked(v, places.get(CheckRegion(node, i), ())) for i, v in enumerate(inputs)
+            ]
         return _kept(node, inputs)
 
     return checked(rebuild([term], visit=in_branches)[term] if places else term, always)

@@ -17,7 +17,7 @@ from pytensor.tensor.shape import specify_shape
 from pytensor.tensor.type import DenseTensorType
 
 from pytensor_bcast.analysis.facts import Facts, Verdict
-from pytensor_bcast.analysis.regions import Region
+from pytensor_bcast.analysis.regions import CheckRegion
 from pytensor_bcast.analysis.scope import Constraint, Scope
 from pytensor_bcast.analysis.symbols import Length
 from pytensor_bcast.compat import IfElse
@@ -104,10 +104,10 @@ class Builder:
         outputs = [self.at_full_length(out) for out in self.scope.outputs]
         for position, constraints in self.scope.state_constraints.items():
             for constraint in constraints:
-                self.lengths.check(constraint, Region(None, position))
+                self.lengths.check(constraint, CheckRegion(None, position))
             ones = [c.axis for c in constraints if self.facts.is_one(c.result)]
             outputs[position] = declare_ones(outputs[position], ones)
-        return [self.lengths.anchored(out, Region(None, i)) for i, out in enumerate(outputs)]
+        return [self.lengths.anchored(out, CheckRegion(None, i)) for i, out in enumerate(outputs)]
 
     # Values
 

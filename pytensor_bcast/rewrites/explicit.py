@@ -11,7 +11,7 @@ from pytensor_bcast.analysis.facts import Facts
 from pytensor_bcast.analysis.scope import Scope
 from pytensor_bcast.analysis.walk import analyse, may_broadcast
 from pytensor_bcast.rewrites.builder import Builder
-from pytensor_bcast.rewrites.sinking import sink_sums
+from pytensor_bcast.rewrites.sum_sinking import sink_sums
 
 
 def build_explicit(scope: Scope, facts: Facts, inputs: Sequence[Variable]) -> list[Variable]:

@@ -24,9 +24,9 @@ from pytensor_bcast.ops.lengths import AxisLength, axis_length
 from pytensor_bcast.rewrites.builder import Builder
 from pytensor_bcast.rewrites.draws import is_draw, without_draws
 from pytensor_bcast.rewrites.explicit import replace_outputs
-from pytensor_bcast.rewrites.identity import Originals
 from pytensor_bcast.rewrites.implied_broadcasts import BroadcastRemover
 from pytensor_bcast.rewrites.implied_checks import CheckRemover
+from pytensor_bcast.rewrites.original_nodes import Originals
 
 _REASON = "bcast_make_implicit"
 

@@ -8,7 +8,7 @@ from pytensor.tensor import as_tensor_variable, constant
 from pytensor_bcast.analysis import messages
 from pytensor_bcast.analysis.facts import Facts, Verdict
 from pytensor_bcast.analysis.formulas import OPERATIONS, OVERFLOW
-from pytensor_bcast.analysis.regions import Region
+from pytensor_bcast.analysis.regions import CheckRegion
 from pytensor_bcast.analysis.scope import Constraint, Scope
 from pytensor_bcast.analysis.symbols import Length, lower
 from pytensor_bcast.compat import ifelse
@@ -31,7 +31,7 @@ class LengthScalars:
         self.integers: dict[Length, tuple[Variable, int]] = {}
         self.checks: dict[tuple[type, tuple[Length, ...], Hashable], Variable] = {}
         self.targets: dict[Constraint, Variable] = {}
-        self.anchors: dict[Region | None, list[Variable]] = {}
+        self.anchors: dict[CheckRegion | None, list[Variable]] = {}
 
     def branch_of(self, node: Apply | None) -> Hashable:
         """Return a key for the branch that evaluates a node, or None if it always runs."""
@@ -65,7 +65,7 @@ class LengthScalars:
             source = sources[branch] = axis_length(*source)
         return source
 
-    def check(self, constraint: Constraint, region: Region | None) -> None:
+    def check(self, constraint: Constraint, region: CheckRegion | None) -> None:
         """Check a constraint in the graph if nothing else does, and record its result."""
         lengths, result = constraint.lengths, constraint.result
         key = (constraint.check, lengths)
@@ -91,11 +91,11 @@ class LengthScalars:
             self.targets[constraint] = self.scalar(constraint.result, constraint.node)
         return self.targets[constraint]
 
-    def anchor(self, check: Variable, region: Region | None) -> None:
+    def anchor(self, check: Variable, region: CheckRegion | None) -> None:
         """Attach a check to a region, so that it runs whenever the region does."""
         self.anchors.setdefault(region, []).append(check)
 
-    def anchored(self, value: Variable, region: Region) -> Variable:
+    def anchored(self, value: Variable, region: CheckRegion) -> Variable:
         """Return a region's value, tied to its checks."""
         checks = self.anchors.get(region, ())
         if not checks or not carries_checks(value):
@@ -107,14 +107,14 @@ class LengthScalars:
         """Move each branch's checks into an `ifelse` of their own, which no rewrite can drop."""
         count, sides = len(node.outputs), []
         for first in (1, 1 + count):
-            regions = (Region(node, position) for position in range(first, first + count))
+            regions = (CheckRegion(node, position) for position in range(first, first + count))
             checks = [check for region in regions for check in self.anchors.get(region, ())]
             sides.append(checked(as_length(0), checks))
         if any(side.owner is not None for side in sides):
             check = ifelse(condition, *sides)
             self.anchor(check, self.scope.regions.get(node))
 
-    def repeat_checks(self, inner: Scope, region: Region | None) -> None:
+    def repeat_checks(self, inner: Scope, region: CheckRegion | None) -> None:
         """Check an inner graph's lengths outside too, since a rewrite may drop its node."""
         for constraint in _checked_outside(inner, set()):
             if self.facts.needs_check(constraint):

@@ -14,7 +14,7 @@ from pytensor.link.vm import VM
 from pytensor_bcast import compat, state
 from pytensor_bcast.analysis.walk import may_broadcast
 from pytensor_bcast.compat import Function, FunctionMaker
-from pytensor_bcast.specialize import hooks, marked_inputs
+from pytensor_bcast.specialize import hooks, input_assumptions
 from pytensor_bcast.specialize.original import Original
 from pytensor_bcast.specialize.recipe import (
     ExplicitMaker,
@@ -51,8 +51,10 @@ def function_maker(
 
 def _prepared(source: Source, options: Mapping[str, Any]) -> Source:
     """Add the inputs' assumptions, the checks on a model's draws, and the reports of `watch`."""
-    if any(map(marked_inputs.is_marked, source.variables)):
-        source = source.with_results(marked_inputs.keep_on_inputs(source.variables, source.results))
+    if any(map(input_assumptions.has_assumption, source.variables)):
+        source = source.with_results(
+            input_assumptions.keep_on_inputs(source.variables, source.results)
+        )
     for prepare in () if state.is_explicit() else hooks.preparers:
         if (results := list(prepare(source.variables, source.results))) != source.results:
             source = source.with_results(results)

@@ -18,7 +18,7 @@ from pytensor.tensor.blockwise import Blockwise
 
 from pytensor_bcast import compat
 from pytensor_bcast.analysis.inner import has_inner_graph, inner_graph
-from pytensor_bcast.analysis.regions import Region, find_regions
+from pytensor_bcast.analysis.regions import CheckRegion, find_regions
 from pytensor_bcast.analysis.slices import fixed_span
 from pytensor_bcast.graphs import call, cloned, holds, inherit, rebuild
 from pytensor_bcast.indexing import INDEX_OPS, Indexing, is_mask
@@ -42,15 +42,15 @@ def without_moving_slices(
     # The positions check that a slice is whole. They are tied to an output or to a branch, since
     # a rewrite drops them if it needs only the slice's length.
     regions = find_regions([], outputs)
-    checks: dict[Region, list[Variable]] = {}
+    checks: dict[CheckRegion, list[Variable]] = {}
 
-    def tied(value: Variable, region: Region) -> Variable:
+    def tied(value: Variable, region: CheckRegion) -> Variable:
         return checked(value, checks.get(region, ())) if carries_checks(value) else value
 
     def visit(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | None:
         op = node.op
         if isinstance(op, compat.IfElse):
-            inputs = [tied(value, Region(node, i)) for i, value in enumerate(inputs)]
+            inputs = [tied(value, CheckRegion(node, i)) for i, value in enumerate(inputs)]
         result: Variable | None = None
         if isinstance(op, INDEX_OPS):
             result = _indexed(op, inputs, inputs)
@@ -71,7 +71,7 @@ def without_moving_slices(
         return None if inputs == node.inputs else cloned(node, inputs).outputs
 
     results = rebuild(outputs, visit=visit).of(outputs)
-    return [tied(value, Region(None, i)) for i, value in enumerate(results)]
+    return [tied(value, CheckRegion(None, i)) for i, value in enumerate(results)]
 
 
 def _with_new_body(node: Apply, bodies: dict[Op, Op]) -> Op:

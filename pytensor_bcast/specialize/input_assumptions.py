@@ -9,14 +9,14 @@ from pytensor_bcast import compat
 from pytensor_bcast.ops.checked import Checked, checked
 
 
-def is_marked(variable: Variable) -> bool:
+def has_assumption(variable: Variable) -> bool:
     return variable.owner is not None and isinstance(variable.owner.op, Checked)
 
 
-def marks(variable: Variable) -> list[Variable]:
+def assumption_chain(variable: Variable) -> list[Variable]:
     """Return a variable, and what it was before each assumption that it carries."""
     chain = [variable]
-    while is_marked(chain[-1]):
+    while has_assumption(chain[-1]):
         chain.append(chain[-1].owner.inputs[0])
     return chain
 
@@ -26,13 +26,15 @@ def keep_on_inputs(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> l
 
     After ``x = assume_not_one(x)``, ``function([x], ...)`` cuts the graph below the check.
     """
-    stands_for = {earlier: v for v in inputs for earlier in marks(v)} | {v: v for v in inputs}
+    stands_for = {earlier: v for v in inputs for earlier in assumption_chain(v)} | {
+        v: v for v in inputs
+    }
     known = list(stands_for)
     checks = {
         v: [
             check
-            for mark in marks(v)[:-1]
-            for check in mark.owner.inputs[1:]
+            for link in assumption_chain(v)[:-1]
+            for check in link.owner.inputs[1:]
             if all(s in stands_for or isinstance(s, Constant) for s in graph_inputs([check], known))
         ]
         for v in inputs
