@@ -1,4 +1,4 @@
-"""Every change that we make to PyMC and nutpie. `docs/patches.md` is generated from these rows.
+"""Every change that we make in PyMC and nutpie. The manual's list is generated from it.
 
 The replacements import those packages, so each list of rows is built only once they are loaded.
 """

@@ -1,7 +1,7 @@
 """Elementary and special functions of LLVM vectors of ``double`` or ``float``.
 
 Each is within 4 ulp, and a lane's result does not depend on the other lanes.
-``docs/vector_maths.md`` has the measured errors.
+``docs/reference/vector_maths.md`` has the measured errors.
 """
 
 from llvmlite import ir
