@@ -39,7 +39,7 @@ def c_keys(folder):
 def test_c_keys_follow_the_code(tmp_path):
     before = c_keys(ROOT)
     edited_copy(tmp_path / "a", "broadcast.py", "PyArray_CopyInto(", "PyArray_CopyInto( ")
-    edited_copy(tmp_path / "b", "loop_source.py", "npy_intp", "npy_intp ")
+    edited_copy(tmp_path / "b", "loop_source.py", "bool done", "bool  done")
     for folder, op in (("a", "BroadcastTo"), ("b", "StaticNonzero")):
         after = c_keys(tmp_path / folder)
         assert [name for name in before if before[name] != after[name]] == [op]
