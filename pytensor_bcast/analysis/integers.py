@@ -13,13 +13,12 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import Alloc, Join, MakeVector, ScalarFromTensor, TensorFromScalar
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
-from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 
 from pytensor_bcast.analysis.formulas import OPERATIONS, OVERFLOW
 from pytensor_bcast.analysis.symbols import Length, Symbols
-from pytensor_bcast.compat import INDEX_READS, axis_and_operands
+from pytensor_bcast.compat import axis_and_operands
 from pytensor_bcast.indexing import Indexing
 from pytensor_bcast.ops.broadcast import BroadcastTo
 from pytensor_bcast.ops.checked import Checked
@@ -33,14 +32,6 @@ ItemRows = tuple[Items, ...]
 MAX_ITEMS = 16
 
 _SAME_ITEMS = (ScalarFromTensor, TensorFromScalar, SpecifyShape, CheckAndRaise, Checked, DimShuffle)
-#: The Ops with which graphs compute on lengths and shapes. NumPy can run them on Python's integers.
-ARITHMETIC_OPS: tuple[type, ...] = (
-    *_SAME_ITEMS,
-    *INDEX_READS,
-    *(Join, MakeVector, IncSubtensor),
-    *(ps.ScalarOp, Elemwise, CAReduce, CumOp),
-)
-
 _NAMES = {type(operation.op.scalar_op): name for name, operation in OPERATIONS.items()}
 _VARIADIC = {"add", "mul", "max", "min", "bit_and", "bit_or"}
 _KEEP_SIGN = {"add", "mul", "floordiv", "mod", "min"}

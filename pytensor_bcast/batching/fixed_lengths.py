@@ -19,11 +19,12 @@ from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 from pytensor_bcast.analysis.integers import is_integer
 from pytensor_bcast.analysis.slices import fixed_span
 from pytensor_bcast.batching.lengths import shape_of
-from pytensor_bcast.batching.traversal import Predicate, reads_rng
+from pytensor_bcast.batching.traversal import Predicate
 from pytensor_bcast.compat import axis_and_operands
 from pytensor_bcast.graphs import Replacements, cloned, inherit, op_of, rebuild, scalar_op_of
 from pytensor_bcast.indexing import Indexing
 from pytensor_bcast.ops.lengths import AxisLength
+from pytensor_bcast.rewrites.draws import is_draw
 
 
 class _Piece(NamedTuple):
@@ -149,7 +150,7 @@ def with_fixed_lengths(
         return outputs, is_own
     varying = set(mapped)
     for node in nodes:
-        draws = reads_rng(node) and is_own(node.outputs[0])
+        draws = is_draw(node) and is_own(node.outputs[0])
         if draws or varying.intersection(node.inputs):
             varying.update(
                 () if isinstance(node.op, Shape | Shape_i | AxisLength) else node.outputs

@@ -15,11 +15,11 @@ from pytensor_bcast.batching.traversal import (
     free_inputs,
     inputs_of,
     outputs_of,
-    reads_rng,
     upstream,
 )
 from pytensor_bcast.compat import IfElse
 from pytensor_bcast.graphs import cloned, inherit, rebuild, substitute
+from pytensor_bcast.rewrites.draws import is_draw
 
 _RAGGED = (
     "vmap: a result is ragged: the shape that IfElse gives depends on the example: it is {} for "
@@ -119,7 +119,7 @@ class _Converter:
             not readers
             or self.copies + len(readers) > _MOST_COPIES
             or not evaluated.issuperset(results)
-            or any(map(reads_rng, readers))
+            or any(map(is_draw, readers))
             or not all(map(is_dense, results))
         ):
             return outputs
@@ -189,7 +189,7 @@ def as_conds(
         return outputs, is_own
     own = downstream(nodes, mapped, lambda node: is_own(node.outputs[0]))
     given = {*mapped, *outputs_of(set(nodes).difference(own))}
-    draws = [v for node in filter(reads_rng, nodes) for v in node.outputs]
+    draws = [v for node in filter(is_draw, nodes) for v in node.outputs]
     converter = _Converter()
     converted = converter.convert(outputs, given, draws)
     return converted, lambda variable: is_own(converter.originals.get(variable, variable))

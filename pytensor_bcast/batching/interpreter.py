@@ -30,7 +30,6 @@ from pytensor_bcast.batching.traversal import (
     downstream,
     free_inputs,
     is_rng,
-    reads_rng,
     states_of,
     upstream,
 )
@@ -38,6 +37,7 @@ from pytensor_bcast.graphs import op_of, substitute
 from pytensor_bcast.marks import copy_mark, mark_of
 from pytensor_bcast.ops.lengths import static_length
 from pytensor_bcast.ops.subgraph import Subgraph
+from pytensor_bcast.rewrites.draws import is_draw
 
 
 def _is_stackable(variable: Variable) -> bool:
@@ -105,7 +105,7 @@ class _Batcher:
                         "loop, and pass the draws in."
                     )
                 return False
-        return reads_rng(node) and self.is_own(node.outputs[0])
+        return is_draw(node) and self.is_own(node.outputs[0])
 
     def visit(self, node: Apply) -> None:
         """Batch a node by its rule, copy it if the examples share it, or defer it."""

@@ -14,11 +14,6 @@ def is_rng(variable: Variable) -> bool:
     return isinstance(variable.type, RandomType)
 
 
-def reads_rng(node: Apply) -> bool:
-    """Whether a node takes a random generator, and so makes draws."""
-    return any(map(is_rng, node.inputs))
-
-
 def outputs_of(nodes: Iterable[Apply]) -> set[Variable]:
     """Return all the outputs of some nodes."""
     return {variable for node in nodes for variable in node.outputs}

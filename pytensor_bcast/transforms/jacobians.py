@@ -19,8 +19,9 @@ from pytensor.tensor import TensorVariable
 from pytensor_bcast.batching.batch_axis import with_static_shape
 from pytensor_bcast.batching.lengths import shape_of
 from pytensor_bcast.batching.subgraphs import is_value, pull_back
-from pytensor_bcast.batching.traversal import downstream, reads_rng
+from pytensor_bcast.batching.traversal import downstream
 from pytensor_bcast.graphs import substitute
+from pytensor_bcast.rewrites.draws import is_draw
 from pytensor_bcast.transforms.vmap import vmap
 
 Variables = Sequence[Variable]
@@ -52,7 +53,7 @@ def _pull(outputs: Variables, inputs: Variables, seeds: Variables) -> list[Varia
 
 def _refuse_draws(terms: Variables, seeds: Variables) -> None:
     """Raise if a derivative repeats a draw, since each row of a batch would draw anew."""
-    for node in filter(reads_rng, downstream(toposort(terms), seeds)):
+    for node in filter(is_draw, downstream(toposort(terms), seeds)):
         raise ValueError(
             f"Cannot take a Jacobian through the random draws inside {node.op}. Draw before it, "
             "and pass the draws in."

@@ -12,9 +12,10 @@ from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.tensor import as_tensor_variable
 from pytensor.tensor.type import TensorType, integer_dtypes
 
-from pytensor_bcast.batching.traversal import is_rng, reads_rng
+from pytensor_bcast.batching.traversal import is_rng
 from pytensor_bcast.compat import move_default_update
 from pytensor_bcast.graphs import Replacements, rebuild
+from pytensor_bcast.rewrites.draws import is_draw
 from pytensor_bcast.state import originals
 from pytensor_bcast.transforms import trees
 from pytensor_bcast.transforms.xtensors import dims_of, is_named, lower
@@ -47,7 +48,7 @@ def is_integer(value: object) -> bool:
 
 
 def _is_draw(variable: Variable) -> bool:
-    return variable.owner is not None and reads_rng(variable.owner)
+    return variable.owner is not None and is_draw(variable.owner)
 
 
 def _serial(variable: Variable) -> int:

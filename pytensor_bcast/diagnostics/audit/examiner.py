@@ -29,7 +29,7 @@ from pytensor_bcast.compat import Function
 from pytensor_bcast.diagnostics.audit.history import Snapshot
 from pytensor_bcast.diagnostics.audit.restore import Like, Restorer, Retyped
 from pytensor_bcast.diagnostics.rows import shape_text
-from pytensor_bcast.graphs import holds
+from pytensor_bcast.graphs import holds, package_of
 
 #: Where the data decide, the first calls with the same shapes are all examined, and then a sample.
 FIRST_CALLS, THEN_EVERY = 1000, 100
@@ -252,7 +252,7 @@ def _is_pure(op: Op) -> bool:
     op = getattr(op, "scalar_op", op)
     inner = op.fgraph.toposort() if hasattr(op, "fgraph") else ()
     return (
-        type(op).__module__.startswith(("pytensor.", "pytensor_bcast.", "pymc."))
+        package_of(type(op)) in ("pytensor", "pytensor_bcast", "pymc")
         and not isinstance(op, FromFunctionOp | Print)
         and all(_is_pure(node.op) for node in inner)
     )

@@ -28,7 +28,6 @@ from pytensor_bcast.analysis.symbols import Length
 from pytensor_bcast.batching.lengths import shape_of
 from pytensor_bcast.batching.ops.examplewise import RowCond, RowLoop
 from pytensor_bcast.batching.subgraphs import is_dense
-from pytensor_bcast.batching.traversal import reads_rng
 from pytensor_bcast.compat import (
     LOG_SUM_EXP,
     SYMBOLIC_ELEMWISE,
@@ -38,6 +37,7 @@ from pytensor_bcast.compat import (
 from pytensor_bcast.imports import when_imported
 from pytensor_bcast.ops.broadcast import BroadcastTo
 from pytensor_bcast.ops.checked import Checked
+from pytensor_bcast.rewrites.draws import is_draw
 from pytensor_bcast.rewrites.einsum import explicit_subscripts
 
 
@@ -196,7 +196,7 @@ def is_planned_inside(node: Apply) -> bool:
         isinstance(op, OpFromGraph)
         and plan.dispatch(type(op)) is plan.dispatch(Op)
         and not has_own_pullback(op)
-        and not reads_rng(node)
+        and not is_draw(node)
     )
 
 
