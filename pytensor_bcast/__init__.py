@@ -19,7 +19,6 @@ if any(
 from pytensor_bcast.releases import relying_on
 
 with relying_on("pytensor"):
-    from pytensor_bcast import accelerate as _accelerate  # noqa: F401 (it lists its rewrites)
     from pytensor_bcast import link, moved
     from pytensor_bcast.link import jax as _jax  # noqa: F401 (it lists its rewrites)
     from pytensor_bcast.ops.broadcast import BroadcastTo, SumToShape, broadcast_to, sum_to_shape

@@ -51,7 +51,7 @@ def explicit_graph(value: bool = True) -> Iterator[None]:
 
 
 def is_accelerated() -> bool:
-    """Whether the function being compiled, with its inner graphs, is to get vector loops."""
+    """Whether the function being compiled, with its inner graphs, goes to the compiler."""
     return _accelerated.get()
 
 

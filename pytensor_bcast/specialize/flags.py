@@ -9,8 +9,13 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from pytensor import config
 from pytensor.configparser import ConfigParam
 
+_KEPT = (
+    *("floatX", "cast_policy", "numba__fastmath", "numba__cache"),
+    *("on_opt_error", "profile", "profile_memory"),
+)
 _own: ContextVar[dict[str, object] | None] = ContextVar("pytensor_bcast_flags", default=None)
 _lock = threading.RLock()
 
@@ -45,3 +50,10 @@ def own_flags(values: Mapping[str, object]) -> Iterator[None]:
             if outer is None:
                 del flag_class.val
             _own.reset(token)
+
+
+def current_flags() -> dict[str, object]:
+    """Return the flags that code which is compiled later must be compiled under."""
+    # Keep `cxx` only if it is empty, which turns C off. A compiler's path may not exist on the
+    # machine that unpickles a function.
+    return {name: getattr(config, name) for name in _KEPT} | ({} if config.cxx else {"cxx": ""})

@@ -15,14 +15,12 @@ from pytensor_bcast import compat, state
 from pytensor_bcast.analysis.walk import may_broadcast
 from pytensor_bcast.compat import Function, FunctionMaker
 from pytensor_bcast.specialize import hooks, input_assumptions
+from pytensor_bcast.specialize.modes import accelerating, uses_compiler
 from pytensor_bcast.specialize.original import Original
 from pytensor_bcast.specialize.recipe import (
     ExplicitMaker,
     Recipe,
     Variant,
-    accelerating,
-    asks_for_loops,
-    awaits_lengths,
 )
 from pytensor_bcast.specialize.source import Given, Source
 from pytensor_bcast.specialize.vm import GuardedVM
@@ -77,19 +75,18 @@ def _maker(
     is_static = not may_broadcast(applys_between(source.variables, source.results))
     mode = accelerating(mode)
     if is_static and not (
-        asks_for_loops(mode) or compat.backend_of(get_mode(mode).linker) == "jax"
+        uses_compiler(mode) or compat.backend_of(get_mode(mode).linker) == "jax"
     ):
         with state.explicit_graph():
             return FunctionMaker(inputs, outputs, mode, **options)
-    is_tuned = state.switches.specialize and awaits_lengths(source, mode)
-    if not is_tuned and (is_static or not source.scope.active):
+    if is_static or not source.scope.active:
         return ExplicitMaker(inputs, outputs, mode, **options)
     FunctionMaker.check_unused_inputs(source.inputs, source.outputs, options.get("on_unused_input"))
     recipe = Recipe(source, mode, options)
     if not state.switches.specialize:
         recipe.is_general = True
         return GuardedMaker(recipe) if source.is_watched else recipe.maker(None, first=True)
-    if not (is_tuned or source.guard.assumptions(0)):
+    if not source.guard.assumptions(0):
         with recipe.attempting(0):
             return recipe.maker(0, first=True)
         return recipe.maker(None, first=True)

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from pytensor.link.basic import Container
 
 from pytensor_bcast.specialize import hooks
-from pytensor_bcast.specialize.recipe import Recipe, Variant, awaits_lengths, logger
-from pytensor_bcast.specialize.short_axes import short_axes
+from pytensor_bcast.specialize.recipe import Recipe, Variant, logger
 
 #: Past this many specialised variants, a function runs its general graph for new patterns.
 MAX_VARIANTS = 8
@@ -18,9 +17,7 @@ class Router:
     __slots__ = (
         "_cleared",
         "_input_storage",
-        "_is_waiting",
         "_routes",
-        "_tuned",
         "jit_variant",
         "recipe",
         "variants",
@@ -34,9 +31,6 @@ class Router:
         self._input_storage = inputs
         #: The variant that serves each key. One that cannot be built maps to the general graph.
         self._routes: dict[int | None, Variant] = {first.ones: first}
-        #: The one variant that has short lengths as constants, and whether it is yet to be built.
-        self._tuned: Variant | None = None
-        self._is_waiting = not recipe.is_general and awaits_lengths(recipe.source, recipe.mode)
         #: The value of `hooks.data_clock` when the monitors last accepted the data.
         self._cleared: list[int | None] = [None]
 
@@ -55,17 +49,7 @@ class Router:
                 self._cleared[0] = now
         if self.recipe.is_general or not guard.admits(values, ones):
             return self.route(None)
-        if self._is_waiting:
-            short = short_axes(self.recipe.source.variables, inputs)
-            self._tune(self.recipe.variant(ones, self._input_storage, short) if short else None)
-            if self._tuned is not None:
-                return self._tuned
         return self.route(ones if ones in self._routes or not self._is_full() else None)
-
-    def _tune(self, variant: Variant | None) -> None:
-        self._tuned, self._is_waiting = variant, False
-        if variant is not None:
-            self.variants.append(variant)
 
     def _is_full(self) -> bool:
         return self.recipe.is_general or len(self._routes.keys() - {None}) >= MAX_VARIANTS

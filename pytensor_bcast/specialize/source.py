@@ -18,11 +18,10 @@ from pytensor_bcast.analysis.facts import Facts
 from pytensor_bcast.analysis.scope import Analysis, Scope
 from pytensor_bcast.analysis.walk import analyse
 from pytensor_bcast.marks import mark_of, set_marks
-from pytensor_bcast.rewrites.builder import retyped, with_constants
+from pytensor_bcast.rewrites.builder import retyped
 from pytensor_bcast.rewrites.explicit import build_explicit, make_explicit
 from pytensor_bcast.specialize import hooks
 from pytensor_bcast.specialize.guard import Guard
-from pytensor_bcast.specialize.short_axes import ShortAxes
 
 #: A function's input and output specifications: PyTensor's `In` and `Out`.
 Specs = tuple[list[In], list[Out]]
@@ -145,15 +144,11 @@ class Source:
         # Analysed anew: unlike a guard, this graph may rely on the products that it evaluates.
         return self._specs(self.variables, make_explicit(self.variables, self.results), first)
 
-    def variant(self, ones: int, first: bool, short: ShortAxes = ()) -> Specs:
+    def variant(self, ones: int, first: bool) -> Specs:
         """Return the graph for inputs that pass the guard's test for `ones`."""
         scope = self.scope
-        constants = {scope.shape(self.variables[i])[axis]: n for i, axis, n in short}
-        facts = Facts(scope.analysis, ones, constants)
+        facts = Facts(scope.analysis, ones)
         variables = [retyped(scope, facts, variable) for variable in self.variables]
-        for i in {i for i, _, _ in short}:
-            shape = with_constants(scope, facts, self.variables[i], variables[i])
-            variables[i] = variables[i].type.clone(shape=shape)(variables[i].name)
         stand_ins = [
             self._with_unit_items(facts, v, new)
             for v, new in zip(self.variables, variables, strict=True)

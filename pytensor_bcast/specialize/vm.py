@@ -108,12 +108,6 @@ class GuardedVM(Router):
         super()._add(ones, variant)
         self._install()
 
-    def _tune(self, variant: Variant | None) -> None:
-        if variant is not None:
-            self._runners[variant] = self._runner(variant)
-        super()._tune(variant)
-        self._install()
-
     def _miss(self, **options: object) -> object:
         variant = self.select({i: cell[0] for i, cell in enumerate(self._cells)}, not options)
         try:
@@ -134,7 +128,6 @@ class GuardedVM(Router):
         if variant.ones is not None and _is_from_compiler(variant, error):
             with suppress(Exception):  # If it fails too, the variant's error is nearer to stock's.
                 outputs = self._runners[general := self.route(None)]()
-                self._tuned = None if variant is self._tuned else self._tuned
                 self._add(variant.ones, general)
                 return outputs
         if variant.ones is not None and type(error) is ValueError and variant.backend == "jax":
@@ -167,6 +160,9 @@ class GuardedVM(Router):
             arguments = ", ".join(
                 f"i{i}[0]" if fgraph.clients[v] else "None" for i, v in enumerate(fgraph.inputs)
             )
+            if (native := getattr(variant.vm, "native", None)) is not None:
+                lines = ["def run():", f"{stores}= outputs = native.run({arguments})"]
+                return define("run", [*lines, "return outputs"], {**scope, "native": native})
             lines = ["def run():", f"{stores}= outputs = jit_fn({arguments})", "return [*outputs]"]
             return define("run", lines, {**scope, "jit_fn": variant.vm.jit_fn})
         if variant.function is None or not stores:
@@ -182,15 +178,12 @@ class GuardedVM(Router):
 
     def _install(self) -> None:
         """Generate the function that tests for each variant in turn."""
-        routes = [] if self._is_waiting else list(self._routes.items())
-        routes = [(self._tuned.ones, self._tuned), *routes] if self._tuned else routes
+        routes = list(self._routes.items())
         if self.recipe.is_general:  # The monitors need not see a call in which nothing stretches.
             routes = [(0, self.variants[0])]
         keys = [ones for ones, _ in routes if ones is not None]
         variants = [variant for ones, variant in routes if ones is not None]
         reads, tests = self.recipe.source.guard.source(keys, "i{}[0]".format)
-        for position, axis, length in self._tuned.short if self._tuned else ():
-            tests[0] = f"i{position}[0].shape[{axis}] == {length} and {tests[0]}"
         scope: dict[str, object] = {f"i{i}": cell for i, cell in enumerate(self._cells)}
         scope |= {f"run{i}": self._runners[variant] for i, variant in enumerate(variants)}
         scope |= {"miss": self._miss, "recover": self._recover}

@@ -2,10 +2,10 @@
 
 import math
 
-from pytensor_bcast.accelerate.maths.control import from_libm, in_double, outlined, where_needed
-from pytensor_bcast.accelerate.maths.exact import low_bits, round_product
-from pytensor_bcast.accelerate.maths.formats import WIDENED
-from pytensor_bcast.accelerate.maths.vector import Vector, muladd, polynomial, where
+from pytensor_bcast.compiler.llvm.maths.control import from_libm, in_double, outlined, where_needed
+from pytensor_bcast.compiler.llvm.maths.exact import low_bits, round_product
+from pytensor_bcast.compiler.llvm.maths.formats import WIDENED
+from pytensor_bcast.compiler.llvm.maths.vector import Vector, muladd, polynomial, where
 
 #: Up to here, the products of ``k`` with the leading parts of pi/2 are exact.
 _LIMIT = 2.0**20
@@ -30,7 +30,7 @@ def _shifted_sin(x: Vector, quarter_turns: int) -> Vector:
     sine = muladd(r * z, polynomial(z, "sin"), r)
     cosine = muladd(z, polynomial(z, "cos"), 1)
     quadrant = low_bits(k, quarter_turns)
-    unsigned = where((quadrant & 1).nonzero(), cosine, sine)
+    unsigned = where((quadrant & 1).differs(0), cosine, sine)
     return x.like(unsigned.bits ^ ((quadrant >> 1) << (x.format.bits - 1)))
 
 

@@ -4,10 +4,12 @@ Each is within 4 ulp, and a lane's result does not depend on the other lanes.
 ``docs/reference/vector_maths.md`` has the measured errors.
 """
 
-from llvmlite import ir
+from collections.abc import Sequence
 
-from pytensor_bcast.accelerate.maths import erf, exponential, gamma, logarithm, power, trigonometric
-from pytensor_bcast.accelerate.maths.vector import Vector
+from pytensor_bcast.compiler.llvm.code import Value
+from pytensor_bcast.compiler.llvm.maths.control import outlined
+from pytensor_bcast.compiler.llvm.maths import erf, exponential, gamma, logarithm, power, trigonometric
+from pytensor_bcast.compiler.llvm.maths.vector import Vector
 
 __all__ = ["FUNCTIONS", "call"]
 
@@ -36,10 +38,11 @@ FUNCTIONS = {
 }
 
 
-def call(builder: ir.IRBuilder, name: str, *args: ir.Value) -> ir.Value:
-    """Emit a call of one of `FUNCTIONS`, and define it in the builder's module if it is new.
+def call(name: str, args: Sequence[Value], is_hot: bool) -> Value:
+    """Emit one of `FUNCTIONS`, for arguments of one type.
 
-    The arguments and the result are of one vector type, whose width is a power of two. The
-    builder stays in its block.
+    In a hot loop, short formulas are inlined, and share their common steps. Elsewhere all are
+    calls, so that each is compiled once.
     """
-    return FUNCTIONS[name](*(Vector.of(builder, arg) for arg in args)).value
+    formula = FUNCTIONS[name]
+    return (formula if is_hot else outlined(formula))(*map(Vector.of, args)).value

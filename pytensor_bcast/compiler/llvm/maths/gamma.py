@@ -6,10 +6,10 @@ error stays small there too. What remains is a straight line plus a small ration
 
 import math
 
-from pytensor_bcast.accelerate.maths.control import from_libm, in_double, outlined, where_needed
-from pytensor_bcast.accelerate.maths.exact import product_minus, rounded
-from pytensor_bcast.accelerate.maths.logarithm import log, log_minus
-from pytensor_bcast.accelerate.maths.vector import Vector, muladd, polynomial, rational, where
+from pytensor_bcast.compiler.llvm.maths.control import from_libm, in_double, outlined, where_needed
+from pytensor_bcast.compiler.llvm.maths.exact import product_minus, rounded
+from pytensor_bcast.compiler.llvm.maths.logarithm import log, log_minus
+from pytensor_bcast.compiler.llvm.maths.vector import Vector, muladd, polynomial, rational, where
 
 _LARGE = 8
 
@@ -66,13 +66,17 @@ def _reflected_digamma(x: Vector) -> Vector:
     inverse = 1 / r
     excess = where(abs(r) > 1e-20, product_minus(inverse, r, x.like(1)) * inverse, 0)
     small = muladd(r, rational(r * r, "cotangent"), -excess)
-    large = muladd(r, 4, digamma(1 - where(x < 0, x, 0)) - inverse)
+    large = muladd(r, 4, _positive_digamma(1 - where(x < 0, x, 0)) - inverse)
     return where(r.equals(0), math.nan, large - small)
+
+
+@outlined
+def _positive_digamma(x: Vector) -> Vector:
+    result = where_needed(x < _LARGE, lambda: _moderate_digamma(x), x)
+    return where_needed(x >= _LARGE, lambda: _large_digamma(x), result)
 
 
 @outlined
 @in_double
 def digamma(x: Vector) -> Vector:
-    result = where_needed(x < _LARGE, lambda: _moderate_digamma(x), x)
-    result = where_needed(x >= _LARGE, lambda: _large_digamma(x), result)
-    return where_needed(x < 0, lambda: _reflected_digamma(x), result)
+    return where_needed(x < 0, lambda: _reflected_digamma(x), _positive_digamma(x))

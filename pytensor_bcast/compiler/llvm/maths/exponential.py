@@ -6,9 +6,8 @@ branches, so LLVM computes once what several of them share.
 
 import math
 
-from pytensor_bcast.accelerate.maths.control import inlined
-from pytensor_bcast.accelerate.maths.exact import ldexp, round_product, two_sum, two_to
-from pytensor_bcast.accelerate.maths.vector import (
+from pytensor_bcast.compiler.llvm.maths.exact import ldexp, round_product, two_sum, two_to
+from pytensor_bcast.compiler.llvm.maths.vector import (
     Vector,
     at_least,
     at_most,
@@ -57,13 +56,11 @@ def exp_of_minus_abs(x: Vector) -> Vector:
     return ldexp(1 + q, k)
 
 
-@inlined
 def exp(x: Vector) -> Vector:
     q, k = exp_parts(_clipped(x))
     return ldexp(1 + q, k)
 
 
-@inlined
 def exp2(x: Vector) -> Vector:
     limit = 1.5 * x.format.bias
     x = at_most(at_least(x, -limit), limit)
@@ -71,7 +68,6 @@ def exp2(x: Vector) -> Vector:
     return ldexp(1 + _small_expm1((x - k) * LN2), k)
 
 
-@inlined
 def expm1(x: Vector) -> Vector:
     q, k = exp_parts(at_most(at_least(x, -40), (x.format.bias + 1.25) * LN2))
     # Halved, since 2**k overflows a little before the result does.
@@ -85,7 +81,6 @@ def _moderate_expm1(x: Vector) -> Vector:
     return muladd(scale, q, scale - 1)
 
 
-@inlined
 def tanh(x: Vector) -> Vector:
     magnitude = at_most(abs(x), 20)
     e = _moderate_expm1(magnitude + magnitude)
@@ -97,20 +92,17 @@ def _half_exp(magnitude: Vector) -> Vector:
     return ldexp(1 + q, k - 1)
 
 
-@inlined
 def cosh(x: Vector) -> Vector:
     half = _half_exp(abs(x))
     return half + 0.25 / half
 
 
-@inlined
 def sinh(x: Vector) -> Vector:
     half, square = _half_exp(abs(x)), x * x
     near_zero = muladd(x * square, polynomial(square, "sinh"), x)
     return copysign(where(square < 1, near_zero, half - 0.25 / half), x)
 
 
-@inlined
 def sigmoid(x: Vector) -> Vector:
     e = exp_of_minus_abs(x)
     return where(x >= 0, 1, e) / (1 + e)

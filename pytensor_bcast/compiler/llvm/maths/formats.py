@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from llvmlite import ir
-
-from pytensor_bcast.accelerate.maths import coefficients
+from pytensor_bcast.compiler.llvm.maths import coefficients
 
 
 @dataclass(frozen=True)
@@ -12,7 +10,6 @@ class Format:
     """How a lane is stored, and the approximations that are accurate enough for it."""
 
     name: str
-    element: ir.Type
     bits: int
     fraction_bits: int
     #: Coefficients by name, the constant term first.
@@ -28,7 +25,7 @@ class Format:
         return 2.0**self.fraction_bits
 
 
-DOUBLE = Format("f64", ir.DoubleType(), 64, 52, coefficients.DOUBLE)
-SINGLE = Format("f32", ir.FloatType(), 32, 23, coefficients.SINGLE)
+DOUBLE = Format("f64", 64, 52, coefficients.DOUBLE)
+SINGLE = Format("f32", 32, 23, coefficients.SINGLE)
 #: Doubles on their way to a float32 result: short polynomials, and no rounding error to speak of.
 WIDENED = replace(DOUBLE, name="widened", tables=coefficients.WIDENED)

@@ -2,18 +2,18 @@
 
 from math import inf, nan
 
-from pytensor_bcast.accelerate.maths.control import in_double, outlined, where_needed
-from pytensor_bcast.accelerate.maths.exact import (
+from pytensor_bcast.compiler.llvm.maths.control import in_double, outlined, where_needed
+from pytensor_bcast.compiler.llvm.maths.exact import (
     frexp,
     product_minus,
     rounded,
     two_product,
     two_sum,
 )
-from pytensor_bcast.accelerate.maths.exponential import LN2, exp, exp_of_sum, saturation
-from pytensor_bcast.accelerate.maths.formats import WIDENED
-from pytensor_bcast.accelerate.maths.logarithm import log
-from pytensor_bcast.accelerate.maths.vector import Vector, copysign, muladd, polynomial, where
+from pytensor_bcast.compiler.llvm.maths.exponential import LN2, exp, exp_of_sum, saturation
+from pytensor_bcast.compiler.llvm.maths.formats import WIDENED
+from pytensor_bcast.compiler.llvm.maths.logarithm import log
+from pytensor_bcast.compiler.llvm.maths.vector import Vector, copysign, muladd, polynomial, where
 
 
 def _long_log(f: Vector, k: Vector) -> tuple[Vector, Vector]:

@@ -2,8 +2,9 @@
 
 from math import inf, nan
 
-from pytensor_bcast.accelerate.maths.target import avx512, has_avx512, has_fma
-from pytensor_bcast.accelerate.maths.vector import Bits, Operand, Vector, intrinsic, muladd, where
+from pytensor_bcast.compiler.llvm.code import Value
+from pytensor_bcast.compiler.llvm.maths.target import avx512, has_avx512, has_fma
+from pytensor_bcast.compiler.llvm.maths.vector import Operand, Vector, intrinsic, muladd, where
 
 
 def _shifter(x: Vector) -> float:
@@ -16,7 +17,7 @@ def round_product(x: Vector, factor: float) -> Vector:
     return muladd(x, factor, _shifter(x)) - _shifter(x)
 
 
-def low_bits(k: Vector, offset: int = 0) -> Bits:
+def low_bits(k: Vector, offset: int = 0) -> Value:
     """Bits that end in those of the small integer ``k + offset``."""
     return (k + (_shifter(k) + offset)).bits
 

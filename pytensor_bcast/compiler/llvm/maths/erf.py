@@ -2,11 +2,11 @@
 
 import math
 
-from pytensor_bcast.accelerate.maths.control import in_double, outlined, where_needed
-from pytensor_bcast.accelerate.maths.exact import two_product
-from pytensor_bcast.accelerate.maths.exponential import exp, exp_of_sum
-from pytensor_bcast.accelerate.maths.formats import WIDENED
-from pytensor_bcast.accelerate.maths.vector import (
+from pytensor_bcast.compiler.llvm.maths.control import in_double, outlined, where_needed
+from pytensor_bcast.compiler.llvm.maths.exact import two_product
+from pytensor_bcast.compiler.llvm.maths.exponential import exp, exp_of_sum
+from pytensor_bcast.compiler.llvm.maths.formats import WIDENED
+from pytensor_bcast.compiler.llvm.maths.vector import (
     Vector,
     at_most,
     copysign,

@@ -2,15 +2,14 @@
 
 import math
 
-from pytensor_bcast.accelerate.maths.control import inlined
-from pytensor_bcast.accelerate.maths.exact import frexp, ldexp, two_to
-from pytensor_bcast.accelerate.maths.exponential import (
+from pytensor_bcast.compiler.llvm.maths.exact import frexp, ldexp, two_to
+from pytensor_bcast.compiler.llvm.maths.exponential import (
     LN2,
     exp_of_minus_abs,
     exp_parts,
     saturation,
 )
-from pytensor_bcast.accelerate.maths.vector import (
+from pytensor_bcast.compiler.llvm.maths.vector import (
     Vector,
     at_least,
     at_most,
@@ -36,33 +35,28 @@ def log_minus(x: Vector, integer: Vector) -> Vector:
     return muladd(k, high, -integer) + muladd(k, low, _small_log1p(m - 1))
 
 
-@inlined
 def log(x: Vector) -> Vector:
     m, k = frexp(x)
     return muladd(k, LN2, _small_log1p(m - 1))
 
 
-@inlined
 def log2(x: Vector) -> Vector:
     m, k = frexp(x)
     return muladd(_small_log1p(m - 1), 1 / LN2, k)
 
 
-@inlined
 def log10(x: Vector) -> Vector:
     m, k = frexp(x)
     high, low = x.format.tables["log10_2"]
     return muladd(k, high, muladd(k, low, _small_log1p(m - 1) * math.log10(math.e)))
 
 
-@inlined
 def log1p(x: Vector) -> Vector:
     m, k = frexp(1 + x)
     # Unless k is 0, the result is large enough to bear the rounding of 1 + x.
     return copysign(muladd(k, LN2, _small_log1p(where(k.equals(0), x, m - 1))), x)
 
 
-@inlined
 def log1mexp(x: Vector) -> Vector:
     """``log(1 - exp(x))``."""
     q, k = exp_parts(at_most(at_least(x, -saturation(x)), 1))
@@ -75,7 +69,6 @@ def log1mexp(x: Vector) -> Vector:
     return -abs(muladd(k, LN2, _small_log1p(f)))
 
 
-@inlined
 def softplus(x: Vector) -> Vector:
     """``log(1 + exp(x))``."""
     # A polynomial that reaches to f = 1 is cheaper than a reduction.

@@ -1,0 +1,1 @@
+"""The IR: scalar expressions, views of tensors, and the statements that compute tensors."""

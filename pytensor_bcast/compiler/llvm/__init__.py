@@ -1,0 +1,1 @@
+"""Emit the IR as LLVM text."""

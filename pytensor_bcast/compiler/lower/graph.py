@@ -1,0 +1,187 @@
+"""Walk a graph, and lower each node by the rule for its Op, or else as a foreign node."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.op import Op
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.shape import Shape, Shape_i
+
+from pytensor_bcast.compiler.ir.arrays import Array, Buffer, Operand
+from pytensor_bcast.compiler.ir.scalars import Scalar, symbol
+from pytensor_bcast.compiler.ir.statements import Foreign
+from pytensor_bcast.compiler.lower.blocks import Unreachable
+from pytensor_bcast.compiler.lower.builder import Builder
+from pytensor_bcast.compiler.lower.types import is_native
+from pytensor_bcast.graphs import is_third_party
+from pytensor_bcast.ops.lengths import AxisLength
+
+#: ``rule(builder, node, *inputs)`` returns the node's output, or a list of its outputs.
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+_RULES: dict[type, tuple[Callable[..., Any], bool]] = {}
+
+
+class Unsupported(Exception):
+    """A rule does not cover a node, which then runs as a foreign one."""
+
+
+def lowers(*classes: type, takes_objects: bool = False) -> Callable[[Rule], Rule]:
+    """Register a rule. Unless it takes objects, it gets only nodes whose operands are arrays."""
+
+    def register(rule: Rule) -> Rule:
+        _RULES.update(dict.fromkeys(classes, (rule, takes_objects)))
+        return rule
+
+    return register
+
+
+def entry_for(op: Op, table: dict[type, Any]) -> Any:
+    """Look up an Op's class or its bases, unless another library's subclass computes otherwise."""
+    for cls in type(op).__mro__:
+        if cls in table:
+            return table[cls]
+        if is_third_party(cls) and not vars(cls).keys().isdisjoint(_IMPLEMENTATIONS):
+            break
+    return None
+
+
+_IMPLEMENTATIONS = ("perform", "impl", "make_thunk", "make_py_thunk", "c_code")
+
+
+class Context(Protocol):
+    """What lasts from one lowering of a function to the next."""
+
+    is_fast: bool
+
+    def runner(self, node: Apply, owned: Sequence[Variable]) -> Any: ...
+    def inner_graph(self, op: Op) -> tuple[list[Variable], list[Variable]]: ...
+
+
+class GraphBuilder(Builder):
+    def __init__(self, context: Context, speculates: bool) -> None:
+        super().__init__(speculates)
+        self.context = context
+        self._values: dict[Variable, Operand] = {}
+        #: The nodes that read each variable of the graph being lowered. None stands for an output.
+        self.clients: dict[Variable, list[Apply | None]] = {}
+        #: The variable that each buffer or object first stood for.
+        self._owners: dict[Buffer | Scalar, Variable | None] = {}
+
+    def value(self, variable: Variable) -> Any:
+        """Return what a variable of the graph being lowered has become."""
+        if variable not in self._values:
+            assert isinstance(variable, Constant)
+            self._values[variable] = self._constant(variable)
+        return self.resolved(self._values[variable])
+
+    def _constant(self, variable: Constant) -> Operand:
+        if not is_native(variable.type):
+            return Scalar("object", "pointer", value=variable.data)
+        data = np.asarray(variable.data, variable.type.dtype)
+        items = data.reshape(-1).view(f"u{data.itemsize}") if data.flags.c_contiguous else ()
+        if len(items) and items[0] == items[-1] and (items == items[0]).all():
+            return self.filled(data.flat[0], data.shape)
+        return self.constant(data)
+
+    def graph(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        values: Sequence[Operand],
+        order: Iterable[Apply] | None = None,
+        owned: Iterable[Variable] = (),
+    ) -> list[Operand]:
+        """Lower a graph for some inputs, of which those in `owned` may be overwritten."""
+        before = self._values, self.clients, self.node
+        order = list(toposort(outputs, inputs) if order is None else order)
+        self._values, self.clients = dict(zip(inputs, values, strict=True)), {}
+        for node in order:
+            for x in () if isinstance(node.op, Shape | Shape_i | AxisLength) else node.inputs:
+                self.clients.setdefault(x, []).append(node)
+        for x in outputs:
+            self.clients.setdefault(x, []).append(None)
+        counts = Counter(map(_storage, values))
+        for x, value in self._values.items():
+            if x in owned and counts[_storage(value)] == 1:
+                self._owners[_storage(value)] = x
+            else:
+                self._claim(None, value)
+        try:
+            for node in order:
+                self.node = node
+                for out, value in zip(node.outputs, self._lowered(node), strict=True):
+                    self._values[out] = value
+                    self._claim(out, value)
+            return list(map(self.value, outputs))
+        finally:
+            self._values, self.clients, self.node = before
+
+    def inline(self, op: Op, values: Sequence[Operand]) -> list[Operand]:
+        """Lower an Op's inner graph."""
+        return self.graph(*self.context.inner_graph(op), values)
+
+    def _claim(self, variable: Variable | None, value: Operand) -> None:
+        if self._owners.setdefault(storage := _storage(value), variable) is not variable:
+            self._owners[storage] = None
+
+    def take_over(self, variable: Variable) -> bool:
+        """Whether the node being lowered may overwrite an input, which it then does."""
+        value = self.value(variable)
+        if self._owners.get(_storage(value)) is not variable or len(self.clients[variable]) > 1:
+            return False
+        if isinstance(value, Array):
+            buffer = value.tensor.buffer
+            if buffer is None or buffer.block is not self.block or buffer.is_shared:
+                return False
+            if not value.is_whole():
+                return False
+        del self._owners[_storage(value)]
+        return True
+
+    def _lowered(self, node: Apply) -> Sequence[Operand]:
+        rule, takes_objects = entry_for(node.op, _RULES) or (None, False)
+        values = list(map(self.value, node.inputs))
+        is_covered = takes_objects or all(is_native(x.type) for x in (*node.inputs, *node.outputs))
+        try:
+            if rule is None or not is_covered:
+                raise Unsupported
+            results = rule(self, node, *values)
+        except Unsupported:
+            return self.foreign(node)
+        except Unreachable:
+            return list(map(self.placeholder, node.outputs))
+        return [results] if isinstance(results, Array | Scalar) else results
+
+    def placeholder(self, variable: Variable) -> Operand:
+        """Return some value of a variable's type, for code that never runs."""
+        if not is_native(variable.type):
+            return Scalar("object", "pointer")
+        shape = [1 if n is None else n for n in getattr(variable.type, "shape", ())]
+        return self.filled(0, shape, variable.type.dtype)
+
+    def foreign(self, node: Apply) -> list[Operand]:
+        """Lower a node as a call of its Numba or Python form."""
+        objects = (x for x in node.inputs if not (is_native(x.type) or isinstance(x, Constant)))
+        runner = self.context.runner(node, [x for x in objects if self.take_over(x)])
+        values = map(self.value, runner.inputs)
+        operands = [self.contiguous(x) if isinstance(x, Array) else x for x in values]
+        statement = Foreign(runner=runner, operands=operands, has_effect=True)
+        results: list[Operand] = []
+        for out in node.outputs:
+            if not is_native(out.type):
+                results.append(symbol("pointer", statement))
+                continue
+            static = getattr(out.type, "shape", ())
+            shape = [symbol(source=statement) if n is None else n for n in static]
+            results.append(array := self.empty(out.type.dtype, shape))
+            array.tensor.buffer.shape = None
+        statement.results, statement.targets = results, [x for x in results if isinstance(x, Array)]
+        self.add(statement)
+        return results
+
+
+def _storage(value: Operand) -> Any:
+    return value.tensor.buffer if isinstance(value, Array) else value

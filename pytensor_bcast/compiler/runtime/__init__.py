@@ -1,0 +1,1 @@
+"""Compile LLVM text, cache it, and call it from Python, Numba or a sampler."""
