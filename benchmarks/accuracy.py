@@ -18,9 +18,8 @@ from numba.core import cgutils, fastmathpass
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.cpu import FastMathOptions
 from numba.core.registry import cpu_target
-from scipy import special
-
 from pytensor_bcast.accelerate.maths import call
+from scipy import special
 
 DTYPES = ("float64", "float32")
 #: Lengths of arrays are multiples of this, the widest vector.

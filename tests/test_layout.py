@@ -33,7 +33,15 @@ CORE = [
     "gradient",
 ]
 CORE += ["rewrites", "link", "specialize", "patches", "pymc", "switch"]
-TOOLS = {"accelerate", "batching", "static_size", "transforms", "diagnostics", "testing"}
+TOOLS = {
+    "accelerate",
+    "compiler",
+    "batching",
+    "static_size",
+    "transforms",
+    "diagnostics",
+    "testing",
+}
 
 
 def imports_of(module):

@@ -3,3 +3,18 @@
 A graph is lowered to the IR (`lower/`, `ir/`), fused and given memory (`passes/`), emitted as LLVM
 text (`llvm/`), and compiled, cached and called (`runtime/`). Nothing here loads before first use.
 """
+
+from typing import Any
+
+from pytensor_bcast.specialize import hooks
+
+
+def _new_linker(mode: Any, allow_gc: bool | None) -> Any:
+    from pytensor_bcast.compiler.runtime.linker import NativeLinker
+
+    return NativeLinker(mode, allow_gc)
+
+
+def register() -> None:
+    """Make the compiler available to the functions that ask for it."""
+    hooks.new_linker = _new_linker

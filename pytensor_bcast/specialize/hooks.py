@@ -1,4 +1,4 @@
-"""Hooks through which the checks on PyMC models apply to every compiled function."""
+"""Hooks through which the checks on PyMC models, and the compiler, reach compiled functions."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,6 +17,9 @@ preparers: list[Callable[[Sequence[Variable], Sequence[Variable]], Sequence[Vari
 #: Each takes a `Source` and its inputs' values by position, before a call in which something may
 #: stretch. It raises, or returns whether all calls will pass until `data_clock` changes.
 monitors: list[Callable[[Any, dict[int, Any]], bool]] = []
+
+#: Takes the mode that a graph was rewritten in, and `allow_gc`. Returns the compiler's linker.
+new_linker: Callable[[Any, Any], Any]
 
 
 def is_watched(variable: Variable) -> bool:

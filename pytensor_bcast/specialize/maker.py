@@ -74,9 +74,7 @@ def _maker(
 ) -> FunctionMaker:
     is_static = not may_broadcast(applys_between(source.variables, source.results))
     mode = accelerating(mode)
-    if is_static and not (
-        uses_compiler(mode) or compat.backend_of(get_mode(mode).linker) == "jax"
-    ):
+    if is_static and not (uses_compiler(mode) or compat.backend_of(get_mode(mode).linker) == "jax"):
         with state.explicit_graph():
             return FunctionMaker(inputs, outputs, mode, **options)
     if is_static or not source.scope.active:

@@ -3,18 +3,18 @@
 import logging
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from pytensor import config
 from pytensor.compile.mode import Mode, get_mode
 from pytensor.link.basic import Container
 
 from pytensor_bcast import compat, state
 from pytensor_bcast.compat import Function, FunctionMaker, backend_of
 from pytensor_bcast.marks import set_marks
+from pytensor_bcast.specialize import hooks
 from pytensor_bcast.specialize.flags import current_flags, own_flags
 from pytensor_bcast.specialize.modes import acceleration, for_compiler, uses_compiler, with_query
 from pytensor_bcast.specialize.source import Source, Specs
@@ -43,9 +43,7 @@ class ExplicitMaker(FunctionMaker):
 
             keep_lengths_concrete(self.linker)
         if uses_compiler(self.mode):
-            from pytensor_bcast.compiler.runtime.linker import NativeLinker
-
-            self.linker = NativeLinker(for_compiler(self.mode), self.linker.allow_gc)
+            self.linker = hooks.new_linker(for_compiler(self.mode), self.linker.allow_gc)
             self.linker.fgraph = self.fgraph
         # An Op may compile a function as it is linked. That belongs to this one, watched or not.
         with acceleration(self.mode), state.explicit_graph(), state.watched_by(None):
@@ -142,5 +140,3 @@ class Recipe:
             function = maker.create(list(input_storage))
             return Variant(ones, maker, function.vm, function)
         return None
-
-

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from llvmlite import binding, ir
 from numba.extending import intrinsic
+from pytensor_bcast.accelerate.maths import FUNCTIONS, call
 
 from benchmarks.accuracy import (
     CASES,
@@ -24,7 +25,6 @@ from benchmarks.accuracy import (
     loop,
     ulps,
 )
-from pytensor_bcast.accelerate.maths import FUNCTIONS, call
 
 every_function = pytest.mark.parametrize("name", FUNCTIONS)
 both_dtypes = pytest.mark.parametrize("dtype", DTYPES)

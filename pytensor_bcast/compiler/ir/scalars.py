@@ -63,8 +63,8 @@ class Scalar:
         #: The likely value of an integer. It steers choices, and never decides a result.
         self.hint: int | None = None
         #: The statements that must run first, and the buffers that the expression loads from.
-        self.needs = union(x.needs for x in operands)
-        self.buffers = union(x.buffers for x in operands)
+        self.needs: frozenset[Any] = union(x.needs for x in operands)
+        self.buffers: frozenset[Any] = union(x.buffers for x in operands)
         self.serial = next(_serials)
 
     __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
@@ -95,7 +95,7 @@ class Scalar:
 
 
 #: An integer, known at compile time or not. A condition is a `bool` or a boolean `Scalar`.
-Length: TypeAlias = "int | Scalar"
+Length: TypeAlias = int | Scalar
 
 
 def union(sets: Iterable[frozenset[Any]]) -> frozenset[Any]:
@@ -216,7 +216,7 @@ def apply(function: str, operands: Sequence[Scalar], dtype: str) -> Scalar:
             values = values if function in PREDICATES else [x.astype(dtype) for x in values]
             return constant(_FOLDED[function](*values), dtype)
     if first.dtype == "int64" and len(operands) == 2:
-        if (simpler := _simplified_integers(function, *operands, dtype=dtype)) is not None:
+        if (simpler := _simplified_integers(function, first, operands[1], dtype)) is not None:
             return simpler
     key = function, dtype, *operands
     if (found := _interned.get(key)) is None:

@@ -25,5 +25,7 @@ def call(code: Code, dtype: str, name: str, *args: Any, library: str = "blas") -
         (place := code.stack(x.dtype, 1)).store(x)
         return place
 
-    symbol = code.module.external(name, lambda: capsule_address(import_module(module).__pyx_capi__[name]))
+    symbol = code.module.external(
+        name, lambda: capsule_address(import_module(module).__pyx_capi__[name])
+    )
     code.call_void(symbol, list(map(address, args)))

@@ -232,7 +232,9 @@ class Module:
 
     def declare(self, name: str, result: str, args: Sequence[Value]) -> None:
         if name not in self._declarations and not (name[0] == "f" and name[1:].isdigit()):
-            self._declarations[name] = f"declare {result} @{name}({', '.join(x.type for x in args)})"
+            self._declarations[name] = (
+                f"declare {result} @{name}({', '.join(x.type for x in args)})"
+            )
 
     def text(self) -> str:
         functions = (text.replace("{}", name, 1) for text, name in self._definitions.items())

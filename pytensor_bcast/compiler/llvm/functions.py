@@ -43,7 +43,7 @@ def apply(name: str, operands: Sequence[Value], dtype: str, is_hot: bool = False
     if dtype == "bool":
         name = {"add": "or", "mul": "and", "max": "or", "min": "and"}.get(name, name)
     if name in ("add", "sub", "mul", "div", "and", "or", "xor"):
-        return code.binary(name, *args)
+        return code.binary(name, args[0], args[1])
     if name in _INTRINSICS:
         return code.overloaded(name, *args) if dtype[0] == "f" else args[0]
     if name == "pow" and dtype[0] != "f":

@@ -166,7 +166,7 @@ class _Emitter:
             return self.storage.read(step, step.operands[0], at)
         operands = [self.storage.read(step, x, at) for x in step.operands]
         if step.function == "wrap":
-            return self._wrapped(step, *operands, lanes=lanes)
+            return self._wrapped(step, operands[0], operands[1], lanes)
         return functions.apply(step.function, operands, step.dtype, self.is_hot)
 
     def _wrapped(self, step: Step, index: Value, length: Value, lanes: Lanes) -> Value:

@@ -290,5 +290,5 @@ def _as_run(axes: dict[int, tuple[Length, Length]]) -> list[int]:
         if (axis := next((a for a in fitting if a not in run), None)) is None:
             return []
         run.insert(0, axis)
-        size *= axes[axis][0]  # type: ignore[assignment]
+        size *= axes[axis][0]
     return run

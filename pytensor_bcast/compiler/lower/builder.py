@@ -5,7 +5,7 @@ Tiny arrays are *cells*, which are scalars in registers. Larger ones become step
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce as fold
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -77,10 +77,11 @@ class Builder(Blocks):
     def element(self, x: Array, *indices: Length) -> Scalar:
         """Return an element. Missing indices are 0. The caller has checked the indices."""
         x = x.view((), [*map(Position, indices), *[Position()] * (x.ndim - len(indices))])
-        tensor, at = x.tensor, tuple(position.offset for position in x.positions)
+        tensor = x.tensor
+        at: tuple[Any, ...] = tuple(position.offset for position in x.positions)
         is_static = all(isinstance(i, int) for i in at)
         if is_static and tensor.cells is not None:
-            return tensor.cells[at]
+            return cast(Scalar, tensor.cells[at])
         if is_static and tensor.is_constant and tensor.example is not None:
             return as_scalar(tensor.example[at])
         x = self.in_memory(x)
@@ -143,7 +144,7 @@ class Builder(Blocks):
             indices[old[0]] = Position(0, tuple(enumerate(dense_strides(shape))))
         elif x.used_axes:
             if self.are_small(x) and all(isinstance(n, int) for n in shape):
-                return self.from_cells(self.cells(x).reshape(shape), x.dtype)  # type: ignore[arg-type]
+                return self.from_cells(self.cells(x).reshape(shape), x.dtype)
             x = self.contiguous(x)
             strides = dense_strides(shape)
             return Tensor(x.dtype, tuple(shape), x.tensor.buffer, strides, x.offset).whole()
@@ -171,7 +172,9 @@ class Builder(Blocks):
             return self.empty(dtype, shape)
         given = self._operands(operands)
         if (chosen := scalars.chosen_operand(function, given, dtype)) is not None:
-            return self.cast(chosen if isinstance(chosen, Array) else self.filled(chosen, shape), dtype)
+            return self.cast(
+                chosen if isinstance(chosen, Array) else self.filled(chosen, shape), dtype
+            )
         # An axis along which all operands are broadcast stays broadcast.
         used = set().union(*(x.used_axes for x in given if isinstance(x, Array)))
         if not used:
@@ -209,9 +212,11 @@ class Builder(Blocks):
         given = self._operands(operands)
         if self.are_small(*operands, limit=SMALL * TINY):
             cells = np.broadcast_to(self._cellwise(function, given, dtype), shape)  # type: ignore[arg-type]
-            rows = np.moveaxis(cells, axes, range(-len(axes), 0)).reshape(static_size(kept), -1)
+            rows = np.moveaxis(cells, axes, range(-len(axes), 0)).reshape(
+                static_size(kept) or 1, -1
+            )
             totals = [fold(lambda *xy: scalars.apply(name, xy, dtype), row) for row in rows]
-            return self.from_cells(np.reshape(totals, kept), dtype)  # type: ignore[arg-type]
+            return self.from_cells(np.reshape(totals, kept), dtype)
 
         def build() -> Array:
             order, lane = arranged(shape, operands)
@@ -220,8 +225,10 @@ class Builder(Blocks):
             is_fresh = not any(outer) or (all(outer) and order[lane] in axes)
             if not is_fresh:
                 self.write(out, self.filled(identity, kept))
-            options = {"arrangement": (order, lane), "reduce": name, "is_fresh": is_fresh}
-            self._step(function, given, out.broadcast(shape), **options)
+            target = out.broadcast(shape)
+            self._step(
+                function, given, target, False, (order, lane), reduce=name, is_fresh=is_fresh
+            )
             return out
 
         return self._once((name, function, dtype, axes, shape, *given), build)
@@ -397,7 +404,9 @@ class Builder(Blocks):
 
 def _moved(x: Array, offset: Length) -> Array:
     old = x.tensor
-    return x._replace(tensor=Tensor(x.dtype, old.shape, old.buffer, old.strides, old.offset + offset))
+    return x._replace(
+        tensor=Tensor(x.dtype, old.shape, old.buffer, old.strides, old.offset + offset)
+    )
 
 
 def _is_inside(statement: Any, holder: If) -> bool:

@@ -81,7 +81,7 @@ class GraphBuilder(Builder):
         if not is_native(variable.type):
             return Scalar("object", "pointer", value=variable.data)
         data = np.asarray(variable.data, variable.type.dtype)
-        items = data.reshape(-1).view(f"u{data.itemsize}") if data.flags.c_contiguous else ()
+        items: Any = data.reshape(-1).view(f"u{data.itemsize}") if data.flags.c_contiguous else ()
         if len(items) and items[0] == items[-1] and (items == items[0]).all():
             return self.filled(data.flat[0], data.shape)
         return self.constant(data)

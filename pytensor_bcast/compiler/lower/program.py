@@ -54,9 +54,14 @@ class Lowering:
 
     @contextmanager
     def flags(self) -> Iterator[None]:
-        with own_flags(self._flags), state.explicit_graph(), state.accelerated(True):
-            with state.watched_by(None), compat.without_test_values():
-                yield
+        with (
+            own_flags(self._flags),
+            state.explicit_graph(),
+            state.accelerated(True),
+            state.watched_by(None),
+            compat.without_test_values(),
+        ):
+            yield
 
     def runner(self, node: Apply, owned: Sequence[Variable]) -> Any:
         if node not in self.runners:
@@ -129,9 +134,14 @@ def _strides(argument: Argument, layout: Layout, shape: Sequence[Length]) -> tup
 def _check_layout(b: GraphBuilder, argument: Argument, layout: Layout) -> None:
     assert argument.value is not None
     pairs = zip(argument.shape, layout.fixed, strict=True)
-    b.check(reduce(and_, (equal(n, fixed) for n, fixed in pairs if fixed is not None), True), MISFIT)
+    b.check(
+        reduce(and_, (equal(n, fixed) for n, fixed in pairs if fixed is not None), True), MISFIT
+    )
     if layout.order != "A":
-        shape, itemsize = list(map(b.length, argument.shape)), np.dtype(argument.value.dtype).itemsize
+        shape, itemsize = (
+            list(map(b.length, argument.shape)),
+            np.dtype(argument.value.dtype).itemsize,
+        )
         found = zip(shape, argument.strides, _strides(argument, layout, shape), strict=True)
         fits = (equal(n, 1) | equal(stride, wanted * itemsize) for n, stride, wanted in found)
         b.check(reduce(and_, fits, True) | equal(product(shape), 0), MISFIT)
@@ -143,7 +153,9 @@ def _input(b: GraphBuilder, argument: Argument, layout: Layout | None) -> Operan
         return argument.value
     raw, shape = argument.value.tensor, tuple(map(b.length, argument.shape))
     strides = tuple(map(b.length, _strides(argument, layout, shape)))
-    example = layout.example if layout.example is not None and layout.example.shape == shape else None
+    example = (
+        layout.example if layout.example is not None and layout.example.shape == shape else None
+    )
     x = Tensor(raw.dtype, shape, raw.buffer, strides, example=example).whole()
     return x if shape else b.filled(b.element(x), ())
 

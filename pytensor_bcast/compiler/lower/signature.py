@@ -62,7 +62,7 @@ class Signature(NamedTuple):
 
 
 def _layout(static: Sequence[int | None], x: np.ndarray) -> Layout:
-    fixed = [n if 0 < axis and 0 < n <= MAX_CORE else None for axis, n in enumerate(x.shape)]
+    fixed = [n if axis > 0 and 0 < n <= MAX_CORE else None for axis, n in enumerate(x.shape)]
     fixed = [short if n is None else n for n, short in zip(static, fixed, strict=True)]
     # Data of one row or none is a placeholder, which says nothing of the data to come.
     likely = [n if n > 1 else known for n, known in zip(x.shape, fixed, strict=True)]

@@ -29,7 +29,7 @@ def plan_memory(body: Block) -> MemoryPlan:
     ends = {s: position[s] + len(list(walk(Block([s])))) - 1 for s in order if s.blocks}
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = defaultdict(int)
-    serial = {}
+    serial: dict[Buffer, int] = {}
     for statement in order:
         # Sets have no order, and the plan must be the same in every process.
         for x in statement.arrays():

@@ -42,7 +42,7 @@ def schedule(block: Block) -> None:
         for part in parts:
             new = _kernel(part, needs, users, written) if isinstance(part[0], Step) else part[0]
             block.statements.append(new)
-            written.update(x.tensor.buffer for s in walk(Block(part)) for x in s.targets)
+            written.update(x.tensor.buffer for s in walk(Block([*part])) for x in s.targets)
 
 
 def _live(block: Block) -> dict[Statement, set[Statement]]:
@@ -81,7 +81,7 @@ def _accesses(step: Step, source: Step) -> list[Array] | None:
     written = source.target.tensor
     arrays = [x for x in step.arrays() if x.tensor.buffer is written.buffer]
     is_indirect = (
-        "scatter" == source.function
+        source.function == "scatter"
         or (step.function == "gather" and step.operands[0] in arrays)
         or (step.function == "scatter" and step.target in arrays)
         or any(source in x.needs for x in step.scalars())
@@ -147,7 +147,9 @@ def _groups(
         if alone:
             stack = [order[heappop(alone)]]
         else:
-            rank = {k: (likely_size(k), min(map(position.__getitem__, v))) for k, v in ready.items()}
+            rank = {
+                k: (likely_size(k), min(map(position.__getitem__, v))) for k, v in ready.items()
+            }
             stack = ready.pop(min(rank, key=rank.__getitem__))
         group = []
         while stack:
@@ -181,9 +183,7 @@ def _parts(steps: Sequence[Step], needs: Edges) -> Iterator[list[Step]]:
         yield from (part[i : i + MAX_STEPS] for i in range(0, len(part), MAX_STEPS))
 
 
-def _kernel(
-    steps: Sequence[Step], needs: Edges, users: Edges, written: set[Buffer]
-) -> Kernel:
+def _kernel(steps: Sequence[Step], needs: Edges, users: Edges, written: set[Buffer]) -> Kernel:
     """Decide which targets of fused steps need no memory, and which steps share a core loop."""
     block, members = steps[0].block, set(steps)
     writers: dict[Tensor, list[Step]] = defaultdict(list)

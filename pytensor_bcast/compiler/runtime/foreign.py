@@ -59,7 +59,9 @@ class Runner:
         ]
         mode = get_mode("NUMBA") if self.form == "Numba" else Mode("py", "None")
         with state.accelerated(False):
-            return ExplicitMaker(specs, outputs, mode, accept_inplace=True, trust_input=True).create()
+            return ExplicitMaker(
+                specs, outputs, mode, accept_inplace=True, trust_input=True
+            ).create()
 
     @cached_property
     def _callback(self) -> Any:

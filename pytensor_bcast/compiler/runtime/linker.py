@@ -42,9 +42,11 @@ class NativeThunk:
 
 
 class NativeLinker(NumbaLinker):
-    """Compiles a graph that was rewritten in `mode`. It takes the place of the mode's own linker."""
+    """Compiles a graph that was rewritten in `mode`, in place of that mode's own linker."""
 
-    def __init__(self, mode: Mode | None = None, allow_gc: bool | None = None, schedule: Any = None):
+    def __init__(
+        self, mode: Mode | None = None, allow_gc: bool | None = None, schedule: Any = None
+    ):
         super().__init__(allow_gc=allow_gc, schedule=schedule)
         self.mode = mode
 

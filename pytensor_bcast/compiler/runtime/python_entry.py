@@ -3,10 +3,10 @@
 import ctypes
 from collections.abc import Callable, Sequence
 from functools import cache
+from importlib import import_module
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy._core import _multiarray_umath
 
 from pytensor_bcast.compiler.ir.arrays import Array, Operand
 from pytensor_bcast.compiler.ir.statements import MAX_NUMBERS, Program
@@ -34,7 +34,7 @@ _FASTCALL = 0x80
 def _address(name: str) -> int:
     if name not in _NUMPY:
         return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
-    table = capsule_address(_multiarray_umath._ARRAY_API)  # type: ignore[attr-defined]
+    table = capsule_address(import_module("numpy._core._multiarray_umath")._ARRAY_API)
     return ctypes.c_uint64.from_address(table + 8 * _NUMPY[name]).value
 
 
@@ -101,7 +101,9 @@ def _define_entry(module: Module) -> None:
         inputs = code.result("pointer", 1, f"alloca i64, {3 * count}")
         with code.range(count) as i:
             _read_input(code, table, i, args.moved(i).load("pointer"), inputs.moved(3 * i), miss)
-        with code.when((results := _api(code, "PyList_New", table.moved(_OUTPUTS).load())).equals(0)):
+        with code.when(
+            (results := _api(code, "PyList_New", table.moved(_OUTPUTS).load())).equals(0)
+        ):
             code.leave(null)
         call = code.stack("int64", abi.CALL_SIZE)
         new_output = Value(code, f"@{module.shared('new output', _new_output)}", "pointer")
@@ -156,7 +158,7 @@ def python_entry(
     values = [*(argument.value for argument in program.arguments), *program.outputs]
     table = [executable.record.ctypes.data, id(np.ndarray)]
     table += [len(program.arguments), len(program.outputs), *(n for x in values for n in _kind(x))]
-    kinds = [ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p]
+    kinds: list[Any] = [ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p]
     new = ctypes.PYFUNCTYPE(*kinds)(("PyCFunction_NewEx", ctypes.pythonapi))
     method = _method()
     bound = [np.array(table, "uint64"), on_misfit, on_failure, method]

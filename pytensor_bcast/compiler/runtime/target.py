@@ -11,6 +11,10 @@ from pytensor import config
 from pytensor_bcast.compiler.llvm.code import Module, Target
 from pytensor_bcast.compiler.runtime import cache as disk
 
+#: The loader forgets to reserve memory for its table of external functions. One word of data makes
+#: it reserve a page, which that table then shares.
+_WRITABLE = "\n@writable = global i64 1"
+
 
 @cache
 def _host() -> Target:
@@ -37,17 +41,20 @@ def _machine(target: Target) -> binding.TargetMachine:
 
 def _compile(text: str, target: Target) -> bytes:
     """Return an object file. The emitters leave little to optimise but variables on the stack."""
-    with binding.create_context() as context, _machine(target) as machine:
-        with binding.parse_assembly(text, context) as module:
-            module.triple, module.data_layout = target.triple, str(machine.target_data)
-            module.verify()
-            passes = binding.create_new_module_pass_manager()
-            passes.add_sroa_pass()
-            passes.add_simplify_cfg_pass()
-            options = binding.create_pipeline_tuning_options(speed_level=1)
-            with binding.create_pass_builder(machine, options) as builder, passes:
-                passes.run(module, builder)
-            return machine.emit_object(module)
+    with (
+        binding.create_context() as context,
+        _machine(target) as machine,
+        binding.parse_assembly(text + _WRITABLE, context) as module,
+    ):
+        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        module.verify()
+        passes = binding.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        options = binding.create_pipeline_tuning_options(speed_level=1)
+        with binding.create_pass_builder(machine, options) as builder, passes:
+            passes.run(module, builder)
+        return machine.emit_object(module)
 
 
 class Library:

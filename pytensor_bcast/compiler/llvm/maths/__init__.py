@@ -7,8 +7,15 @@ Each is within 4 ulp, and a lane's result does not depend on the other lanes.
 from collections.abc import Sequence
 
 from pytensor_bcast.compiler.llvm.code import Value
+from pytensor_bcast.compiler.llvm.maths import (
+    erf,
+    exponential,
+    gamma,
+    logarithm,
+    power,
+    trigonometric,
+)
 from pytensor_bcast.compiler.llvm.maths.control import outlined
-from pytensor_bcast.compiler.llvm.maths import erf, exponential, gamma, logarithm, power, trigonometric
 from pytensor_bcast.compiler.llvm.maths.vector import Vector
 
 __all__ = ["FUNCTIONS", "call"]

@@ -23,6 +23,8 @@ def _if_else(b: GraphBuilder, node: Apply, condition: Array, *sides: Operand) ->
 
 
 @lowers(*compat.LAZY_IF_ELSE, takes_objects=True)
-def _lazy_if_else(b: GraphBuilder, node: Apply, condition: Array, *inputs: Operand) -> Sequence[Operand]:
+def _lazy_if_else(
+    b: GraphBuilder, node: Apply, condition: Array, *inputs: Operand
+) -> Sequence[Operand]:
     branches = [partial(b.inline, branch, inputs) for branch in compat.branches_of(node.op)]
     return b.choose(b.element(condition), branches)

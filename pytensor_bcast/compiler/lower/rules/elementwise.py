@@ -5,10 +5,10 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+import pytensor.scalar.math as psm
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.scalar import basic as ps
-from pytensor.scalar import math as psm
 from pytensor.tensor.elemwise import Elemwise
 
 from pytensor_bcast import compat
@@ -42,7 +42,9 @@ FUNCTIONS: dict[type, str | Callable[..., list[Array]]] = {
 _DISCONTINUOUS = (*COMPARISONS, "floor", "ceil", "trunc", "rint", "round", "identity", "mod")
 
 
-def broadcast_shape(b: GraphBuilder, shapes: Sequence[Sequence[tuple[Any, Length]]]) -> list[Length]:
+def broadcast_shape(
+    b: GraphBuilder, shapes: Sequence[Sequence[tuple[Any, Length]]]
+) -> list[Length]:
     """Check and return the common shape. Each axis is a static length and a length.
 
     Only an axis that is statically 1 stretches, since the graph is explicit.
@@ -101,7 +103,10 @@ def _composite(b: GraphBuilder, op: Any, arrays: Sequence[Array], dtypes: list[s
 
 
 def scalar_graph(
-    b: GraphBuilder, inputs: Sequence[Variable], outputs: Sequence[Variable], arrays: Sequence[Array]
+    b: GraphBuilder,
+    inputs: Sequence[Variable],
+    outputs: Sequence[Variable],
+    arrays: Sequence[Array],
 ) -> list[Array]:
     """Apply a graph of scalar Ops to arrays of one shape."""
     values = {v: b.cast(x, v.type.dtype) for v, x in zip(inputs, arrays, strict=True)}

@@ -45,7 +45,9 @@ def _accumulate(name: str, callee: Callee, x: Memory, out: Memory) -> None:
     code, dtype = callee.code, out.dtype
     with code.nest(x.shape[:-1]) as at:
         # Minus zero leaves the first element as it is.
-        total = code.variable(-0.0 if name == "add" and dtype[0] == "f" else int(name == "mul"), dtype)
+        total = code.variable(
+            -0.0 if name == "add" and dtype[0] == "f" else int(name == "mul"), dtype
+        )
         with code.range(x.shape[-1]) as i:
             total.value = out[*at, i] = functions.apply(name, [total.value, x[*at, i]], dtype)
 
@@ -117,7 +119,10 @@ def _merge_sort(gives_order: bool, callee: Callee, x: Memory, out: Memory) -> No
                     taken = source + code.select(takes_right, j, i)
                     for column, dtype in enumerate(dtypes):
                         item(column, n - source + k).store(item(column, taken).load(dtype))
-                    left.value, right.value = i + (~takes_right).to("int64"), j + takes_right.to("int64")
+                    left.value, right.value = (
+                        i + (~takes_right).to("int64"),
+                        j + takes_right.to("int64"),
+                    )
                 start.value = high
             run.value, half.value = 2 * size, n - source
         with code.range(n) as i:

@@ -8,13 +8,15 @@ from pytensor.tensor.blas import BatchedDot
 from pytensor.tensor.math import Dot
 
 from pytensor_bcast.compiler.ir.arrays import Array, likely_size
-from pytensor_bcast.compiler.ir.scalars import Length, maximum
+from pytensor_bcast.compiler.ir.scalars import maximum
 from pytensor_bcast.compiler.llvm import blas
 from pytensor_bcast.compiler.llvm.callee import Callee, Memory
 from pytensor_bcast.compiler.lower.graph import GraphBuilder, lowers
 from pytensor_bcast.compiler.passes.axes import MAX_CORE, MAX_ROW
 
-_UNALIGNED = "Incompatible shapes in a matrix product: the first has {} columns and the second {} rows."
+_UNALIGNED = (
+    "Incompatible shapes in a matrix product: the first has {} columns and the second {} rows."
+)
 
 
 @lowers(Dot)
@@ -79,7 +81,7 @@ def _multiply(callee: Callee, x: Memory, y: Memory, out: Memory) -> None:
     *batch, m, k = x.shape
     n = y.shape[-1]
 
-    def described(matrix: Memory, at: Sequence[Length]) -> tuple[bool, object, object]:
+    def described(matrix: Memory, at: Sequence[object]) -> tuple[bool, object, object]:
         is_row_major = _is_row_major(matrix.array)
         width = maximum(matrix.array.shape[-1 if is_row_major else -2], 1)
         return is_row_major, matrix.address(*at), callee.length(width)

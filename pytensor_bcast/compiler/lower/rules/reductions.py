@@ -59,7 +59,9 @@ def _checked_sum(b: GraphBuilder, x: Array, dtype: str) -> Array | None:
     if step.function != "switch" or step.reduce or step.target.tensor is not x.tensor:
         return None
     condition, inner, other = step.operands
-    if not (isinstance(condition, Scalar) and isinstance(inner, Array) and isinstance(other, Scalar)):
+    if not (
+        isinstance(condition, Scalar) and isinstance(inner, Array) and isinstance(other, Scalar)
+    ):
         return None
     inner, count = b.cast(inner, x.dtype), product(x.shape)
     total = _checked_sum(b, inner, dtype) or b.reduce("add", [inner], range(inner.ndim), dtype)

@@ -163,7 +163,9 @@ def _arange(b: GraphBuilder, node: Apply, *bounds: Array) -> Array:
     else:
         count = compute("ceil", (stop - start) / step)
         b.check(abs(count) < _LARGEST, b.failure(ValueError, "arange cannot compute its length."))
-        step = as_scalar(as_scalar(start + step, dtype), wide) - as_scalar(as_scalar(start, dtype), wide)
+        step = as_scalar(as_scalar(start + step, dtype), wide) - as_scalar(
+            as_scalar(start, dtype), wide
+        )
     [length] = new_shape(b, [b.length(as_scalar(maximum(count, 0), "int64"))])
     return b.cast(b.map("add", [b.map("mul", [b.iota(length), step], wide), start], wide), dtype)
 
@@ -185,7 +187,9 @@ def diagonal(x: Array, offset: int, first: int, second: int) -> Array:
         along(len(others), starts[axis]) if axis in starts else along(others.index(axis))
         for axis in range(x.ndim)
     ]
-    return x.view([*(x.shape[a] for a in others), maximum(length, 0) if offset else length], indices)
+    return x.view(
+        [*(x.shape[a] for a in others), maximum(length, 0) if offset else length], indices
+    )
 
 
 @lowers(basic.ExtractDiag)
@@ -235,6 +239,8 @@ def _split(b: GraphBuilder, node: Apply, *inputs: Array) -> list[Array]:
     b.check(reduce(and_, (n >= 0 for n in lengths), True), failure)
     failure = b.failure(ValueError, "Split sizes sum to {}; expected {}.")
     total: Length | Scalar = sum(lengths)
-    b.check(reduce(and_, (n <= x.shape[axis] for n in lengths), True), failure, total, x.shape[axis])
+    b.check(
+        reduce(and_, (n <= x.shape[axis] for n in lengths), True), failure, total, x.shape[axis]
+    )
     b.same(total, x.shape[axis], failure)
     return [x.sliced(axis, sum(lengths[:i]), n) for i, n in enumerate(lengths)]

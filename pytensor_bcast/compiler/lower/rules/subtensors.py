@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from pytensor.graph.basic import Apply, Variable
@@ -117,7 +117,7 @@ def checked_indices(b: GraphBuilder, index: Array, n: Length, axis: int) -> Arra
         indices = (b.integer(index, *at) for at in np.ndindex(index.shape))  # type: ignore[arg-type]
         cells = np.empty(index.size or 0, dtype=object)
         cells[:] = [checked_index(b, i, n, axis) for i in indices]
-        return b.from_cells(cells.reshape(index.shape), "int64")  # type: ignore[arg-type]
+        return b.from_cells(cells.reshape(index.shape), "int64")
     index = index if index.used_axes else b.copy(index)  # It may be empty, and is then not checked.
     return b.map("wrap", [index, n], "int64", b.failure(IndexError, _OUT_OF_BOUNDS % axis))
 
@@ -227,7 +227,7 @@ def _read(b: GraphBuilder, node: Apply, *inputs: Any) -> Array:
     if not region.looked_up:
         return region.view(x)
     if b.are_small(region.view(x), *region.looked_up.values()):
-        cells = np.empty(region.shape, dtype=object)  # type: ignore[arg-type]
+        cells: Any = np.empty(cast(Any, region.shape), dtype=object)
         for at, index in _places(b, region):
             cells[at] = b.element(x, *index)
         return b.from_cells(cells, x.dtype)
@@ -272,10 +272,14 @@ def _write(b: GraphBuilder, node: Apply, *inputs: Any) -> Array:
     if how and region.looked_up and compat.ignores_duplicates(node.op):
         old = b.gather(region.view(table := b.in_memory(x)), region.offsets(b, table))
         y, how = b.map("add", [old, y], x.dtype), None
-    if b.are_small(x) and (y.size or SMALL + 1) <= SMALL and b.are_small(y, *region.looked_up.values()):
+    if (
+        b.are_small(x)
+        and (y.size or SMALL + 1) <= SMALL
+        and b.are_small(y, *region.looked_up.values())
+    ):
         places = _places(b, region)
         if all(isinstance(i, int) for _, index in places for i in index):
-            cells = b.cells(x)
+            cells: Any = b.cells(x)
             for at, index in places:
                 new = b.element(y, *at)
                 cells[*index] = as_scalar(cells[*index] + new, x.dtype) if how else new

@@ -1,0 +1,29 @@
+"""Compile with `accelerate=True`, and find what ran outside the compiler."""
+
+import pytensor
+
+import pytensor_bcast
+
+
+def accelerated(inputs, outputs, specialize=True, **options):
+    with pytensor_bcast.enabled(specialize=specialize, accelerate=True):
+        return pytensor.function(
+            inputs, outputs, **{"mode": "NUMBA", "on_unused_input": "ignore", **options}
+        )
+
+
+def native_of(function):
+    """Return the `NativeFunction` of the graph that was built last."""
+    return getattr(function.vm, "variants", [function])[-1].vm.native
+
+
+def foreign_ops(function):
+    return [runner.node.op for runner in native_of(function).foreign]
+
+
+def run_natively(inputs, outputs, *values, **options):
+    """Compile and call a graph, all of whose nodes the compiler must cover."""
+    function = accelerated(inputs, outputs, **options)
+    results = function(*values)
+    assert not foreign_ops(function)
+    return results
