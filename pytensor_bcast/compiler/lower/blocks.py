@@ -56,6 +56,7 @@ class Blocks:
         #: The last statement that later accesses to memory rely on, and the last with an effect.
         self.guard: Statement | None = None
         self._effect: Statement | None = None
+        self._around: dict[Block, Block] = {}
 
     def add(self, statement: S, is_disjoint: bool = False) -> S:
         """Append a statement. If disjoint, it writes no element that an earlier writer does."""
@@ -137,6 +138,14 @@ class Blocks:
             self.same(x, y, MISFIT)
         return self.length(x) == self.length(y)
 
+    def is_known_in(self, block: Block, n: Length) -> bool:
+        """Whether an integer needs none of the statements that are being built inside a block."""
+        holders, inner = set(), self.block
+        while inner is not block and inner.owner is not None:
+            holders.add(inner.owner)
+            inner = self._around[inner]
+        return not any(_lies_in(statement, holders) for statement in as_scalar(n).needs)
+
     def pin(self, operands: Sequence[Operand]) -> None:
         """Compute some values now, before any later statement overwrites what they read."""
         self.guard = self.add(Pin(operands=operands, has_effect=True))
@@ -145,6 +154,7 @@ class Blocks:
     def inside(self, block: Block) -> Iterator[None]:
         """Add statements to a nested block. What is learnt there is forgotten afterwards."""
         before = self.block, self.known, self.memo, self.guard, self._effect
+        self._around[block] = self.block
         self.block, self.known, self.memo = block, dict(self.known), self.memo.new_child()
         self.guard = block.owner
         try:
@@ -181,6 +191,12 @@ class Blocks:
         loop.symbols += [symbol(x.dtype, loop, x.hint) for x in starts]
         self._add_holder(loop, [[as_scalar(stop, "bool"), *following]])
         return count if stop is False else loop.symbols[0], loop.symbols[1:]
+
+
+def _lies_in(statement: Any, holders: set[Statement]) -> bool:
+    while statement is not None and statement not in holders:
+        statement = statement.block and statement.block.owner
+    return statement is not None
 
 
 def _adds(statement: Statement) -> bool:

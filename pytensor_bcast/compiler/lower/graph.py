@@ -21,21 +21,31 @@ from pytensor_bcast.ops.lengths import AxisLength
 
 #: ``rule(builder, node, *inputs)`` returns the node's output, or a list of its outputs.
 Rule = TypeVar("Rule", bound=Callable[..., Any])
-_RULES: dict[type, tuple[Callable[..., Any], bool]] = {}
+_RULES: dict[type, tuple[Callable[..., Any], bool, bool]] = {}
 
 
 class Unsupported(Exception):
     """A rule does not cover a node, which then runs as a foreign one."""
 
 
-def lowers(*classes: type, takes_objects: bool = False) -> Callable[[Rule], Rule]:
-    """Register a rule. Unless it takes objects, it gets only nodes whose operands are arrays."""
+def lowers(
+    *classes: type, takes_objects: bool = False, takes_batches: bool = False
+) -> Callable[[Rule], Rule]:
+    """Register a rule. Unless it takes objects, it gets only nodes whose operands are arrays.
+
+    If it takes batches, then for a `Blockwise` it gets the core node, and arrays that all have the
+    same leading axes, as its results must. If it refuses those, it gets one item at a time.
+    """
 
     def register(rule: Rule) -> Rule:
-        _RULES.update(dict.fromkeys(classes, (rule, takes_objects)))
+        _RULES.update(dict.fromkeys(classes, (rule, takes_objects, takes_batches)))
         return rule
 
     return register
+
+
+def takes_batches(op: Op) -> bool:
+    return (entry := entry_for(op, _RULES)) is not None and entry[2]
 
 
 def entry_for(op: Op, table: dict[type, Any]) -> Any:
@@ -93,8 +103,12 @@ class GraphBuilder(Builder):
         values: Sequence[Operand],
         order: Iterable[Apply] | None = None,
         owned: Iterable[Variable] = (),
-    ) -> list[Operand]:
-        """Lower a graph for some inputs, of which those in `owned` may be overwritten."""
+        native: Apply | None = None,
+    ) -> list[Any]:
+        """Lower a graph for some inputs, of which those in `owned` may be overwritten.
+
+        Raises `Unsupported` if the node `native` would be foreign.
+        """
         before = self._values, self.clients, self.node
         order = list(toposort(outputs, inputs) if order is None else order)
         self._values, self.clients = dict(zip(inputs, values, strict=True)), {}
@@ -112,7 +126,8 @@ class GraphBuilder(Builder):
         try:
             for node in order:
                 self.node = node
-                for out, value in zip(node.outputs, self._lowered(node), strict=True):
+                results = self._lowered(node, node is not native)
+                for out, value in zip(node.outputs, results, strict=True):
                     self._values[out] = value
                     self._claim(out, value)
             return list(map(self.value, outputs))
@@ -122,6 +137,12 @@ class GraphBuilder(Builder):
     def inline(self, op: Op, values: Sequence[Operand]) -> list[Operand]:
         """Lower an Op's inner graph."""
         return self.graph(*self.context.inner_graph(op), values)
+
+    def by_rule(
+        self, node: Apply, inputs: Sequence[Variable], values: Sequence[Operand]
+    ) -> list[Any]:
+        """Lower a node that is in no graph and depends on `inputs`, or raise `Unsupported`."""
+        return self.graph(inputs, node.outputs, values, native=node)
 
     def _claim(self, variable: Variable | None, value: Operand) -> None:
         if self._owners.setdefault(storage := _storage(value), variable) is not variable:
@@ -141,8 +162,8 @@ class GraphBuilder(Builder):
         del self._owners[_storage(value)]
         return True
 
-    def _lowered(self, node: Apply) -> Sequence[Operand]:
-        rule, takes_objects = entry_for(node.op, _RULES) or (None, False)
+    def _lowered(self, node: Apply, may_be_foreign: bool) -> Sequence[Operand]:
+        rule, takes_objects, _ = entry_for(node.op, _RULES) or (None, False, False)
         values = list(map(self.value, node.inputs))
         is_covered = takes_objects or all(is_native(x.type) for x in (*node.inputs, *node.outputs))
         try:
@@ -150,8 +171,12 @@ class GraphBuilder(Builder):
                 raise Unsupported
             results = rule(self, node, *values)
         except Unsupported:
+            if not may_be_foreign:
+                raise
             return self.foreign(node)
         except Unreachable:
+            if not may_be_foreign and takes_batches(node.op) and _are_batched(node, values):
+                raise
             return list(map(self.placeholder, node.outputs))
         return [results] if isinstance(results, Array | Scalar) else results
 
@@ -181,6 +206,10 @@ class GraphBuilder(Builder):
         statement.results, statement.targets = results, [x for x in results if isinstance(x, Array)]
         self.add(statement)
         return results
+
+
+def _are_batched(node: Apply, values: Sequence[Any]) -> bool:
+    return any(x.ndim > v.type.ndim for v, x in zip(node.inputs, values, strict=True))
 
 
 def _storage(value: Operand) -> Any:
