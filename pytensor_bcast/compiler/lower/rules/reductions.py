@@ -37,13 +37,10 @@ def _reduction(b: GraphBuilder, node: Apply, x: Array) -> Array:
     if name not in ("add", "mul", "max", "min", "and", "or", "xor"):
         raise Unsupported
     accumulator = getattr(op, "acc_dtype", None) or dtype
-    initial = getattr(op, "initial", None)
-    if name in ("max", "min") and initial is None:
+    if name in ("max", "min") and not getattr(op, "initial", False):
         check_not_empty(b, x, axes)
     total = _checked_sum(b, x, accumulator) if (name, len(axes)) == ("add", x.ndim) else None
     total = total or b.reduce(name, [x], axes, accumulator)
-    if initial is not None:
-        total = b.map(name, [total, as_scalar(initial, accumulator)], accumulator)
     return b.cast(dropped(total, axes), dtype)
 
 
