@@ -70,12 +70,14 @@ class _Emitter:
         lasting = [s for s in self.totals if min(s.target.used_axes, default=99) > self.lane]
         others = [step for step in self.totals if step not in lasting]
         self._clear(lasting)
+        self.storage.tables.clear()
         with self.code.nest(list(map(self.callee.length, self.rows[:-1]))) as outer:
             self._clear(others)
             with self._passes() as (start, lanes):
                 self._pass([*outer, start], lanes)
             self._flush(others, outer)
         self._flush(lasting, [0] * self.lane)
+        self.storage.tables.flush()
 
     @contextmanager
     def _passes(self) -> Iterator[tuple[object, Lanes]]:

@@ -4,6 +4,7 @@ The last pass of a loop may have fewer rows than lanes. Its spare lanes hold arb
 and no access to memory is made for them, so nothing past an array's end is touched.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from pytensor_bcast.compiler.llvm import functions
@@ -30,19 +31,25 @@ class Lanes:
 
     def load(self, pointer: Value, dtype: str) -> Value:
         """Load elements that lie side by side."""
-        code, width = self.code, self.width
+        if self.mask is None or not self._has_masks(dtype):
+            return self.padded(pointer, dtype).load(dtype, self.width)
+        zeros = self.code.number(0, stored(dtype)).splat(self.width)
+        args = [pointer, self.code.number(1, "int32"), self.mask, zeros]
+        name = f"llvm.masked.load.{suffix(zeros)}.p0"
+        return self.code.call(name, args, stored(dtype), self.width).to(dtype)
+
+    def padded(self, pointer: Value, dtype: str) -> Value:
+        """Return the address of these elements, or in the last pass of a copy that ends in 0s."""
         if self.mask is None:
-            return pointer.load(dtype, width)
-        if self._has_masks(dtype):
-            zeros = code.number(0, stored(dtype)).splat(width)
-            args = [pointer, code.number(1, "int32"), self.mask, zeros]
-            name = f"llvm.masked.load.{suffix(zeros)}.p0"
-            return code.call(name, args, stored(dtype), width).to(dtype)
-        spare = self._spare(dtype)
-        with code.when(is_last := code.compare("<", self.count, width), is_rare=True):
-            spare.store(code.number(0, dtype).splat(width))
-            self._copy(spare, pointer, dtype)
-        return code.select(is_last, spare, pointer).load(dtype, width)
+            return pointer
+        code, spare = self.code, self._spare(dtype)
+        with code.when(is_last := code.compare("<", self.count, self.width), is_rare=True):
+            if self._has_masks(dtype):
+                spare.store(self.load(pointer, dtype))
+            else:
+                spare.store(code.number(0, dtype).splat(self.width))
+                self._copy(spare, pointer, dtype)
+        return code.select(is_last, spare, pointer)
 
     def store(self, pointer: Value, x: Value) -> None:
         code, x = self.code, x.splat(self.width).to(stored(x.dtype))
@@ -84,10 +91,13 @@ class Lanes:
         places = (spare.moved(lane, dtype) for lane in range(self.width))
         return [code.result(dtype, 1, f"load volatile {kind}, {p}").to(x.dtype) for p in places]
 
-    def gather(self, pointer: Value, offsets: Value, dtype: str) -> Value:
-        """Load each lane from its own offset. The instruction for it is no quicker."""
-        offsets = self.masked(offsets, 0)
-        items = [pointer.moved(n, dtype).load(stored(dtype)) for n in self._each(offsets)]
+    def offsets(self, x: Value) -> list[Value]:
+        """Return the lanes of a vector of offsets, with 0 for the spare ones."""
+        return self._each(self.masked(x, 0))
+
+    def gather(self, pointer: Value, offsets: Sequence[Value], dtype: str) -> Value:
+        """Load each lane from its own offset. The instruction for it is slower."""
+        items = [pointer.moved(n, dtype).load(stored(dtype)) for n in offsets]
         return self.code.vector(items).to(dtype)
 
     def addresses(self, pointer: Value, offsets: Value, dtype: str) -> Value:
@@ -96,38 +106,22 @@ class Lanes:
 
     def scatter(self, pointer: Value, offsets: Value, x: Value, reduce: str | None) -> None:
         """Store each lane at its own offset, or combine it with what is there, in order."""
-        code, dtype, x = self.code, x.dtype, x.splat(self.width)
-        sink = self._spare(dtype)
-        unused = self.addresses(sink, self.indices, dtype)
-        addresses = self.masked(self.addresses(pointer, offsets, dtype), unused)
-        if reduce is not None:
-            sink.store(code.number(0, dtype).splat(self.width))
-            x, is_last = self._running(reduce, x, addresses)
-            addresses = code.select(is_last, addresses, unused)
-        for address, item in zip(self._each(addresses), self._each(x), strict=True):
-            place = address.to("pointer")
+        sink = self._spare(x.dtype)
+        if self.mask is not None and reduce is not None:
+            sink.store(self.code.number(0, x.dtype))
+        addresses = self.masked(self.addresses(pointer, offsets, x.dtype), sink.to("int64"))
+        self._update([address.to("pointer") for address in self._each(addresses)], x, reduce)
+
+    def neutral(self, x: Value) -> Value:
+        """Give the spare lanes a number that changes nothing when it is added."""
+        return self.masked(x, self.code.number(-0.0, x.dtype))
+
+    def add(self, places: Sequence[Value], x: Value) -> None:
+        """Add each lane to its own element, in order. Spare lanes need a valid address too."""
+        self._update(places, self.neutral(x), "add")
+
+    def _update(self, places: Sequence[Value], x: Value, reduce: str | None) -> None:
+        for place, item in zip(places, self._each(x.splat(self.width)), strict=True):
             if reduce is not None:
-                item = functions.apply(reduce, [place.load(dtype), item], dtype)
+                item = functions.apply(reduce, [place.load(x.dtype), item], x.dtype)
             place.store(item)
-
-    def _running(self, reduce: str, x: Value, keys: Value) -> tuple[Value, Value]:
-        """Reduce each run of equal keys into its last lane, and say which lanes those are.
-
-        Rows are often sorted by group, and each add to memory would wait for the one before it.
-        """
-        code, width = self.code, self.width
-        nothing = code.number(0).splat(width)
-        is_last = keys.differs(keys.shuffled(range(1, width + 1), nothing))
-        distance = 1
-        # The lanes whose run reaches `distance` back, as bits, which shift faster than lanes do.
-        bits = f"i{width}"
-        joined = code.result("bool", 1, f"bitcast {~is_last} to {bits}").name
-        joined = code.result("bool", 1, f"shl {bits} {joined}, 1").name
-        while distance < width:
-            mask = code.result("bool", width, f"bitcast {bits} {joined} to <{width} x i1>")
-            earlier = x.shuffled([max(lane - distance, 0) for lane in range(width)])
-            x = code.select(mask, functions.apply(reduce, [earlier, x], x.dtype), x)
-            further = code.result("bool", 1, f"shl {bits} {joined}, {min(distance, width - 1)}")
-            joined = code.result("bool", 1, f"and {bits} {joined}, {further.name}").name
-            distance *= 2
-        return x, is_last

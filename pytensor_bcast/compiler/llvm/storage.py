@@ -10,6 +10,7 @@ from pytensor_bcast.compiler.llvm import functions, transposition
 from pytensor_bcast.compiler.llvm.callee import Callee, Memory
 from pytensor_bcast.compiler.llvm.code import ITEMSIZE, Value, Variable
 from pytensor_bcast.compiler.llvm.lanes import Lanes
+from pytensor_bcast.compiler.llvm.lookups import LaneTables, ScalarOffsets
 
 #: The counter of each axis of a step: an `int` or a `Value`. On the lanes' axis, the first lane's.
 Counters = Sequence[Any]
@@ -71,6 +72,9 @@ class Storage:
         self._rows: Counters = ()
         #: The transposed rows of arrays in memory, and the core axes that index them.
         self._staged: dict[Any, Rows] = {}
+        self._scalars = ScalarOffsets(callee, kernel)
+        adds = (s for s in kernel.steps if self._adds_by_lane(s) and not self._staging(s, s.target))
+        self.tables = LaneTables(callee, list(adds), width)
 
     def rows(self, dtype: str, shape: Sequence[Length]) -> Rows:
         count = static_size(shape)
@@ -115,6 +119,23 @@ class Storage:
     def _table(self, step: Step) -> Any:
         return step.target if step.function == "scatter" else step.operands[0]
 
+    def _is_looked_up(self, step: Step) -> bool:
+        """Whether a step's lanes are told apart in its table by nothing but their offsets."""
+        if step.function not in ("gather", "scatter") or not isinstance(step.operands[1], Array):
+            return False
+        return self.lane in step.operands[1].used_axes and self._table(step).strides[self.lane] == 0
+
+    def _adds_by_lane(self, step: Step) -> bool:
+        return step.reduce == "add" and self._is_looked_up(step)
+
+    def _scalar_offsets(self, step: Step) -> list[Value] | None:
+        """Return the offsets of a gather or of a scatter that adds, if no vector is needed."""
+        if step.function != "gather" and step.reduce != "add":
+            return None
+        if not (self._is_looked_up(step) and self._scalars.covers(step.operands[1])):
+            return None
+        return [n.to("int64") for n in self._scalars.each(step.operands[1], self._rows, self.lanes)]
+
     def begin_pass(self, rows: Counters, lanes: Lanes) -> None:
         self._rows, self.lanes = rows, lanes
 
@@ -128,7 +149,7 @@ class Storage:
             if not isinstance(moved, Array) or max(moved.used_axes) != self.lane:
                 return None
             if step.function == "scatter":
-                is_ordered = step.reduce is None or step.dtype == "bool"
+                is_ordered = step.reduce != "add" or step.dtype == "bool"
                 is_full = len(axes := self._run_of(step, x)) == len(step.core)
                 return (step, axes) if is_full and not is_ordered else None
         if x.tensor.buffer in self._written or not (axes := self._run_of(step, x)):
@@ -136,17 +157,20 @@ class Storage:
         start = x.tensor.buffer, x.offset, x.strides[: self.lane + 1]
         return (start, tuple(x.shape[axis] for axis in axes), moved and step), axes
 
-    def _offsets(self, step: Step, x: Array) -> tuple[Value, Value]:
+    def _offsets(self, step: Step, x: Array) -> tuple[Value, transposition.Offsets]:
         """Return the address of this pass's first row, and the offset of each lane's from it."""
         memory = Memory(self.callee, x)
         offsets = self.code.number(self.lanes.indices * memory.strides[self.lane])
         if step.function in ("gather", "scatter") and x is self._table(step):
+            if (scalars := self._scalar_offsets(step)) is not None:
+                return memory.address(*self._rows), scalars
             at = [*self._rows, *[0] * len(step.core)]
             offsets = offsets + self.read(step, step.operands[1], at).to("int64")
         return memory.address(*self._rows), offsets
 
     def prepare(self, step: Step) -> None:
         """Before a step's core loop, transpose the rows that it reads."""
+        self._scalar_offsets(step)  # Once, and not in every iteration.
         for x in (*step.operands, *step.targets[: step.function == "scatter"]):
             if (staging := self._staging(step, x)) is None or staging[0] in self._staged:
                 continue
@@ -203,7 +227,7 @@ class Storage:
                 result.value = self.lanes.load(pointer, x.dtype)
             else:
                 offsets = self.lanes.indices * self.callee.length(stride)
-                result.value = self.lanes.gather(pointer, offsets, x.dtype)
+                result.value = self.lanes.gather(pointer, self.lanes.offsets(offsets), x.dtype)
         return result.value
 
     def _layouts(self, stride: Length) -> Iterator[bool]:
@@ -244,17 +268,24 @@ class Storage:
         pointer, offsets = self._located(step, table, at)
         if offsets is None:
             return self._load(table, pointer)
-        return self.lanes.gather(pointer, offsets, table.dtype)
+        scalars = self._scalar_offsets(step) or self.lanes.offsets(offsets)
+        return self.lanes.gather(pointer, scalars, table.dtype)
 
     def scatter(self, step: Step, at: Counters, x: Value) -> None:
         if (staging := self._staging(step, step.target)) is not None:
-            self._staged[step][[at[axis] for axis in staging[1]]] = x
+            self._staged[step][[at[axis] for axis in staging[1]]] = self.lanes.neutral(x)
             return
         pointer, offsets = self._located(step, step.target, at)
         if offsets is None:
             self._store(step.target, pointer, x, step.reduce)
-        else:
+        elif not self._adds_by_lane(step):
             self.lanes.scatter(pointer, offsets, x, step.reduce)
+        else:
+            scalars = self._scalar_offsets(step) or self.lanes.offsets(offsets)
+            copies = self.tables.address(Memory(self.callee, step.target), at)
+            pointer, count = (pointer, 1) if copies is None else (copies, self.tables.count)
+            moved = (n * count + lane % count for lane, n in enumerate(scalars))
+            self.lanes.add([pointer.moved(n, x.dtype) for n in moved], x)
 
     def _located(self, step: Step, table: Array, at: Counters) -> tuple[Value, Value | None]:
         """Return an address in a table, and each lane's offset unless they are all moved alike."""

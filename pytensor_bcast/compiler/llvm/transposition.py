@@ -8,30 +8,44 @@ from pytensor_bcast.compiler.llvm.lanes import Lanes
 
 #: The columns that are moved at a time.
 TILE = 4
+#: Each lane's offset: a vector, or scalars of which the spare lanes' are 0.
+Offsets = Value | list[Value]
 
 
 def load_rows(
-    lanes: Lanes, pointer: Value, offsets: Value, columns: int, vectors: Value, dtype: str
+    lanes: Lanes, pointer: Value, offsets: Offsets, columns: int, vectors: Value, dtype: str
 ) -> None:
     """Copy the rows that start at `offsets` to `vectors`."""
-    addresses = lanes.addresses(pointer, lanes.masked(offsets, 0), dtype)
+    addresses = _addresses(lanes, pointer, offsets, dtype, pointer)
     _call(lanes, addresses, columns, vectors, stored(dtype), "load")
 
 
 def store_rows(
     lanes: Lanes,
     pointer: Value,
-    offsets: Value,
+    offsets: Offsets,
     columns: int,
     vectors: Value,
     dtype: str,
     reduce: str | None = None,
 ) -> None:
-    """Copy `vectors` to the rows that start at `offsets`, or combine them with those, in order."""
-    addresses = lanes.addresses(pointer, offsets, dtype)
-    if lanes.mask is not None:
-        addresses = lanes.masked(addresses, lanes.code.stack(dtype, columns).to("int64"))
+    """Copy `vectors` to the rows that start at `offsets`, or combine them with those, in order.
+
+    With scalar offsets the spare lanes are combined too, so they must be neutral.
+    """
+    addresses = _addresses(lanes, pointer, offsets, dtype, lanes.code.stack(dtype, columns))
     _call(lanes, addresses, columns, vectors, stored(dtype), reduce or "store")
+
+
+def _addresses(lanes: Lanes, pointer: Value, offsets: Offsets, dtype: str, spare: Value) -> Value:
+    """Return a table of the rows' addresses."""
+    table = lanes.code.stack("int64", lanes.width)
+    if isinstance(offsets, Value):
+        table.store(lanes.masked(lanes.addresses(pointer, offsets, dtype), spare.to("int64")))
+    else:
+        for lane, offset in enumerate(offsets):
+            table.moved(lane).store(pointer.moved(offset, dtype))
+    return table
 
 
 def _call(
@@ -60,8 +74,7 @@ def _call(
                 done += tile
 
     name = caller.module.shared(("transpose", width, columns, dtype, verb), build)
-    (table := caller.stack("int64", width)).store(addresses)
-    caller.call_void(name, [table, vectors])
+    caller.call_void(name, [addresses, vectors])
 
 
 def _move(rows: Sequence[Value], vectors: Sequence[Value], dtype: str, verb: str) -> None:

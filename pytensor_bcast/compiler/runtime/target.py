@@ -1,6 +1,7 @@
 """Compile LLVM text for this processor, and load the result into the process."""
 
 import os
+import time
 from collections.abc import Callable, Mapping
 from functools import cache
 from hashlib import sha256
@@ -61,6 +62,7 @@ class Library:
     """Native code in memory. It is freed with this object."""
 
     def __init__(self, module: Module) -> None:
+        start = time.perf_counter()
         text, target = module.text(), module.target
         identity = binding.llvm_version_info, disk.VERSION, target, text
         key = sha256(repr(identity).encode()).hexdigest()
@@ -70,6 +72,8 @@ class Library:
         if code is None:
             disk.write(key, code := _compile(text, target))
         self._engine = _loaded(code, target, module.externals)
+        #: The time taken to compile it, or to read it, and to load it.
+        self.seconds = time.perf_counter() - start
 
     def address(self, name: str) -> int:
         return self._engine.get_function_address(name)

@@ -287,7 +287,12 @@ def _write(b: GraphBuilder, node: Apply, *inputs: Any) -> Array:
     out = x
     if not b.take_over(node.inputs[0]):
         is_table = region.looked_up and not region.picks(x)
-        out = b.empty(x.dtype, x.shape) if is_table else b.empty_for_loops(x.dtype, x.shape, x)
+        rows_first = sorted(range(x.ndim), key=lambda axis: axis not in region.looked_up)
+        out = (
+            b.empty(x.dtype, x.shape, rows_first)
+            if is_table
+            else b.empty_for_loops(x.dtype, x.shape, x)
+        )
         b.write(out, x)
     if not region.looked_up:
         b.write(region.view(out), y, how) if _is_unique(region) or how else _set(b, region, out, y)
