@@ -12,14 +12,12 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from llvmlite import ir
 from mpmath import mp, mpf
-from numba.core import cgutils, fastmathpass
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.cpu import FastMathOptions
-from numba.core.registry import cpu_target
-from pytensor_bcast.accelerate.maths import call
 from scipy import special
+
+from pytensor_bcast.compiler.llvm import functions
+from pytensor_bcast.compiler.llvm.code import Code, Module
+from pytensor_bcast.compiler.runtime.target import Library, current_target
 
 DTYPES = ("float64", "float32")
 #: Lengths of arrays are multiples of this, the widest vector.
@@ -95,43 +93,35 @@ CASES = {
 
 
 def loop(module, name, dtype, width):
-    """Define ``void loop(length, out, x, y)``, which applies a function to whole vectors."""
-    vector = ir.VectorType(ir.DoubleType() if dtype == "float64" else ir.FloatType(), width)
-    index = ir.IntType(64)
-    signature = ir.FunctionType(ir.VoidType(), [index] + [vector.as_pointer()] * 3)
-    function = ir.Function(module, signature, f"loop_{name}_{dtype}_{width}")
-    builder = ir.IRBuilder(function.append_basic_block())
-    length, out, *inputs = function.args
-    with cgutils.for_range(builder, builder.udiv(length, index(width))) as each:
-        inputs = inputs[: 2 if name == "pow" else 1]
-        args = [builder.load(builder.gep(x, [each.index]), align=1) for x in inputs]
-        builder.store(call(builder, name, *args), builder.gep(out, [each.index]), align=1)
-    builder.ret_void()
-    return function
+    """Define ``void name_dtype(length, out, x, y)``, which applies a function to whole vectors."""
+    code = Code(module)
+    length, out, *inputs = map(code.parameter, ["int64", *["pointer"] * 3])
+    with code.range(length, step=width) as i:
+        args = [x.moved(i, dtype).load(dtype, width) for x in inputs[: 2 if name == "pow" else 1]]
+        out.moved(i, dtype).store(functions.apply(name, args, dtype, is_hot=True))
+    code.emit("ret void")
+    return module.define(code, name=f"{name}_{dtype}")
 
 
 @cache
-@global_compiler_lock
-def compiled(name, dtype, width):
-    """Compile `loop` as Numba compiles a function that has every fast-math flag."""
-    library = cpu_target.target_context.codegen().create_library(name)
-    module = library.create_ir_module(name)
-    symbol = loop(module, name, dtype, width).name
-    fastmathpass.rewrite_module(module, FastMathOptions(True))
-    library.add_ir_module(module)
+def compiled(name, dtype, width, target=None):
+    """Compile `loop`, by default for this processor. The width 1 gives the scalar form."""
+    module = Module(target or current_target())
+    symbol = loop(module, name, dtype, width)
+    library = Library(module)
     prototype = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * 3)
-    function = prototype(library.get_pointer_to_function(symbol))
+    function = prototype(library.address(symbol))
     function.library = library
     return function
 
 
-def evaluate(name, *args, width=8):
-    """Apply a vector function to arrays of one dtype and length."""
+def evaluate(name, *args, width=8, target=None):
+    """Apply a function to arrays of one dtype and length."""
     length = len(args[0])
     padded = [np.resize(arg, length + -length % BLOCK) for arg in args]
     out = np.empty_like(padded[0])
     pointers = [each.ctypes.data for each in (out, padded[0], padded[-1])]
-    compiled(name, out.dtype.name, width)(len(out), *pointers)
+    compiled(name, out.dtype.name, width, target)(len(out), *pointers)
     return out[:length]
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from mpmath import mp, mpf
 
 mp.dps = 100
-TARGET = Path(__file__).parents[1] / "pytensor_bcast/accelerate/maths/coefficients.py"
+TARGET = Path(__file__).parents[1] / "pytensor_bcast/compiler/llvm/maths/coefficients.py"
 NODES = 80
 #: The relative error in the final function that an approximation may cause.
 TOLERANCES = {"DOUBLE": 2.0**-55, "SINGLE": 2.0**-25, "WIDENED": 2.0**-27}

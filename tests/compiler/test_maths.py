@@ -1,19 +1,10 @@
 """The vectorised maths functions match mpmath, NumPy and SciPy."""
 
-import math
-import os
-import platform
-import subprocess
-import sys
-from functools import cache
-from pathlib import Path
+from functools import cache, partial
 
-import numba
 import numpy as np
 import pytest
-from llvmlite import binding, ir
-from numba.extending import intrinsic
-from pytensor_bcast.accelerate.maths import FUNCTIONS, call
+from llvmlite import binding
 
 from benchmarks.accuracy import (
     CASES,
@@ -25,6 +16,9 @@ from benchmarks.accuracy import (
     loop,
     ulps,
 )
+from pytensor_bcast.compiler.llvm.code import Module, Target
+from pytensor_bcast.compiler.llvm.maths import FUNCTIONS
+from pytensor_bcast.compiler.runtime.target import current_target
 
 every_function = pytest.mark.parametrize("name", FUNCTIONS)
 both_dtypes = pytest.mark.parametrize("dtype", DTYPES)
@@ -50,11 +44,11 @@ def check_accuracy(name, dtype, function=evaluate):
     assert errors.max() <= 4, (name, dtype, [arg[errors.argmax()] for arg in args])
 
 
-def check_special_values(name, dtype):
+def check_special_values(name, dtype, function=evaluate):
     args = special_arguments(name, dtype)
     with np.errstate(all="ignore"):
         expected = CASES[name].scipy(*(arg.astype(float) for arg in args)).astype(dtype)
-    result, info = evaluate(name, *args), np.finfo(dtype)
+    result, info = function(name, *args), np.finfo(dtype)
     floor = np.nan_to_num(error_floor(name, args[0]), posinf=0)
     tolerance = 4 * info.eps * floor + info.smallest_subnormal
     close = np.isclose(result, expected, rtol=16 * info.eps, atol=tolerance, equal_nan=True)
@@ -64,16 +58,25 @@ def check_special_values(name, dtype):
     np.testing.assert_array_equal(np.signbit(result[zeros]), np.signbit(expected[zeros]))
 
 
-@every_function
-@both_dtypes
-def test_error_is_within_four_ulp(name, dtype):
-    check_accuracy(name, dtype)
+@pytest.fixture(params=["host", "AVX2", "SSE2"])
+def target(request):
+    host = current_target()
+    if request.param == "host":
+        return None
+    if not host.has(request.param.lower()):
+        pytest.skip(f"This processor has no {request.param}.")
+    cpu, features = ("generic", "")
+    if request.param == "AVX2":
+        cpu, features = "haswell", "+avx,+avx2,+fma"
+    return host._replace(cpu=cpu, features=features)
 
 
 @every_function
-@both_dtypes
-def test_special_values_match_scipy(name, dtype):
-    check_special_values(name, dtype)
+@pytest.mark.parametrize("width", [8, 1], ids=["vector", "scalar"])
+def test_error_is_within_four_ulp_and_special_values_match_scipy(name, width, target):
+    for dtype in DTYPES:
+        check_accuracy(name, dtype, partial(evaluate, width=width, target=target))
+        check_special_values(name, dtype, partial(evaluate, width=width, target=target))
 
 
 @both_dtypes
@@ -137,57 +140,16 @@ def test_integer_powers_and_logarithms_are_exact(dtype):
     np.testing.assert_array_equal(evaluate("log10", np.array([10 ** int(i) for i in k], dtype)), k)
 
 
-def test_several_calls_in_a_fast_math_function():
-    @intrinsic
-    def exp_and_gammaln(typing_context, x):
-        def generate(context, builder, signature, args):
-            lane, vector = ir.IntType(32)(0), ir.VectorType(ir.DoubleType(), 4)
-            block, x = builder.block, builder.insert_element(vector([1.0] * 4), args[0], lane)
-            results = [call(builder, name, x) for name in ("exp", "gammaln", "gammaln")]
-            assert builder.block is block
-            scalars = [builder.extract_element(result, lane) for result in results]
-            return context.make_tuple(builder, signature.return_type, scalars)
-
-        return numba.types.UniTuple(x, 3)(x), generate
-
-    function = numba.njit(lambda x: (*exp_and_gammaln(x), math.lgamma(x)), fastmath=True)
-    for x in (-0.5, 3.3, 700.1):
-        np.testing.assert_allclose(function(x), [math.exp(x), *[math.lgamma(x)] * 3], rtol=2e-15)
-
-
-def test_a_scalar_argument_raises():
-    with pytest.raises(TypeError, match="vector of double or float"):
-        call(ir.IRBuilder(), "exp", ir.DoubleType()(1))
-
-
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="The targets are x86 processors.")
-@pytest.mark.parametrize(("cpu", "features"), [("generic", ""), ("haswell", "+avx2,+fma")])
-def test_accuracy_holds_on_older_processors(cpu, features):
-    if features and not binding.get_host_cpu_features().get("avx2"):
-        pytest.skip("This processor has no AVX2.")
-    code = """if True:
-        from tests.accelerate.test_maths import *
-        for name in FUNCTIONS:
-            for dtype in DTYPES:
-                check_accuracy(name, dtype)
-                check_special_values(name, dtype)
-    """
-    environment = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
-    root = Path(__file__).parents[2]
-    subprocess.run([sys.executable, "-c", code], env=environment, cwd=root, check=True)
-
-
 def test_compiles_for_arm():
-    module = ir.Module()
-    module.triple = "aarch64-unknown-linux-gnu"
+    module = Module(Target("aarch64-unknown-linux-gnu", "generic", ""))
     for name in FUNCTIONS:
         for dtype in DTYPES:
             loop(module, name, dtype, 4)
-    assert "llvm.x86" not in str(module)
+    assert "llvm.x86" not in module.text()
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     try:
-        machine = binding.Target.from_triple(module.triple).create_target_machine()
+        machine = binding.Target.from_triple(module.target.triple).create_target_machine()
     except RuntimeError:
         pytest.skip("This llvmlite was built without the Arm target.")
-    assert "fmla" in machine.emit_assembly(binding.parse_assembly(str(module)))
+    assert "fmla" in machine.emit_assembly(binding.parse_assembly(module.text()))
