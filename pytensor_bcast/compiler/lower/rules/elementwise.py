@@ -73,8 +73,8 @@ def _scalar(b: GraphBuilder, node: Apply, *inputs: Array) -> list[Array]:
 
 def scalar_op(b: GraphBuilder, op: Any, arrays: Sequence[Array], dtypes: list[str]) -> list[Array]:
     """Apply a scalar Op to arrays of one shape."""
-    if (function := entry_for(op, FUNCTIONS)) is None:
-        raise Unsupported
+    # The rule for any other Op, in `special`, goes by the SciPy function that the Op names.
+    function = entry_for(op, FUNCTIONS) or FUNCTIONS[ps.ScalarOp]
     if callable(function):
         return function(b, op, arrays, dtypes)
     [dtype] = dtypes
