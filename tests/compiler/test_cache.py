@@ -14,6 +14,7 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 
+from pytensor_bcast.__main__ import main
 from pytensor_bcast.compiler.runtime import cache, target
 from tests.compiler.compiling import accelerated, native_of
 from tests.core.processes import ROOT
@@ -154,7 +155,7 @@ def test_a_read_only_cache_is_read_and_left_alone(folder, monkeypatch, capsys):
         patch.setattr(type(folder), "write_bytes", refuse)
         assert regression()
         assert not regression(link=pt.tanh)
-        assert cache.command("clear") == 1
+        assert cache.main(["clear"]) == 1
     assert files(folder) == stored
     assert "Some files remain" in capsys.readouterr().out
 
@@ -228,10 +229,14 @@ def test_pytensor_s_flag_switches_the_cache_off(folder):
     assert files(folder) == stored
 
 
-def test_the_command_shows_and_clears_the_cache(folder, capsys):
+def test_the_command_shows_and_clears_the_cache(folder, capsys, monkeypatch):
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["pytensor_bcast", "cache", *arguments])
+        return main()
+
     cache.write(key(0), bytes(300_000))
-    assert cache.command("show") == 0
+    assert command() == 0
     assert f"Folder: {folder}\nFiles:  1\nSize:   0.3 MB of 256 MB" in capsys.readouterr().out
-    assert cache.command("clear") == 0
+    assert command("clear") == 0
     assert "Files:  0" in capsys.readouterr().out
     assert not files(folder)

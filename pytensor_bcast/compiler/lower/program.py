@@ -78,18 +78,20 @@ class Lowering:
             self._inner_graphs[id(op)] = op, inputs, outputs
         return self._inner_graphs[id(op)][1:]
 
-    def program(self, signature: Signature) -> Program:
+    def program(
+        self, signature: Signature, builder: Callable[..., GraphBuilder] = GraphBuilder
+    ) -> Program:
         """Lower the graph twice: the second time knows from the start which lengths are equal."""
         arguments = list(map(_argument, self.fgraph.inputs, signature.layouts))
         with self.flags():
-            b = GraphBuilder(self, signature.speculates)
+            b = builder(self, signature.speculates)
             for argument, layout in zip(arguments, signature.layouts, strict=True):
                 if layout is not None:
                     _check_layout(b, argument, layout)
             assumed = dict(b.known)
             outputs = self._lowered(b, arguments, signature)
             if (known := _known_on_entry(b.known)) != assumed:
-                first, b = b, GraphBuilder(self, signature.speculates)
+                first, b = b, builder(self, signature.speculates)
                 b.known, b.prologue = known, first.prologue
                 b.memo.update({(check.operands[0], True): True for check in b.prologue})
                 outputs = self._lowered(b, arguments, signature)

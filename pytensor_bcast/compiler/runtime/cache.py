@@ -4,9 +4,10 @@ Any file may be missing, damaged or unwritable: the code is then compiled again.
 locks anything, and any may delete a file at any time.
 """
 
+import argparse
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -133,10 +134,18 @@ def summary() -> str:
     return "\n".join(lines)
 
 
-def command(action: str) -> int:
-    """Run `python -m pytensor_bcast cache`, to "show" or to "clear", and return the exit status."""
-    is_done = action != "clear" or clear()
-    print(summary())
+def main(arguments: Sequence[str]) -> int:
+    """Run `python -m pytensor_bcast cache`, and return the exit status."""
+    parser = argparse.ArgumentParser(
+        prog="python -m pytensor_bcast cache",
+        description="Show the folder and the size of the cache of compiled code, or clear it.",
+    )
+    parser.add_argument("action", nargs="?", choices=["show", "clear"], default="show")
+    is_done = parser.parse_args(arguments).action != "clear" or clear()
+    try:
+        print(summary())
+    except ValueError as error:
+        parser.error(str(error))
     if not is_done:
         print("Some files remain. The folder is read-only, or another process is compiling.")
     return int(not is_done)

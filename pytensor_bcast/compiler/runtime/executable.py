@@ -3,7 +3,7 @@
 import ctypes
 import os
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from pytensor_bcast.compiler.ir.statements import Failure, Program
 from pytensor_bcast.compiler.llvm import abi
 from pytensor_bcast.compiler.llvm.code import Target
-from pytensor_bcast.compiler.llvm.function import Emitted, Object, emit_program
+from pytensor_bcast.compiler.llvm.function import Object, emit_program
 from pytensor_bcast.compiler.runtime import foreign, support
 from pytensor_bcast.compiler.runtime.errors import exception_for
 from pytensor_bcast.compiler.runtime.target import Library
@@ -23,10 +23,8 @@ _POOL_SIZE = 1 << (2 * max(os.cpu_count() or 1, 16) - 1).bit_length()
 class Executable:
     """Whoever holds the address of `record` must keep this object alive."""
 
-    def __init__(
-        self, program: Program, target: Target, emit: Callable[..., Emitted] = emit_program
-    ) -> None:
-        emitted = emit(program, target)
+    def __init__(self, program: Program, target: Target) -> None:
+        emitted = emit_program(program, target)
         self.library, self.failures = Library(emitted.module), emitted.failures
         self._kept = emitted.literals
         self._literals = np.array([*map(_word, emitted.literals), 0], "uint64")

@@ -1,6 +1,7 @@
 """A graph as a Python callable. It compiles at its first call, for the inputs that it is given."""
 
 import threading
+import time
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -25,6 +26,8 @@ class Version(NamedTuple):
     signature: Signature
     executable: Executable
     entry: Callable[..., list[Any]]
+    #: The time taken to build it.
+    seconds: float
 
 
 class NativeFunction:
@@ -79,14 +82,14 @@ class NativeFunction:
         return array
 
     def _add_version(self, inputs: Sequence[Any]) -> None:
-        signature = Signature.of(self.fgraph, inputs)
+        start, signature = time.perf_counter(), Signature.of(self.fgraph, inputs)
         if self.versions:
             signature = self.versions[-1].signature.widened(signature, len(self.versions))
         program, tried = self.program(signature), len(self.versions) + 1
         with self.lowering.flags():
             executable = Executable(program, self.target)
         entry = python_entry(program, executable, lambda *inputs: self._misfit(tried, inputs))
-        self.versions.append(Version(signature, executable, entry))
+        self.versions.append(Version(signature, executable, entry, time.perf_counter() - start))
         if tried == 1:
             self.run = self._with_scalars(entry)
 

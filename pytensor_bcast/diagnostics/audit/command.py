@@ -11,7 +11,6 @@ from tempfile import TemporaryDirectory
 
 from pytensor_bcast.diagnostics.audit import journal, report, startup
 
-_SUMMARY = "find out whether existing code is affected by run-time broadcasting"
 _DESCRIPTION = """\
 Run a script or a module on stock PyTensor, with the same behaviour, results and output as under
 plain `python`. Afterwards list, on stderr, each place where an unknown length was stretched, or a
@@ -27,9 +26,9 @@ examples:
 """
 
 
-def main() -> int:
-    """Run the command line, and return the exit status."""
-    program = _program(sys.argv[1:])
+def main(program: Sequence[str]) -> int:
+    """Audit the program that some arguments of `python` name, and return the exit status."""
+    _check(program)
     with TemporaryDirectory(prefix="pytensor_bcast_audit_") as folder:
         path = [*startup.__path__, *filter(None, [os.environ.get("PYTHONPATH")])]
         ours = {"PYTHONPATH": os.pathsep.join(path), "PYTENSOR_BCAST_AUDIT_PREFIX": sys.prefix}
@@ -47,12 +46,10 @@ def main() -> int:
     return status
 
 
-def _program(arguments: Sequence[str]) -> Sequence[str]:
-    """Return the arguments for `python`. All that follows the script or module is the program's."""
-    parser = argparse.ArgumentParser(prog="python -m pytensor_bcast")
-    audit = parser.add_subparsers(required=True, dest="command").add_parser(
-        "audit",
-        help=_SUMMARY,
+def _check(arguments: Sequence[str]) -> None:
+    """Exit unless a script or a module is given. All that follows it is the program's."""
+    audit = argparse.ArgumentParser(
+        prog="python -m pytensor_bcast audit",
         usage="%(prog)s [-h] (script.py | -m module) [args ...]",
         description=_DESCRIPTION,
         epilog=_EPILOG,
@@ -60,10 +57,9 @@ def _program(arguments: Sequence[str]) -> Sequence[str]:
     )
     audit.add_argument("-m", dest="module", metavar="module", help="run a module, as `python -m`")
     audit.add_argument("script", nargs="?", metavar="script.py", help="the script to run")
-    given = parser.parse_args(arguments[: 3 if "-m" in arguments[1:2] else 2])
+    given = audit.parse_args(arguments[: 2 if "-m" in arguments[:1] else 1])
     if not given.module and not given.script:
         audit.error("give a script, or -m and a module")
-    return arguments[1:]
 
 
 def _run(program: Sequence[str], environment: Mapping[str, str]) -> int:
