@@ -4,11 +4,20 @@ The last pass of a loop may have fewer rows than lanes. Its spare lanes hold arb
 and no access to memory is made for them, so nothing past an array's end is touched.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from pytensor_bcast.compiler.llvm import functions
 from pytensor_bcast.compiler.llvm.code import ITEMSIZE, Code, Value, stored, suffix
+
+#: Emits the offset of one lane, which is 0 for a spare one. Each use emits it again, since a load
+#: costs less than a spilled register.
+Offsets = Callable[[int], Value]
+
+
+def either(condition: Value, x: Value, y: Value) -> Value:
+    """Choose a pointer as an integer. Otherwise LLVM chooses again for each access through it."""
+    return condition.code.select(condition, x.to("int64"), y.to("int64")).to("pointer")
 
 
 class Lanes:
@@ -49,7 +58,7 @@ class Lanes:
             else:
                 spare.store(code.number(0, dtype).splat(self.width))
                 self._copy(spare, pointer, dtype)
-        return code.select(is_last, spare, pointer)
+        return either(is_last, spare, pointer)
 
     def store(self, pointer: Value, x: Value) -> None:
         code, x = self.code, x.splat(self.width).to(stored(x.dtype))
@@ -81,23 +90,27 @@ class Lanes:
     def _copy(self, target: Value, source: Value, dtype: str) -> None:
         self.code.call("memcpy", [target, source, self.count * ITEMSIZE[dtype]], "pointer")
 
-    def _each(self, x: Value) -> list[Value]:
+    def _each(self, x: Value) -> Callable[[int], Value]:
         """Return the lanes of a vector as scalars. Memory is quicker for that than shuffles."""
         if self.width <= 2 or x.is_fixed:
-            return [x.lane(lane) for lane in range(self.width)]
+            return x.lane
         code, dtype = self.code, stored(x.dtype)
         (spare := self._spare(dtype)).store(x)
         kind = code.number(0, dtype).type
-        places = (spare.moved(lane, dtype) for lane in range(self.width))
-        return [code.result(dtype, 1, f"load volatile {kind}, {p}").to(x.dtype) for p in places]
 
-    def offsets(self, x: Value) -> list[Value]:
+        def loaded(lane: int) -> Value:
+            text = f"load volatile {kind}, {spare.moved(lane, dtype)}"
+            return code.result(dtype, 1, text).to(x.dtype)
+
+        return loaded
+
+    def offsets(self, x: Value) -> Offsets:
         """Return the lanes of a vector of offsets, with 0 for the spare ones."""
         return self._each(self.masked(x, 0))
 
-    def gather(self, pointer: Value, offsets: Sequence[Value], dtype: str) -> Value:
+    def gather(self, pointer: Value, offsets: Offsets, dtype: str) -> Value:
         """Load each lane from its own offset. The instruction for it is slower."""
-        items = [pointer.moved(n, dtype).load(stored(dtype)) for n in offsets]
+        items = [pointer.moved(offsets(i), dtype).load(stored(dtype)) for i in range(self.width)]
         return self.code.vector(items).to(dtype)
 
     def addresses(self, pointer: Value, offsets: Value, dtype: str) -> Value:
@@ -110,18 +123,21 @@ class Lanes:
         if self.mask is not None and reduce is not None:
             sink.store(self.code.number(0, x.dtype))
         addresses = self.masked(self.addresses(pointer, offsets, x.dtype), sink.to("int64"))
-        self._update([address.to("pointer") for address in self._each(addresses)], x, reduce)
+        each = self._each(addresses)
+        self._update((each(lane).to("pointer") for lane in range(self.width)), x, reduce)
 
     def neutral(self, x: Value) -> Value:
         """Give the spare lanes a number that changes nothing when it is added."""
         return self.masked(x, self.code.number(-0.0, x.dtype))
 
-    def add(self, places: Sequence[Value], x: Value) -> None:
+    def add(self, places: Iterable[Value], x: Value) -> None:
         """Add each lane to its own element, in order. Spare lanes need a valid address too."""
         self._update(places, self.neutral(x), "add")
 
-    def _update(self, places: Sequence[Value], x: Value, reduce: str | None) -> None:
-        for place, item in zip(places, self._each(x.splat(self.width)), strict=True):
+    def _update(self, places: Iterable[Value], x: Value, reduce: str | None) -> None:
+        each = self._each(x.splat(self.width))
+        for lane, place in enumerate(places):
+            item = each(lane)
             if reduce is not None:
                 item = functions.apply(reduce, [place.load(x.dtype), item], x.dtype)
             place.store(item)

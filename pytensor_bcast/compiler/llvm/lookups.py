@@ -4,13 +4,15 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from pytensor_bcast.compiler.ir.arrays import Array, Buffer, Operand, Tensor, likely_size
-from pytensor_bcast.compiler.ir.scalars import product
+from pytensor_bcast.compiler.ir.scalars import Scalar, is_constant, product
 from pytensor_bcast.compiler.ir.statements import Kernel, Step
 from pytensor_bcast.compiler.llvm import functions
 from pytensor_bcast.compiler.llvm.callee import Callee, Memory
 from pytensor_bcast.compiler.llvm.code import Value
-from pytensor_bcast.compiler.llvm.lanes import Lanes
+from pytensor_bcast.compiler.llvm.lanes import Lanes, Offsets, either
 
 #: The most copies of a table, and the most elements of a table that is copied.
 COPIES, LARGEST_COPIED = 8, 4096
@@ -43,21 +45,47 @@ class ScalarOffsets:
         is_kept |= (step.function, len(varying)) in (("wrap", 1), ("add", 2))
         return is_kept and x.positions == step.target.positions and all(map(self.covers, varying))
 
-    def each(self, x: Operand, rows: Sequence[Any], lanes: Lanes) -> list[Value]:
+    def locate(self, x: Operand, rows: Sequence[Any], lanes: Lanes) -> Offsets:
         """Return the lanes of an operand that is covered, or of a scalar."""
         code = self._callee.code
         if not isinstance(x, Array):
-            return [self._callee.scalar(x)] * lanes.width
-        if (key := (self, x.tensor, x.positions)) in code.known:
-            return code.known[key]
+            return lambda lane: self._callee.scalar(x)
+        if (key := (self, x.tensor, x.positions)) not in code.known:
+            code.known[key] = self._located(x, rows, lanes)
+        return code.known[key]
+
+    def _located(self, x: Array, rows: Sequence[Any], lanes: Lanes) -> Offsets:
         if (step := self._sources.get(x.tensor)) is None:
-            pointer = lanes.padded(Memory(self._callee, x).address(*rows), x.dtype)
-            found = [pointer.moved(lane, x.dtype).load(x.dtype) for lane in range(lanes.width)]
-        else:
-            operands = zip(*(self.each(each, rows, lanes) for each in step.operands), strict=True)
-            found = [_applied(step, lane) for lane in operands]
-        code.known[key] = found
-        return found
+            return _loader(lanes.padded(Memory(self._callee, x).address(*rows), x.dtype), x.dtype)
+        if self._wraps_in_memory(step):
+            return self._wrapped(step, rows, lanes)
+        operands = [self.locate(each, rows, lanes) for each in step.operands]
+        return lambda lane: _applied(step, [operand(lane) for operand in operands])
+
+    def _wraps_in_memory(self, step: Step) -> bool:
+        """Whether a step wraps indices that lie in memory, in a dtype that the results fit."""
+        if step.function != "wrap":
+            return False
+        index, length = step.operands
+        assert isinstance(index, Array) and isinstance(length, Scalar)
+        if index.tensor in self._sources or index.dtype[0] != "i":
+            return False
+        largest = np.iinfo(index.dtype).max
+        return index.dtype == "int64" or (is_constant(length) and length.value <= largest)
+
+    def _wrapped(self, step: Step, rows: Sequence[Any], lanes: Lanes) -> Offsets:
+        """Read indices where they lie, unless one is negative. Then read a wrapped copy."""
+        index, length = map(self._callee.operand, step.operands)
+        code, dtype = self._callee.code, index.dtype
+        pointer = lanes.padded(index.address(*rows), dtype)
+        given, spare = pointer.load(dtype, lanes.width), code.stack(dtype, lanes.width)
+        with code.when(is_negative := (given < 0).any(), is_rare=True):
+            spare.store(code.select(given < 0, given + length.to(dtype), given))
+        return _loader(either(is_negative, spare, pointer), dtype)
+
+
+def _loader(pointer: Value, dtype: str) -> Offsets:
+    return lambda lane: pointer.moved(lane, dtype).load(dtype)
 
 
 def _applied(step: Step, operands: Sequence[Value]) -> Value:

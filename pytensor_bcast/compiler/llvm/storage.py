@@ -9,7 +9,7 @@ from pytensor_bcast.compiler.ir.statements import Kernel, Step
 from pytensor_bcast.compiler.llvm import functions, transposition
 from pytensor_bcast.compiler.llvm.callee import Callee, Memory
 from pytensor_bcast.compiler.llvm.code import ITEMSIZE, Value, Variable
-from pytensor_bcast.compiler.llvm.lanes import Lanes
+from pytensor_bcast.compiler.llvm.lanes import Lanes, Offsets
 from pytensor_bcast.compiler.llvm.lookups import LaneTables, ScalarOffsets
 
 #: The counter of each axis of a step: an `int` or a `Value`. On the lanes' axis, the first lane's.
@@ -128,13 +128,14 @@ class Storage:
     def _adds_by_lane(self, step: Step) -> bool:
         return step.reduce == "add" and self._is_looked_up(step)
 
-    def _scalar_offsets(self, step: Step) -> list[Value] | None:
+    def _scalar_offsets(self, step: Step) -> Offsets | None:
         """Return the offsets of a gather or of a scatter that adds, if no vector is needed."""
         if step.function != "gather" and step.reduce != "add":
             return None
         if not (self._is_looked_up(step) and self._scalars.covers(step.operands[1])):
             return None
-        return [n.to("int64") for n in self._scalars.each(step.operands[1], self._rows, self.lanes)]
+        each = self._scalars.locate(step.operands[1], self._rows, self.lanes)
+        return lambda lane: each(lane).to("int64")
 
     def begin_pass(self, rows: Counters, lanes: Lanes) -> None:
         self._rows, self.lanes = rows, lanes
@@ -157,7 +158,7 @@ class Storage:
         start = x.tensor.buffer, x.offset, x.strides[: self.lane + 1]
         return (start, tuple(x.shape[axis] for axis in axes), moved and step), axes
 
-    def _offsets(self, step: Step, x: Array) -> tuple[Value, transposition.Offsets]:
+    def _offsets(self, step: Step, x: Array) -> tuple[Value, Value | Offsets]:
         """Return the address of this pass's first row, and the offset of each lane's from it."""
         memory = Memory(self.callee, x)
         offsets = self.code.number(self.lanes.indices * memory.strides[self.lane])
@@ -284,8 +285,8 @@ class Storage:
             scalars = self._scalar_offsets(step) or self.lanes.offsets(offsets)
             copies = self.tables.address(Memory(self.callee, step.target), at)
             pointer, count = (pointer, 1) if copies is None else (copies, self.tables.count)
-            moved = (n * count + lane % count for lane, n in enumerate(scalars))
-            self.lanes.add([pointer.moved(n, x.dtype) for n in moved], x)
+            moved = (scalars(lane) * count + lane % count for lane in range(self.width))
+            self.lanes.add((pointer.moved(n, x.dtype) for n in moved), x)
 
     def _located(self, step: Step, table: Array, at: Counters) -> tuple[Value, Value | None]:
         """Return an address in a table, and each lane's offset unless they are all moved alike."""

@@ -4,16 +4,14 @@ from collections.abc import Sequence
 
 from pytensor_bcast.compiler.llvm import functions
 from pytensor_bcast.compiler.llvm.code import Code, Value, stored
-from pytensor_bcast.compiler.llvm.lanes import Lanes
+from pytensor_bcast.compiler.llvm.lanes import Lanes, Offsets
 
 #: The columns that are moved at a time.
 TILE = 4
-#: Each lane's offset: a vector, or scalars of which the spare lanes' are 0.
-Offsets = Value | list[Value]
 
 
 def load_rows(
-    lanes: Lanes, pointer: Value, offsets: Offsets, columns: int, vectors: Value, dtype: str
+    lanes: Lanes, pointer: Value, offsets: Value | Offsets, columns: int, vectors: Value, dtype: str
 ) -> None:
     """Copy the rows that start at `offsets` to `vectors`."""
     addresses = _addresses(lanes, pointer, offsets, dtype, pointer)
@@ -23,7 +21,7 @@ def load_rows(
 def store_rows(
     lanes: Lanes,
     pointer: Value,
-    offsets: Offsets,
+    offsets: Value | Offsets,
     columns: int,
     vectors: Value,
     dtype: str,
@@ -37,14 +35,16 @@ def store_rows(
     _call(lanes, addresses, columns, vectors, stored(dtype), reduce or "store")
 
 
-def _addresses(lanes: Lanes, pointer: Value, offsets: Offsets, dtype: str, spare: Value) -> Value:
+def _addresses(
+    lanes: Lanes, pointer: Value, offsets: Value | Offsets, dtype: str, spare: Value
+) -> Value:
     """Return a table of the rows' addresses."""
     table = lanes.code.stack("int64", lanes.width)
     if isinstance(offsets, Value):
         table.store(lanes.masked(lanes.addresses(pointer, offsets, dtype), spare.to("int64")))
     else:
-        for lane, offset in enumerate(offsets):
-            table.moved(lane).store(pointer.moved(offset, dtype))
+        for lane in range(lanes.width):
+            table.moved(lane).store(pointer.moved(offsets(lane), dtype))
     return table
 
 
