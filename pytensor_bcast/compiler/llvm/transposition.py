@@ -1,6 +1,8 @@
 """Turn one row for each lane into one vector for each column, and back."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import and_
 
 from pytensor_bcast.compiler.llvm import functions
 from pytensor_bcast.compiler.llvm.code import Code, Value, stored
@@ -15,7 +17,7 @@ def load_rows(
 ) -> None:
     """Copy the rows that start at `offsets` to `vectors`."""
     addresses = _addresses(lanes, pointer, offsets, dtype, pointer)
-    _call(lanes, addresses, columns, vectors, stored(dtype), "load")
+    _call(lanes, addresses, columns, vectors, stored(dtype), "load", callable(offsets))
 
 
 def store_rows(
@@ -25,14 +27,14 @@ def store_rows(
     columns: int,
     vectors: Value,
     dtype: str,
-    reduce: str | None = None,
+    combine: str | None = None,
 ) -> None:
     """Copy `vectors` to the rows that start at `offsets`, or combine them with those, in order.
 
     With scalar offsets the spare lanes are combined too, so they must be neutral.
     """
     addresses = _addresses(lanes, pointer, offsets, dtype, lanes.code.stack(dtype, columns))
-    _call(lanes, addresses, columns, vectors, stored(dtype), reduce or "store")
+    _call(lanes, addresses, columns, vectors, stored(dtype), combine or "store", callable(offsets))
 
 
 def _addresses(
@@ -49,13 +51,24 @@ def _addresses(
 
 
 def _call(
-    lanes: Lanes, addresses: Value, columns: int, vectors: Value, dtype: str, verb: str
+    lanes: Lanes,
+    addresses: Value,
+    columns: int,
+    vectors: Value,
+    dtype: str,
+    verb: str,
+    may_repeat: bool,
 ) -> None:
     width, caller = lanes.width, lanes.code
 
     def build(code: Code) -> None:
         table, vectors = code.parameter("pointer"), code.parameter("pointer")
         rows = [table.moved(lane).load("pointer") for lane in range(width)]
+
+        if may_repeat:
+            with code.when(reduce(and_, (row.equals(rows[0]) for row in rows[1:]))):
+                _move_one_row(rows[0], vectors, columns, width, dtype, verb)
+                code.leave()
 
         def move(start: object, count: int) -> None:
             places = [vectors.moved((start + i) * width, dtype) for i in range(count)]  # type: ignore[operator]
@@ -73,8 +86,21 @@ def _call(
                 move(done, tile)
                 done += tile
 
-    name = caller.module.shared(("transpose", width, columns, dtype, verb), build)
+    name = caller.module.shared(("transpose", width, columns, dtype, verb, may_repeat), build)
     caller.call_void(name, [addresses, vectors])
+
+
+def _move_one_row(
+    row: Value, vectors: Value, columns: int, width: int, dtype: str, verb: str
+) -> None:
+    """Move a row that all lanes have looked up, as they mostly do when indices are sorted."""
+    with row.code.range(columns) as i:
+        item, vector = row.moved(i, dtype), vectors.moved(i * width, dtype)
+        if verb == "load":
+            vector.store(item.load(dtype).splat(width))
+        else:
+            total = functions.across(verb, vector.load(dtype, width))
+            item.store(functions.apply(verb, [item.load(dtype), total], dtype))
 
 
 def _move(rows: Sequence[Value], vectors: Sequence[Value], dtype: str, verb: str) -> None:

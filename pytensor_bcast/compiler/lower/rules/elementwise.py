@@ -13,7 +13,7 @@ from pytensor.tensor.elemwise import Elemwise
 
 from pytensor_bcast import compat
 from pytensor_bcast.compiler.ir.arrays import Array
-from pytensor_bcast.compiler.ir.scalars import COMPARISONS, Length, constant
+from pytensor_bcast.compiler.ir.scalars import COMPARISONS, Length, constant, is_constant
 from pytensor_bcast.compiler.lower.graph import GraphBuilder, Unsupported, entry_for, lowers
 from pytensor_bcast.compiler.lower.types import is_native
 
@@ -83,18 +83,45 @@ def scalar_op(b: GraphBuilder, op: Any, arrays: Sequence[Array], dtypes: list[st
             arrays = sorted(arrays, key=lambda x: len(x.used_axes))
         return [b.cast(reduce(lambda *xy: b.map(function, xy, dtype), arrays), dtype)]
     if function == "div" and _may_multiply(b, *arrays):
-        inverse = b.map("div", [constant(1, dtype), arrays[1]], dtype)
-        return [b.map("mul", [arrays[0], inverse], dtype)]
+        return [b.map("mul", [arrays[0], _reciprocal(b, arrays[1], dtype)], dtype)]
+    if function == "pow" and (power := _half_power(b, arrays[0], arrays[1], dtype)) is not None:
+        return [power]
     return [b.cast(arrays[0], dtype) if function == "identity" else b.map(function, arrays, dtype)]
 
 
 def _may_multiply(b: GraphBuilder, x: Array, divisor: Array) -> bool:
-    """Whether to multiply by a reciprocal, as fast-math allows, that many elements share."""
-    if not b.context.is_fast or b.are_small(x) or not divisor.used_axes < x.used_axes:
+    """Whether to multiply by a reciprocal, as fast-math allows, that other quotients share."""
+    if not b.context.is_fast or b.are_small(x) or b.node is None:
         return False
-    clients = b.clients.get(b.node.outputs[0], []) if b.node else []
-    ops = (getattr(client and client.op, "scalar_op", None) for client in clients)
-    return not any(FUNCTIONS.get(type(op)) in _DISCONTINUOUS for op in ops)
+    if any(_function_of(node) in _DISCONTINUOUS for node in b.clients.get(b.node.outputs[0], [])):
+        return False
+    if divisor.used_axes < x.used_axes or ("reciprocal", divisor) in b.memo:
+        return True
+    variable = b.node.inputs[-1]
+    quotients = (node for node in b.clients.get(variable, []) if _function_of(node) == "div")
+    return sum(node is not None and node.inputs[1] is variable for node in quotients) > 1
+
+
+def _function_of(node: Apply | None) -> Any:
+    return FUNCTIONS.get(type(getattr(node and node.op, "scalar_op", None)))
+
+
+def _reciprocal(b: GraphBuilder, x: Array, dtype: str) -> Array:
+    inverse = b.map("div", [constant(1, dtype), x], dtype)
+    b.memo["reciprocal", x] = True
+    return inverse
+
+
+def _half_power(b: GraphBuilder, x: Array, y: Array, dtype: str) -> Array | None:
+    """Return ``x ** 1.5`` or ``x ** -1.5``, which the derivatives of square roots are full of."""
+    if dtype[0] != "f" or y.used_axes or y.tensor.cells is None or y.size == 0:
+        return None
+    if not (is_constant(exponent := b.element(y)) and abs(exponent.value) == 1.5):
+        return None
+    infinity = constant(np.inf, dtype)
+    x = b.map("switch", [b.map("isinf", [x], "bool"), infinity, x], dtype)
+    power = b.map("mul", [x, b.map("sqrt", [x], dtype)], dtype)
+    return power if exponent.value > 0 else _reciprocal(b, power, dtype)
 
 
 def _composite(b: GraphBuilder, op: Any, arrays: Sequence[Array], dtypes: list[str]) -> list[Array]:
@@ -129,6 +156,4 @@ def scalar_graph(
 
 FUNCTIONS[ps.Composite] = _composite
 FUNCTIONS[ps.Second] = lambda b, op, arrays, dtypes: [b.cast(arrays[1], *dtypes)]
-FUNCTIONS[ps.Reciprocal] = lambda b, op, arrays, dtypes: [
-    b.map("div", [constant(1, *dtypes), *arrays], *dtypes)
-]
+FUNCTIONS[ps.Reciprocal] = lambda b, op, arrays, dtypes: [_reciprocal(b, arrays[0], *dtypes)]
