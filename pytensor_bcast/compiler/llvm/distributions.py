@@ -8,10 +8,12 @@ import numpy as np
 from pytensor.tensor.random import basic
 from pytensor.tensor.random.op import RandomVariable
 
+from pytensor_bcast.compat.draws import has_own_numba_draw
 from pytensor_bcast.compiler.llvm import functions
 from pytensor_bcast.compiler.llvm.callee import Memory
 from pytensor_bcast.compiler.llvm.code import Value
 from pytensor_bcast.compiler.llvm.generators import Generator
+from pytensor_bcast.compiler.llvm.special import from_scipy
 
 
 class Vector(NamedTuple):
@@ -87,6 +89,10 @@ def _dirichlet(rng: Generator, alpha: Vector, out: Vector) -> None:
         out.store(i, out.load(i) / total.value)
 
 
+def _half_cauchy(rng: Generator) -> Value:
+    return rng.code.call("tan", [rng("standard_uniform") * (np.pi / 2)], "float64")
+
+
 _BETA = _numpy("beta")._replace(
     # Rejection sampling would never end.
     refuses=lambda a, b: ((a < 0) | (b < 0)) & (a <= 1) & (b <= 1),
@@ -104,6 +110,10 @@ _STOCK: dict[type, Distribution] = {
     basic.GammaRV: _numpy("gamma"),
     basic.GeometricRV: _numpy("geometric", "int64"),
     basic.GumbelRV: _numpy("gumbel"),
+    basic.HalfCauchyRV: _shifted(_half_cauchy)._replace(
+        refuses=lambda loc, scale: ~(scale >= 0),
+        message="Domain error in arguments: the scale of a half-Cauchy must be positive.",
+    ),
     basic.HalfNormalRV: _shifted(lambda rng: rng.code.overloaded("fabs", rng("standard_normal"))),
     basic.IntegersRV: Distribution(
         Generator.integer,
@@ -116,6 +126,8 @@ _STOCK: dict[type, Distribution] = {
     basic.LogisticRV: _numpy("logistic"),
     basic.LogNormalRV: _numpy("lognormal"),
     basic.MultinomialRV: Distribution(_multinomial, None),
+    # Its rule transforms these draws.
+    basic.MvNormalRV: _numpy("standard_normal"),
     basic.NegBinomialRV: _numpy("negative_binomial", "int64"),
     basic.NormalRV: _numpy("normal"),
     basic.ParetoRV: Distribution(_pareto),
@@ -134,6 +146,42 @@ def _clipped_beta(rng: Generator, a: Value, b: Value) -> Value:
     return functions.apply("clip", [rng("beta", a, b), *bounds], "float64")
 
 
+def _truncated_normal(rng: Generator, mu: Value, sigma: Value, lower: Value, upper: Value) -> Value:
+    """Invert the distribution function, in logarithms and from the nearer tail."""
+    code, u = rng.code, rng("standard_uniform")
+    sign = code.select(lower < mu, 1.0, -1.0)
+    x, y = (
+        code.call(name, [weight], "float64") + from_scipy("log_ndtr", sign * (bound - mu) / sigma)
+        for name, weight, bound in [("log1p", -u, lower), ("log", u, upper)]
+    )
+    ratio = code.call("exp", [-code.overloaded("fabs", x - y)], "float64")
+    total = code.maximum(x, y) + code.call("log1p", [ratio], "float64")
+    draw = mu + sign * sigma * from_scipy("ndtri_exp", code.minimum(0.0, total))
+    return functions.apply("clip", [draw, lower, upper], "float64")
+
+
+#: By module and name, since PyMC may not be installed.
+_PYMC = {
+    ("continuous", "BetaClippedRV"): _BETA._replace(draw=_clipped_beta),
+    ("continuous", "TruncatedNormalRV"): Distribution(
+        _truncated_normal,
+        refuses=lambda mu, sigma, lower, upper: (
+            ~((sigma >= 0) & ((lower - mu) / sigma < (upper - mu) / sigma))
+        ),
+        message="Domain error in arguments: a truncated normal needs sigma > 0 and lower < upper.",
+    ),
+    ("continuous", "WaldRV"): Distribution(
+        lambda rng, mu, lam, shift: rng("wald", mu, lam) + shift
+    ),
+    ("discrete", "DiscreteUniformRV"): Distribution(
+        lambda rng, lower, upper: rng.integer(lower, upper + 1),
+        "int64",
+        lambda lower, upper: lower >= upper + 1,
+        "Domain error in arguments: a discrete uniform needs lower <= upper.",
+    ),
+}
+
+
 def defining_class(op: RandomVariable) -> type:
     """Return the most derived class of an Op that says how it draws."""
     names = ("rng_fn", "rng_fn_scipy", "perform", "name")
@@ -147,6 +195,9 @@ def distribution_of(op: RandomVariable) -> Distribution | None:
     cls: Any = defining_class(op)
     if (op.name, op.signature) != (getattr(cls, "name", None), getattr(cls, "signature", None)):
         return None
-    if cls is getattr(sys.modules.get("pymc.distributions.continuous"), "BetaClippedRV", None):
-        return _BETA._replace(draw=_clipped_beta)
+    if has_own_numba_draw(op):
+        return None
+    for (module, name), distribution in _PYMC.items():
+        if cls is getattr(sys.modules.get(f"pymc.distributions.{module}"), name, None):
+            return distribution
     return _STOCK.get(cls)

@@ -11,8 +11,11 @@ import numpy as np
 from pytensor.compile.io import In
 from pytensor.compile.mode import Mode, get_mode
 from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.rewriting.db import RewriteDatabaseQuery
+from pytensor.tensor.random.op import RandomVariable
 
 from pytensor_bcast import compat, state
+from pytensor_bcast.compat.draws import has_own_numba_draw
 from pytensor_bcast.compiler.llvm import abi
 from pytensor_bcast.compiler.lower.types import is_native
 from pytensor_bcast.specialize.recipe import ExplicitMaker
@@ -20,6 +23,7 @@ from pytensor_bcast.specialize.recipe import ExplicitMaker
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.POINTER(ctypes.c_int64))
 _RESERVE = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
 _raised = threading.local()
+_PYTHON = Mode("py", RewriteDatabaseQuery(include=["random_make_inplace"]))
 
 
 def take_exception() -> BaseException:
@@ -28,6 +32,8 @@ def take_exception() -> BaseException:
 
 
 def has_numba_form(node: Apply) -> bool:
+    if isinstance(node.op, RandomVariable):
+        return has_own_numba_draw(node.op)
     from pytensor.link.numba.dispatch.basic import numba_funcify
 
     return numba_funcify.dispatch(type(node.op)) is not numba_funcify.dispatch(object)
@@ -57,7 +63,7 @@ class Runner:
             In(new, mutable=is_native(old.type) or old in self._owned)
             for old, new in zip(self.inputs, variables, strict=True)
         ]
-        mode = get_mode("NUMBA") if self.form == "Numba" else Mode("py", "None")
+        mode = get_mode("NUMBA") if self.form == "Numba" else _PYTHON
         with state.accelerated(False):
             return ExplicitMaker(
                 specs, outputs, mode, accept_inplace=True, trust_input=True

@@ -7,21 +7,31 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from pytensor.compile.ops import DeepCopyOp, ViewOp
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
+from pytensor.tensor import linalg, matrix
+from pytensor.tensor.random.basic import MvNormalRV
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomGeneratorType
 
+from pytensor_bcast.compat.draws import REFUSES_INDEFINITE_COVARIANCE
 from pytensor_bcast.compiler.ir.arrays import Array, Operand
-from pytensor_bcast.compiler.ir.scalars import Length, Scalar
+from pytensor_bcast.compiler.ir.scalars import Length, Scalar, equal, product
 from pytensor_bcast.compiler.ir.statements import Failure
 from pytensor_bcast.compiler.llvm.callee import Callee, Memory
 from pytensor_bcast.compiler.llvm.code import Value
 from pytensor_bcast.compiler.llvm.distributions import Distribution, Vector, distribution_of
 from pytensor_bcast.compiler.llvm.generators import Generator, bitgen_position
 from pytensor_bcast.compiler.lower.graph import Context, GraphBuilder, Unsupported, lowers
+from pytensor_bcast.compiler.lower.rules.blockwise import mapped
 from pytensor_bcast.compiler.lower.rules.elementwise import broadcast_shape
+from pytensor_bcast.compiler.lower.rules.products import matmul
 from pytensor_bcast.compiler.lower.rules.shapes import new_shape
 from pytensor_bcast.compiler.lower.types import is_native
+
+_UNEQUAL_LENGTHS = "The mean has length {}, but the covariance has an axis of length {}."
+_INDEFINITE = 'The covariance is not positive definite. For a singular one, use method="svd".'
 
 
 class CopyGenerator(Op):
@@ -43,13 +53,19 @@ class CopyGenerator(Op):
 _copies: WeakKeyDictionary[Context, dict[Variable, Apply]] = WeakKeyDictionary()
 
 
-def own_generator(b: GraphBuilder, rng: Variable) -> Operand:
-    """Return a generator that the node being lowered may advance: its input, or else a copy."""
-    if b.take_over(rng):
-        return b.value(rng)
-    return b.foreign(
-        _copies.setdefault(b.context, {}).setdefault(rng, CopyGenerator().make_node(rng))
-    )[0]
+def _copied(b: GraphBuilder, rng: Variable) -> Operand:
+    nodes = _copies.setdefault(b.context, {})
+    return b.foreign(nodes.setdefault(rng, CopyGenerator().make_node(rng)))[0]
+
+
+@lowers(DeepCopyOp, ViewOp, takes_objects=True)
+def _copy(b: GraphBuilder, node: Apply, x: Operand) -> Operand:
+    """An array is never changed once it has been read, so its copy is the array itself."""
+    if isinstance(x, Array) or isinstance(node.op, ViewOp):
+        return x
+    if not isinstance(node.inputs[0].type, RandomGeneratorType):
+        raise Unsupported
+    return _copied(b, node.inputs[0])
 
 
 @lowers(RandomVariable, takes_objects=True)
@@ -61,15 +77,70 @@ def _draw(b: GraphBuilder, node: Apply, rng: Scalar, size: Operand, *given: Arra
         raise Unsupported
     if distribution.dtype == "int64" and not all(np.can_cast(x.dtype, "int64") for x in given):
         raise Unsupported
-    batch = _batch_shape(b, node, size, given)
-    parameters = [b.resolved(x).broadcast([*batch, *x.shape[len(batch) :]]) for x in given]
+    batch, given = _batch_shape(b, node, size, given), tuple(map(b.resolved, given))
+    if isinstance(node.op, MvNormalRV):
+        return _multivariate_normal(b, node, distribution, batch, *given)
+    parameters = [x.broadcast([*batch, *x.shape[len(batch) :]]) for x in given]
     shape = [*batch, *parameters[-1].shape[len(batch) :][: node.op.ndim_supp]]
     draws = b.empty(out.type.dtype, new_shape(b, shape))
-    own = rng if node.op.inplace else own_generator(b, node.inputs[0])
+    return [_fill_with_draws(b, node, distribution, len(batch), parameters, draws), draws]
+
+
+def _fill_with_draws(
+    b: GraphBuilder,
+    node: Apply,
+    distribution: Distribution,
+    ndim: int,
+    parameters: Sequence[Array],
+    draws: Array,
+) -> Operand:
+    """Draw for each index of the first `ndim` axes, and return the next generator."""
+    rng = node.inputs[0]
+    own = b.value(rng) if node.op.inplace or b.take_over(rng) else _copied(b, rng)
     operands = [own, Scalar("object", "pointer", value=np.random.Generator), *parameters]
     # Having an effect, it runs after the checks that came before it and ahead of the next draw.
-    b.call(partial(_fill, distribution, len(batch)), operands, [draws], may_fail=True)
-    return [own, draws]
+    b.call(partial(_fill, distribution, ndim), operands, [draws], may_fail=True)
+    return own
+
+
+def _multivariate_normal(
+    b: GraphBuilder, node: Apply, normal: Distribution, batch: list[Length], mean: Array, cov: Array
+) -> list[Operand]:
+    """Multiply standard normal draws by a root of the covariance, found once for each matrix."""
+    for length in cov.shape[-2:]:
+        n = b.same(mean.shape[-1], length, b.failure(ValueError, _UNEQUAL_LENGTHS))
+    root_of = partial(_square_root, b, node.op.method)
+    [root] = mapped(b, root_of, [b.resolved(cov)], len(batch), [(None, None)])
+    shape = new_shape(b, [*batch, n])
+    noise = b.empty("float64", shape)
+    own = _fill_with_draws(b, node, normal, len(shape), [], noise)
+    root = b.resolved(b.cast(root, "float64"))
+    if all(length == 1 for length in cov.shape[:-2]):
+        rows = b.reshaped(noise, [product(batch), n])
+        total = matmul(b, rows, root.at(*[0] * len(batch)).transposed([1, 0]), "float64")
+    else:
+        columns = noise.transposed([*range(len(shape)), None])
+        total = matmul(b, root.broadcast([*batch, n, n]), columns, "float64")
+    total = b.map("add", [b.reshaped(total, shape), b.resolved(mean).broadcast(shape)], "float64")
+    return [own, b.cast(total, node.outputs[1].type.dtype)]
+
+
+def _square_root(b: GraphBuilder, method: str, items: Sequence[Array]) -> list[Array]:
+    """Return a matrix whose product with its transpose is the one given."""
+    x = matrix(dtype="float32" if items[0].dtype == "float32" else "float64")
+    given = [b.cast(items[0], x.type.dtype)]
+    if method == "cholesky":
+        [root] = b.by_rule(linalg.cholesky(x).owner, [x], given)
+        if REFUSES_INDEFINITE_COVARIANCE:
+            flawed = b.reduce("or", [b.map("isnan", [root], "bool")], [0, 1], "bool")
+            b.check(equal(b.integer(flawed), 0), b.failure(np.linalg.LinAlgError, _INDEFINITE))
+        return [root]
+    if method == "svd":
+        vectors, values, _ = b.by_rule(linalg.svd(x)[0].owner, [x], given)
+    else:
+        values, vectors = b.by_rule(linalg.eigh(x)[0].owner, [x], given)
+    scales = b.map("sqrt", [values], x.type.dtype).transposed([None, 0])
+    return [b.map("mul", [vectors, scales.broadcast(vectors.shape)], x.type.dtype)]
 
 
 def _batch_shape(

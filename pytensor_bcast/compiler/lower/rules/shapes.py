@@ -6,7 +6,6 @@ from operator import and_
 from typing import Any
 
 import numpy as np
-from pytensor.compile.ops import DeepCopyOp, ViewOp
 from pytensor.graph.basic import Apply
 from pytensor.tensor import basic
 from pytensor.tensor.elemwise import DimShuffle
@@ -62,7 +61,7 @@ def _specify_shape(b: GraphBuilder, node: Apply, x: Operand, *lengths: Operand) 
     return x
 
 
-@lowers(DeepCopyOp, ViewOp, CpuContiguous, basic.ScalarFromTensor, basic.TensorFromScalar)
+@lowers(CpuContiguous, basic.ScalarFromTensor, basic.TensorFromScalar)
 def _identity(b: GraphBuilder, node: Apply, x: Array) -> Array:
     """An array is never changed once it has been read, so a copy is the array itself."""
     return x
