@@ -19,6 +19,10 @@ MOVED = {
         }.items()
         for module in modules.split()
     },
+    **{
+        f"accelerate{module}": "compiler.retired"
+        for module in ("", ".op", ".program", ".matrices", ".matrices.op")
+    },
     "ops.batching": "batching.ops",
     "ops.static_size": "static_size.ops",
     "ops.watched": "diagnostics.ops",

@@ -125,7 +125,7 @@ def missing_paths(text):
     """Return the Python files and the folders that a page names, and that do not exist.
 
     A path is relative to the repository, to the package, or to a folder of the package that the
-    page names in full, as in "Paths are under `pytensor_bcast/accelerate/`".
+    page names in full, as in "Paths are under `pytensor_bcast/compiler/`".
     """
     spans = re.findall(r"`([^`]+)`", FENCE.sub("", text))
     commands = [match[4] for match in FENCE.finditer(text) if match[3] == "sh"]

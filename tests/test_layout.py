@@ -34,7 +34,6 @@ CORE = [
 ]
 CORE += ["rewrites", "link", "specialize", "patches", "pymc", "switch"]
 TOOLS = {
-    "accelerate",
     "compiler",
     "batching",
     "static_size",
@@ -89,8 +88,8 @@ def test_a_gradient_loads_no_tool():
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=PACKAGE.parent, text=True)
     parts = {name.split(".")[1] for name in loaded.split() if name.startswith("pytensor_bcast.")}
     assert "gradient" in parts
-    assert parts & TOOLS == {"accelerate"}  # Its entry in the database, and none of its code.
-    assert "pytensor_bcast.accelerate." not in loaded
+    assert parts & TOOLS == {"compiler"}  # Its hook, and none of its code.
+    assert "pytensor_bcast.compiler." not in loaded
 
 
 def test_type_checkers_see_the_names_that_load_lazily():

@@ -1,6 +1,5 @@
 """Decide whether an operand stretches, from the analysis and from what a guard has checked."""
 
-from collections.abc import Mapping
 from enum import Enum
 from functools import reduce
 from operator import or_
@@ -36,24 +35,12 @@ class Facts:
         None for the general graph. For a variant, the atoms that its guard finds to be 1. The
         guard finds the other decided atoms to be equal where they meet, and not to be 1 where they
         meet a length that depends on the data. Either way, they do not stretch.
-    constants : mapping
-        The atoms that the guard finds to have one particular length above 1.
     """
 
-    def __init__(
-        self,
-        analysis: Analysis,
-        ones: int | None = None,
-        constants: Mapping[Length, int] | None = None,
-    ) -> None:
+    def __init__(self, analysis: Analysis, ones: int | None = None) -> None:
         self.symbols = analysis.symbols
         self.guarded = ones is not None
         self.ones = ones or 0
-        self.constants = constants or {}
-
-    def constant(self, length: Length) -> int | None:
-        """Return a length's value if one of its atoms is in `constants`, and else None."""
-        return next((n for atom, n in self.constants.items() if atom.atoms & length.atoms), None)
 
     def is_one(self, length: Length) -> bool:
         return not length.atoms & ~self.ones

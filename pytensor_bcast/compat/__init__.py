@@ -99,8 +99,6 @@ IfElse, ifelse = _conditional.IfElse, _conditional.ifelse
 LAZY_IF_ELSE = _present(_conditional, "LazyIfElse")
 JAX_BLOCKWISE = _present(blockwise, "JAXBlockwise")
 
-#: Whether Numba runs gathers, scatters and sums inside an elementwise loop.
-FUSES_SUMS = find_spec("pytensor.tensor.rewriting.fused_elemwise") is not None
 #: The package that holds the modules `debugmode` and `profiling`.
 DEBUG_PACKAGE = "pytensor.compile.debug" if HAS_PULLBACK else "pytensor.compile"
 #: Up to 3.0, JAX cannot run what this rewrite makes of a batched solve with a stretched operand.

@@ -11,9 +11,7 @@ from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.tensor import TensorType
 from pytensor.tensor.basic import Alloc
-from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
-from pytensor.tensor.shape import specify_shape
 from pytensor.tensor.type import DenseTensorType
 
 from pytensor_bcast.analysis.facts import Facts, Verdict
@@ -51,17 +49,6 @@ def retyped(scope: Scope, facts: Facts, variable: Variable) -> Variable:
     new = variable.clone() if is_shared else variable.type(variable.name)
     new.type, new.tag = variable.type.clone(shape=shape), copy(variable.tag)
     return new
-
-
-def with_constants(
-    scope: Scope, facts: Facts, old: Variable, new: Variable
-) -> tuple[int | None, ...] | None:
-    """Return an input's static shape with the guard's constant lengths, or None if none apply."""
-    if not isinstance(new.type, DenseTensorType):
-        return None
-    lengths = zip(new.type.shape, scope.shape(old), strict=True)
-    shape = tuple(facts.constant(n) if static is None else static for static, n in lengths)
-    return None if shape == new.type.shape else shape
 
 
 class Builder:
@@ -347,8 +334,7 @@ class Builder:
         changed = any(old.type != new.type for old, new in zip(node.inputs, outer, strict=True))
         # The body of a loop or a branch is compiled separately, so the guard's constant lengths
         # have to be declared inside it too.
-        is_told = self.facts.constants and graph.conditional and not isinstance(node.op, Blockwise)
-        if not (inner.active or is_told or (graph.exact_types and changed)):
+        if not (inner.active or (graph.exact_types and changed)):
             return remake(node, outer)
         inputs = [retyped(inner, self.facts, variable) for variable in graph.inputs]
         for variable, source in zip(inputs, graph.sources, strict=True):
@@ -358,11 +344,7 @@ class Builder:
                 outer[source] = declare_ones(outer[source], ones)
         key = (inner, *(v.type for v in outer))
         if key not in self.rebuilt:
-            stand_ins = list(inputs)
-            for i, old in enumerate(graph.inputs if is_told else ()):
-                if (shape := with_constants(inner, self.facts, old, inputs[i])) is not None:
-                    stand_ins[i] = specify_shape(inputs[i], shape)
-            outputs = Builder(inner, self.facts, stand_ins, self.rebuilt).build()
+            outputs = Builder(inner, self.facts, inputs, self.rebuilt).build()
             for read, write in graph.states:
                 ones = [axis for axis, n in enumerate(inputs[read].type.shape) if n == 1]
                 outputs[write] = declare_ones(outputs[write], ones)

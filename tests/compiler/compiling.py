@@ -3,6 +3,7 @@
 import pytensor
 
 import pytensor_bcast
+from pytensor_bcast.compiler.ir.statements import Kernel, walk
 
 
 def accelerated(inputs, outputs, specialize=True, **options):
@@ -19,6 +20,13 @@ def native_of(function):
 
 def foreign_ops(function):
     return [runner.node.op for runner in native_of(function).foreign]
+
+
+def kernels(function):
+    """Return the fused loops of the code that was compiled last."""
+    native = native_of(function)
+    program = native.program(native.versions[-1].signature)
+    return [statement for statement in walk(program.body) if isinstance(statement, Kernel)]
 
 
 def run_natively(inputs, outputs, *values, **options):

@@ -15,6 +15,7 @@ import numpy as np
 import pytensor
 import pytest
 from numpy.testing import assert_allclose
+from pytensor.link.basic import PerformLinker
 
 from pytensor_bcast import BroadcastError, StretchWarning
 from tests.modes import PY
@@ -162,7 +163,7 @@ def load_stored(version, name):
         return pickle.loads(archive.read(name))
 
 
-@pytest.fixture(params=[1, 2], ids="format{}".format)
+@pytest.fixture(params=[1, 2, 3], ids="format{}".format)
 def opened(request):
     return partial(load_stored, request.param)
 
@@ -182,15 +183,55 @@ def test_released_functions_load_and_broadcast(opened, name):
     assert_gives(opened(f"function_{name}"), *FUNCTIONS[name])
 
 
+@pytest.mark.parametrize("version", [2, 3])
 @pytest.mark.parametrize("name", ["inner", "mapped"])
-def test_released_gradients_of_inner_graphs_are_right(name):
-    graph = load_stored(2, f"graph_{name}")
+def test_released_gradients_of_inner_graphs_are_right(version, name):
+    graph = load_stored(version, f"graph_{name}")
     assert_gives(pytensor.function(*graph, mode=PY), *LATER_CASES[name])
 
 
+@pytest.mark.parametrize("version", [2, 3])
 @pytest.mark.parametrize("name", ["inner", "vector_loop", "matrix_loop"])
-def test_released_functions_with_inner_graphs_or_vector_loops_run(name):
-    assert_gives(load_stored(2, f"function_{name}"), *LATER_CASES[name])
+def test_released_functions_with_inner_graphs_or_vector_loops_run(version, name):
+    assert_gives(load_stored(version, f"function_{name}"), *LATER_CASES[name])
+
+
+WAVES = np.sin(np.arange(120.0)).reshape(40, 3)
+ACCELERATED = {
+    "steps": [(WAVES, WAVES[:4], np.arange(40) % 8 - 4, np.arange(40) % 3)],
+    "stretched": [(WAVES, THREE), (WAVES, ONE), (WAVES[:, :1], THREE)],
+    "looped": [(WAVES, THREE)],
+    "drawn": [(THREE,)],
+    "solved": [(WAVES,)],
+}
+
+
+@pytest.mark.filterwarnings("ignore:Numba will use object mode")
+@pytest.mark.parametrize("kind", ["guarded", "general"])
+@pytest.mark.parametrize("name", ACCELERATED)
+def test_released_accelerated_functions_match_their_graphs(kind, name):
+    function = pickle.loads(pickle.dumps(load_stored(3, f"{kind}_{name}"))).copy()
+    reference = pytensor.function(*load_stored(3, f"graph_{name}"), mode=PY)
+    for args in ACCELERATED[name]:
+        for result, wanted in zip(function(*args), reference(*args), strict=True):
+            assert_allclose(result, wanted, rtol=1e-10, atol=1e-12, strict=True)
+
+
+def test_released_vector_loop_checks_its_indices():
+    rows, table, i, picked = ACCELERATED["steps"][0]
+    function = load_stored(3, "general_steps")
+    for args in [(i + 1, picked), (i, picked + 1)]:
+        with pytest.raises(IndexError, match="out of bounds"):
+            function(rows, table, *args)
+
+
+def test_released_vector_loop_runs_on_the_python_linker():
+    fgraph = load_stored(3, "general_stretched").maker.fgraph
+    assert "VectorLoop" in {str(node.op) for node in fgraph.apply_nodes}
+    thunk, inputs, outputs = PerformLinker().accept(fgraph).make_thunk()
+    inputs[0].data, inputs[1].data = WAVES, np.array(ONE)
+    thunk()
+    assert_allclose(outputs[0].data, np.tanh(2 * WAVES).sum())
 
 
 @pytest.mark.parametrize("name", ["gradient", "general"])

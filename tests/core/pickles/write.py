@@ -128,12 +128,41 @@ def later_objects():
     return found
 
 
+def accelerated_objects():
+    """Return functions that hold every kind of step of a vector loop, each with its graph."""
+    rows, table = pt.tensor("rows", shape=(None, 3)), pt.tensor("table", shape=(4, 3))
+    i, picked = pt.lvector("i"), pt.lvector("picked")
+    e, by_row = pt.exp(rows), (pt.arange(rows.shape[0]), picked)
+    cost = pt.special.log_softmax(rows * table[i] + (rows @ table.T)[:, 1:], axis=1)[by_row].sum()
+    steps = [cost, *pt.grad(cost, [rows, table]), e[by_row].set(0), e[:, 1:].inc(e[:, :2])]
+    steps += [pt.concatenate([e[:, 2:], 1 / e], axis=1), e.max(0), (e.astype("float32") > 1).any(1)]
+    stretched = pt.tanh(m * x).sum()
+    looped = pytensor.scan(lambda row: pt.exp(row * x).sum(), m, return_updates=False)
+    rng = pytensor.shared(np.random.default_rng(0))
+    square = pt.exp(-((rows[:, :, None] - rows[:, None]) ** 2)) + np.eye(3)
+    graphs = {
+        "steps": ([rows, table, i, picked], steps),
+        "stretched": ([m, x], [stretched, *pt.grad(stretched, [m, x])]),
+        "looped": ([m, x], [looped, pt.grad(looped.sum(), x)]),
+        "drawn": ([x], [pt.random.normal(pt.exp(pt.specify_shape(x, 3)), 0, rng=rng)]),
+        "solved": ([rows], [pt.linalg.solve(square, rows, b_ndim=1), pt.linalg.cholesky(square)]),
+    }
+    found = {f"graph_{name}": graph for name, graph in graphs.items()}
+    for kind, specialize in [("guarded", True), ("general", False)]:
+        with pb.enabled(specialize=specialize, accelerate=True):
+            found |= {
+                f"{kind}_{name}": pytensor.function(*g, "NUMBA") for name, g in graphs.items()
+            }
+    return found
+
+
 def main(release):
     pytensor.config.cxx = ""  # A function's pickle holds the compiler's path.
     sys.setrecursionlimit(20_000)
     objects = {f"graph_{name}": graph for name, graph in graphs().items()}
     objects |= {f"function_{name}": function for name, function in functions().items()}
     objects |= later_objects() if release != "format1" else {}
+    objects |= accelerated_objects() if release not in ("format1", "format2") else {}
     minor = ".".join(pytensor.__version__.split(".")[:2])
     path = Path(__file__).with_name(f"{release}-pytensor-{minor}.zip")
     with zipfile.ZipFile(path, "w") as archive:

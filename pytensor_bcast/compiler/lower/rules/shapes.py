@@ -54,10 +54,15 @@ def _shape_i(b: GraphBuilder, node: Apply, x: Array) -> Array:
 def _specify_shape(b: GraphBuilder, node: Apply, x: Operand, *lengths: Operand) -> Array:
     if not isinstance(x, Array):
         raise Unsupported
+    return with_shape(b, x, [b.integer(n) if isinstance(n, Array) else None for n in lengths])
+
+
+def with_shape(b: GraphBuilder, x: Array, lengths: Sequence[Length | None]) -> Array:
+    """Check the lengths that are not None."""
     for axis, length in enumerate(lengths):
-        if isinstance(length, Array):
+        if length is not None:
             message = f"SpecifyShape: dim {axis} of input has shape {{}}, expected {{}}."
-            b.same(x.shape[axis], b.integer(length), b.failure(AssertionError, message))
+            b.same(x.shape[axis], length, b.failure(AssertionError, message))
     return x
 
 

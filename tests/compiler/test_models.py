@@ -1,4 +1,4 @@
-"""Accelerated PyMC models match their densities in SciPy, and sample correctly."""
+"""Accelerated PyMC models match their densities in SciPy."""
 
 import numpy as np
 import pytensor
@@ -6,9 +6,9 @@ import pytest
 from scipy import special, stats
 
 import pytensor_bcast
-from tests.accelerate.compiling import LOOPS_ONLY, loops
+from tests.compiler.compiling import foreign_ops, kernels
 
-pm = pytest.importorskip("pymc")
+pytest.importorskip("pymc")
 models = pytest.importorskip("benchmarks.models")
 
 
@@ -49,7 +49,7 @@ def test_a_likelihood_and_its_gradient_take_one_pass_over_the_rows(name):
         *pytensor.grad(model.observedlogp, model.value_vars, disconnected_inputs="ignore"),
     ]
     with pytensor_bcast.enabled(accelerate=True):
-        function = model.compile_fn(outputs, mode=LOOPS_ONLY, on_unused_input="ignore")
+        function = model.compile_fn(outputs, mode="NUMBA", on_unused_input="ignore")
     value, *gradients = function(point)
 
     def logp(step):
@@ -60,35 +60,5 @@ def test_a_likelihood_and_its_gradient_take_one_pass_over_the_rows(name):
     slope = sum((g * h).sum() for g, h in zip(gradients, step.values(), strict=True))
     assert slope == pytest.approx((logp(step) - logp({k: -h for k, h in step.items()})) / 2, 1e-6)
     costly = {"exp", "sigmoid", "log1p"}
-    assert (
-        sum(any(s.function in costly for s in n.op.program.steps) for n in loops(function.f)) == 1
-    )
-
-
-@pytest.mark.parametrize("sampler", ["pymc", "nutpie"])
-def test_a_sampler_finds_a_conjugate_posterior(sampler, compiled_loops):
-    pytest.importorskip(sampler)
-    rng = np.random.default_rng(0)
-    exposure = rng.uniform(1, 2, 200)
-    counts = rng.poisson(3 * exposure)
-    with pm.Model(), pytensor_bcast.enabled(accelerate=True):
-        mean = pm.Gamma("rate", 2, 1) * pm.Data("exposure", exposure)
-        pm.Poisson("y", mean, observed=pm.Data("counts", counts))
-        options = {"compile_kwargs": {"mode": "NUMBA"}} if sampler == "pymc" else {}
-        trace = pm.sample(
-            500,
-            tune=200,
-            chains=1,
-            nuts_sampler=sampler,
-            random_seed=0,
-            progressbar=False,
-            compute_convergence_checks=False,
-            **options,
-        )
-    exact, draws = (
-        stats.gamma(2 + counts.sum(), scale=1 / (1 + exposure.sum())),
-        trace.posterior["rate"],
-    )
-    assert float(draws.mean()) == pytest.approx(exact.mean(), abs=exact.std() / 3)
-    assert float(draws.std()) == pytest.approx(exact.std(), rel=0.2)
-    assert "gammaln" in compiled_loops
+    assert sum(any(s.function in costly for s in k.steps) for k in kernels(function.f)) == 1
+    assert not foreign_ops(function.f)

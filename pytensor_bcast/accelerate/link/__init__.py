@@ -1,1 +1,0 @@
-"""The vector loops on each back end."""

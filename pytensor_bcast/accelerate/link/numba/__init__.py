@@ -1,1 +1,0 @@
-"""Generate the LLVM code of a `VectorLoop`, with explicit vectors."""

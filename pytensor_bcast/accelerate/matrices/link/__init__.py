@@ -1,1 +1,0 @@
-"""The code of `MatrixLoop` for each back end."""

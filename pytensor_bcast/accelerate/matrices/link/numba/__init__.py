@@ -1,1 +1,0 @@
-"""The Numba code of `MatrixLoop`."""
