@@ -60,6 +60,18 @@ class Region:
         lengths = [x.shape[axis] for axis in self.looked_up]
         return self.is_by_row and len(lengths) == 1 and likely_size(lengths) <= MAX_CORE
 
+    def rows_first(self, x: Array) -> list[int]:
+        """Return the order of axes in memory that keeps each looked-up row together."""
+        return sorted(range(x.ndim), key=lambda axis: axis not in self.looked_up)
+
+    def tears_rows(self, x: Array) -> bool:
+        """Whether so many rows are looked up in a column-major array that a copy would pay."""
+        row = likely_size(n for axis, n in enumerate(x.shape) if axis not in self.looked_up)
+        if x.tensor.buffer is None or row < 4 or self.is_by_row:
+            return False
+        is_torn = any(x.strides[axis] == 1 for axis in self.looked_up)
+        return is_torn and likely_size(self.shape) >= 4 * likely_size(x.shape)
+
     def choices(self, b: GraphBuilder, x: Array) -> tuple[Array, Array]:
         """Return all that the rows pick from, along a new last axis, and which they pick."""
         [(axis, index)] = self.looked_up.items()
@@ -237,7 +249,7 @@ def _read(b: GraphBuilder, node: Apply, *inputs: Any) -> Array:
         picked = b.map("switch", [is_picked, choices, constant(-0.0, x.dtype)], x.dtype)
         total = b.reduce("add", [picked], [picked.ndim - 1], x.dtype)
         return total.transposed(range(total.ndim - 1))
-    x = b.in_memory(x)
+    x = b.copy(x, region.rows_first(x)) if region.tears_rows(x) else b.in_memory(x)
     return b.gather(region.view(x), region.offsets(b, x))
 
 
@@ -285,11 +297,10 @@ def _write(b: GraphBuilder, node: Apply, *inputs: Any) -> Array:
                 cells[*index] = as_scalar(cells[*index] + new, x.dtype) if how else new
             return b.from_cells(cells, x.dtype)
     out = x
-    if not b.take_over(node.inputs[0]):
+    if region.tears_rows(x) or not b.take_over(node.inputs[0]):
         is_table = region.looked_up and not region.picks(x)
-        rows_first = sorted(range(x.ndim), key=lambda axis: axis not in region.looked_up)
         out = (
-            b.empty(x.dtype, x.shape, rows_first)
+            b.empty(x.dtype, x.shape, region.rows_first(x))
             if is_table
             else b.empty_for_loops(x.dtype, x.shape, x)
         )
