@@ -12,9 +12,10 @@ from pytensor_bcast import state
 from pytensor_bcast.compat import backend_of
 
 _ACCELERATE = "bcast_accelerate"
-#: The compiler fuses loops, reuses memory and works out shapes itself.
+#: The compiler fuses loops, reuses memory and factors, and works out shapes itself.
 _NEEDLESS = (
     *("fusion", "inplace", "fuse_indexed_into_elemwise"),
+    "reuse_decomposition_multiple_solves",
     *("introduce_explicit_core_shape_blockwise", "introduce_explicit_core_shape_rv"),
 )
 
