@@ -255,7 +255,13 @@ def _nutpie() -> list[Patch]:
         Function(
             "nutpie.compile_pymc.compile_pymc_model",
             nutpie.compile_model,
-            "Mistakes in a model or in new data raise before sampling, which would swallow them.",
+            "Mistakes in a model or in new data raise before sampling, which would swallow them. "
+            "With `accelerate=True`, nutpie calls the compiler's code directly.",
+        ),
+        Function(
+            "nutpie.sample.sample",
+            nutpie.sample,
+            "When native code stops the sampler, the error gives the cause.",
         ),
     ]
 

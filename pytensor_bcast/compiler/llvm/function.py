@@ -220,7 +220,7 @@ class _Main:
 
     @_statement.register
     def _foreign(self, foreign: ir.Foreign) -> None:
-        """Call ``runner(workspace, words)``, which returns 0 or a status.
+        """Call ``cell[0](workspace, words, cell)``, which returns 0 or a status.
 
         There are words for each operand and then for each result: an object, or the address and
         the shape of an array. An array that is a result starts with the address of its slot.
@@ -235,8 +235,8 @@ class _Main:
         for x, place in zip(foreign.results, places, strict=False):
             if isinstance(x, Array):
                 place.store(self._slot(self.plan.slots[x.tensor.buffer]))
-        runner = self._literal(foreign.runner, foreign.runner, "pointer")
-        self.propagate(self.code.call(runner, [self.workspace, words], "int64"))
+        cell = self._literal(foreign.runner, foreign.runner, "pointer")
+        self.propagate(self.code.call(cell.load("pointer"), [self.workspace, words, cell], "int64"))
         for x, place in zip(foreign.results, places, strict=False):
             if isinstance(x, Scalar):
                 self.code.known[x] = place.load("pointer")

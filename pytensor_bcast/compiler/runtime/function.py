@@ -59,10 +59,14 @@ class NativeFunction:
         inputs = [self._converted(*pair) for pair in zip(self.fgraph.inputs, given, strict=True)]
         if tried and any(new is not old for new, old in zip(inputs, given, strict=True)):
             return self.versions[0].entry(*inputs)
+        return self.version(tried, inputs).entry(*inputs)
+
+    def version(self, position: int, inputs: Sequence[Any]) -> Version:
+        """Return the version to try for arrays that all the earlier ones have refused."""
         with self._lock:
-            if tried == len(self.versions):
+            if position == len(self.versions):
                 self._add_version(inputs)
-        return self.versions[tried].entry(*inputs)
+        return self.versions[position]
 
     def _converted(self, variable: Variable, value: Any) -> Any:
         """Return an input as an aligned array. Under `trust_input` it may be anything."""
