@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from ctypes import c_int64
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,8 @@ class _Switches:
 
 
 switches = _Switches()
+#: The threads that one call of an accelerated function may use. Native code reads it.
+threads = c_int64(1)
 
 #: The `Watcher` of the innermost `watch` block, or None.
 watcher: ContextVar[Any] = ContextVar("pytensor_bcast_watcher", default=None)

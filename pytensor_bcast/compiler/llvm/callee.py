@@ -44,32 +44,33 @@ class Callee:
 
     def __init__(self, caller: Caller, node: Apply | None = None) -> None:
         self.code = Code(caller.code.module)
-        self._caller, self._node = caller, node
+        self.caller, self._node = caller, node
         self._parameters: dict[object, Value] = {}
-        self._arguments: list[Value] = []
+        self.arguments: list[Value] = []
         self._scratches = 0
         self._may_fail = False
 
-    def _passed(self, key: object, argument: Value) -> Value:
+    def passed(self, key: object, argument: Value) -> Value:
+        """Return the parameter that receives one of the caller's values."""
         if key not in self._parameters:
             self._parameters[key] = self.code.parameter(argument.dtype)
-            self._arguments.append(argument)
+            self.arguments.append(argument)
         return self._parameters[key]
 
     def scalar(self, x: Scalar) -> Value:
         if is_inline(x):
             return self.code.number(x.value, x.dtype)
-        return self._passed(x, self._caller.scalar(x))
+        return self.passed(x, self.caller.scalar(x))
 
     def length(self, n: Length) -> Any:
         """Return an integer: an `int` if it is small and static, and else a `Value`."""
         if isinstance(n, int) and abs(n) <= LARGEST_INLINE:
             return n
-        return self._passed(n, self._caller.scalar(n))
+        return self.passed(n, self.caller.scalar(n))
 
     def pointer(self, x: Array) -> Value:
         """Return the address of an array's first element."""
-        return self._passed((x.tensor.buffer, x.offset), self._caller.pointer(x))
+        return self.passed((x.tensor.buffer, x.offset), self.caller.pointer(x))
 
     def operand(self, x: Operand) -> Any:
         return Memory(self, x) if isinstance(x, Array) else self.scalar(x)
@@ -77,7 +78,7 @@ class Callee:
     def scratch(self, dtype: str, shape: Sequence[Length]) -> Value:
         """Return room in the workspace, for the time of this call."""
         self._scratches += 1
-        return self._passed(object(), self._caller.scratch(self._scratches - 1, dtype, shape))
+        return self.passed(object(), self.caller.scratch(self._scratches - 1, dtype, shape))
 
     def fail_if(self, condition: Value, failure: Failure, *numbers: Any) -> None:
         """Return an error if a condition holds."""
@@ -86,21 +87,21 @@ class Callee:
 
     def fail(self, failure: Failure, *numbers: Any) -> None:
         self._may_fail = True
-        status = self._caller.status_of(failure._replace(node=failure.node or self._node))
-        place = self._passed("numbers", self._caller.numbers)
+        status = self.caller.status_of(failure._replace(node=failure.node or self._node))
+        place = self.passed("numbers", self.caller.numbers)
         for i, number in enumerate(numbers):
             place.moved(i).store(self.code.number(number).to("int64"))
-        self.code.leave(self._passed(object(), self._caller.code.number(status)))
+        self.code.leave(self.passed(object(), self.caller.code.number(status)))
 
     def finish(self) -> None:
         """Define the function, and call it."""
-        caller = self._caller
+        caller = self.caller
         self.code.emit("ret i64 0" if self._may_fail else "ret void")
         name = self.code.module.define(self.code, "i64" if self._may_fail else "void")
         if self._may_fail:
-            caller.propagate(caller.code.call(name, self._arguments, "int64"))
+            caller.propagate(caller.code.call(name, self.arguments, "int64"))
         else:
-            caller.code.call_void(name, self._arguments)
+            caller.code.call_void(name, self.arguments)
 
 
 class Memory:

@@ -236,6 +236,9 @@ class Module:
                 f"declare {result} @{name}({', '.join(x.type for x in args)})"
             )
 
+    def declare_data(self, name: str) -> None:
+        self._declarations[name] = f"@{name} = external global i64"
+
     def text(self) -> str:
         functions = (text.replace("{}", name, 1) for text, name in self._definitions.items())
         attributes = "attributes #0 = { noinline nounwind }"
@@ -312,6 +315,15 @@ class Code:
         else:
             name = "null" if dtype == "pointer" else str(int(bool(x) if dtype == "bool" else x))
         return Value(self, name, dtype, is_fixed=True)
+
+    def function(self, name: str) -> Value:
+        """Return the address of one of the module's functions."""
+        return Value(self, f"@{name}", "pointer", is_fixed=True)
+
+    def symbol(self, name: str) -> Value:
+        """Return the address of data outside the module; see `Module.external`."""
+        self.module.declare_data(symbol := f"pytensor_bcast.{name}")
+        return self.function(symbol)
 
     def numbers(self, items: Sequence[Any], dtype: str = "int64") -> Value:
         """Return a constant vector."""

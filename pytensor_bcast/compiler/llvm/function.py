@@ -13,6 +13,7 @@ from pytensor_bcast.compiler.ir.scalars import Length, Scalar, as_scalar
 from pytensor_bcast.compiler.ir.statements import MISFIT, Failure
 from pytensor_bcast.compiler.llvm import abi, functions
 from pytensor_bcast.compiler.llvm.callee import Callee, is_inline
+from pytensor_bcast.compiler.llvm.chunks import emit_in_chunks
 from pytensor_bcast.compiler.llvm.code import ITEMSIZE, Code, Module, Target, Value, Variable
 from pytensor_bcast.compiler.llvm.kernel import emit_kernel
 from pytensor_bcast.compiler.passes.memory import plan_memory
@@ -209,8 +210,9 @@ class _Main:
 
     @_statement.register
     def _kernel(self, kernel: ir.Kernel) -> None:
-        emit_kernel(callee := Callee(self), kernel)
-        callee.finish()
+        if not emit_in_chunks(self, kernel):
+            emit_kernel(callee := Callee(self), kernel)
+            callee.finish()
 
     @_statement.register
     def _call(self, call: ir.Call) -> None:

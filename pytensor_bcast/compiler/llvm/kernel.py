@@ -1,8 +1,9 @@
 """Emit the loops of a kernel: outer loops, passes over the lanes, and core loops in each pass."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import product
+from typing import Any
 
 from pytensor_bcast.compiler.ir.arrays import likely_size, static_size
 from pytensor_bcast.compiler.ir.scalars import Length, identity_of
@@ -21,9 +22,11 @@ HOT = 200
 UNROLLED = 64
 
 
-def emit_kernel(callee: Callee, kernel: Kernel) -> None:
+def emit_kernel(callee: Callee, kernel: Kernel, bounds: tuple[Value, Value] | None = None) -> None:
+    """Emit a kernel, or the part of it whose outermost counter lies between some bounds."""
     with callee.code.hoisting():
-        _Emitter(callee, kernel).emit()
+        ranges: list[tuple[Any, Any]] = [(0, callee.length(n)) for n in kernel.steps[0].rows]
+        _Emitter(callee, kernel).emit([bounds or ranges[0], *ranges[1:]])
 
 
 def _width(kernel: Kernel, vector_bytes: int) -> int:
@@ -65,27 +68,28 @@ class _Emitter:
         axes = sorted(axis for axis in step.target.used_axes if axis > self.lane)
         return axes, [step.shape[axis] for axis in axes]
 
-    def emit(self) -> None:
+    def emit(self, ranges: Sequence[tuple[Any, Any]]) -> None:
         # A total over the outer loops too goes on from one of their iterations to the next.
         lasting = [s for s in self.totals if min(s.target.used_axes, default=99) > self.lane]
         others = [step for step in self.totals if step not in lasting]
         self._clear(lasting)
         self.storage.tables.clear()
-        with self.code.nest(list(map(self.callee.length, self.rows[:-1]))) as outer:
+        with ExitStack() as loops:
+            outer = [loops.enter_context(self.code.range(end, first)) for first, end in ranges[:-1]]
             self._clear(others)
-            with self._passes() as (start, lanes):
+            with self._passes(*ranges[-1]) as (start, lanes):
                 self._pass([*outer, start], lanes)
             self._flush(others, outer)
         self._flush(lasting, [0] * self.lane)
         self.storage.tables.flush()
 
     @contextmanager
-    def _passes(self) -> Iterator[tuple[object, Lanes]]:
-        code, width, length = self.code, self.width, self.callee.length(self.rows[-1])
+    def _passes(self, first: Any, length: Any) -> Iterator[tuple[object, Lanes]]:
+        code, width = self.code, self.width
         if isinstance(length, int) and length <= width:
             yield 0, Lanes(code, width, length)
             return
-        with code.range(length, step=width) as start:
+        with code.range(length, first, width) as start:
             is_even = isinstance(length, int) and length % width == 0
             yield start, Lanes(code, width, width if is_even else length - start)
             if self.carries:
