@@ -1,7 +1,6 @@
-"""Time `accelerate=True` on Numba relative to stock and to JAX: models, workloads and nutpie."""
+"""Time `accelerate=True` relative to stock Numba and to JAX, on models and workloads."""
 
 import json
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,13 +9,13 @@ from statistics import geometric_mean
 import numpy as np
 
 import pytensor_bcast
-from benchmarks.sides import Side, best_seconds, cache_restored, warm_up
+from benchmarks.sides import Side, best_seconds, warm_up
 from benchmarks.workloads import WORKLOADS, Workload
 
 ROUNDS = 150
 #: A memory peak below this is only Python's overhead and the parameters.
 SMALLEST_PEAK = 16 * 1024
-COLUMNS = ("stock us", "run", "jax", "compile", "memory", "memory x10")
+COLUMNS = ("stock us", "run", "jax", "compile", "memory")
 
 
 @dataclass(frozen=True)
@@ -32,9 +31,10 @@ class Density:
     def model(self) -> object:
         from pymc.model.transform.optimization import freeze_dims_and_data
 
+        from benchmarks.awkward_models import AWKWARD
         from benchmarks.models import MODELS
 
-        build, rows = MODELS[self.name]
+        build, rows = (MODELS | AWKWARD)[self.name]
         model = build(np.random.default_rng(0), rows * self.scale)
         return freeze_dims_and_data(model) if self.is_frozen else model
 
@@ -64,14 +64,9 @@ class Density:
 
 def compare(work: Density | Workload) -> dict[str, float]:
     """Return one row of ratios. JAX gets a model's data as constants, its fastest case."""
-    sides, larger = {}, {}
+    sides = {}
     for name in ("twin", "accelerated"):
-        with cache_restored():
-            sides[name] = Side(work, "numba", name, keep_cache=True)
-            if isinstance(work, Density):
-                side = Side(replace(work, scale=10), "numba", name)
-                larger[name] = max(side.peak_bytes(), SMALLEST_PEAK)
-                side.close()
+        sides[name] = Side(work, "numba", name)
     if isinstance(work, Density):
         sides["jit"] = Side(replace(work, is_frozen=True, is_jax=True), "jax", "twin")
     elif work.traceable:
@@ -88,40 +83,9 @@ def compare(work: Density | Workload) -> dict[str, float]:
         "memory": max(ours.peak_bytes(), SMALLEST_PEAK) / max(stock.peak_bytes(), SMALLEST_PEAK),
     }
     row |= {"jax": best["accelerated"] / best["jit"]} if "jit" in best else {}
-    row |= {"memory x10": larger["accelerated"] / larger["twin"]} if larger else {}
     for side in sides.values():
         side.close()
     return row
-
-
-def whole_runs() -> dict[str, float]:
-    """Return nutpie's CPU time per gradient relative to stock, and the gap between posteriors."""
-    import arviz
-    import nutpie
-
-    compiled, best, draws = {}, {}, {}
-    for side in (pytensor_bcast.disabled, lambda: pytensor_bcast.enabled(accelerate=True)):
-        with side():
-            compiled[side] = nutpie.compile_pymc_model(Density("logistic", False).model())
-    for _ in range(3):
-        for side, model in compiled.items():
-            start = time.process_time()
-            with side():
-                trace = nutpie.sample(
-                    model, draws=2000, chains=2, cores=1, seed=0, progress_bar=False
-                )
-            seconds = time.process_time() - start
-            stats = trace["warmup_sample_stats"], trace["sample_stats"]
-            steps = sum(int(each["n_steps"].sum()) for each in stats)
-            best[side] = min(best.get(side, np.inf), seconds / steps)
-            draws[side] = arviz.summary(trace, round_to="none")
-    stock, ours = draws.values()
-    gaps = [
-        (abs(ours[key] - stock[key]) / np.hypot(ours[f"mcse_{key}"], stock[f"mcse_{key}"])).max()
-        for key in ("mean", "sd")
-    ]
-    slow, quick = best.values()
-    return {"stock us": slow * 1e6, "run": quick / slow, "largest gap in MCSE": float(max(gaps))}
 
 
 def _print(name: str, row: dict[str, float]) -> None:
@@ -131,12 +95,13 @@ def _print(name: str, row: dict[str, float]) -> None:
 
 def main(only: str, output: Path | None) -> None:
     pytensor_bcast.disable()  # PyMC stores rewriters on import, and the baseline needs stock's.
+    from benchmarks.awkward_models import AWKWARD
     from benchmarks.models import MODELS
 
     warm_up("numba")
     groups = {
-        "as written": [Density(name, False) for name in MODELS],
-        "frozen": [Density(name, True) for name in MODELS],
+        "common": [Density(name, False) for name in MODELS],
+        "awkward": [Density(name, False) for name in AWKWARD],
         "workloads": WORKLOADS,
     }
     table: dict[str, dict] = {}
@@ -151,7 +116,5 @@ def main(only: str, output: Path | None) -> None:
         columns = {key: [row[key] for row in rows.values() if key in row] for key in COLUMNS[1:]}
         for name, summary in (("geometric mean", geometric_mean), ("worst", max)):
             _print(name, {key: summary(values) for key, values in columns.items() if values})
-    if any(text in "nutpie" for text in only.split(",")):
-        print("\nnutpie on the logistic model:", table.setdefault("nutpie", whole_runs()))
     if output is not None:
         output.write_text(json.dumps(table, indent=1))

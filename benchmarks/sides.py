@@ -8,7 +8,7 @@ import time
 import tracemalloc
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -81,6 +81,9 @@ def _peak_bytes(function: Callable, args: list, backend: str) -> int:
     function(*args)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
+    for variant in getattr(function.vm, "variants", [function]):
+        if native := getattr(variant.vm, "native", None):  # Its workspace lasts between calls.
+            peak += sum(version.executable.workspace_bytes for version in native.versions)
     return peak
 
 
@@ -140,15 +143,13 @@ class Side:
     `side` is "twin" (stock), "ours", "general", "accelerated", "jit" (plain JAX) or "torch".
     """
 
-    def __init__(
-        self, workload: Workload, backend: str, side: str, keep_cache: bool = False
-    ) -> None:
+    def __init__(self, workload: Workload, backend: str, side: str) -> None:
         self._pipe, theirs = multiprocessing.Pipe()
         context = multiprocessing.get_context("fork")
         self._process = context.Process(
             target=_serve, args=(theirs, workload, backend, side), daemon=True
         )
-        with nullcontext() if keep_cache else cache_restored():
+        with cache_restored():
             self._process.start()
             theirs.close()
             self.compile_seconds, self.results = self._pipe.recv()
