@@ -44,6 +44,10 @@ def lowers(
     return register
 
 
+def rule_for(op: Op) -> Callable[..., Any]:
+    return entry_for(op, _RULES)[0]
+
+
 def takes_batches(op: Op) -> bool:
     return (entry := entry_for(op, _RULES)) is not None and entry[2]
 

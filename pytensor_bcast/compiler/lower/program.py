@@ -30,6 +30,7 @@ from pytensor_bcast.compiler.ir.scalars import (
 from pytensor_bcast.compiler.ir.statements import MISFIT, Argument, Pin, Program
 from pytensor_bcast.compiler.lower import rules
 from pytensor_bcast.compiler.lower.graph import GraphBuilder
+from pytensor_bcast.compiler.lower.rules import optional
 from pytensor_bcast.compiler.lower.signature import Layout, Signature
 from pytensor_bcast.compiler.lower.types import is_native
 from pytensor_bcast.compiler.passes.schedule import schedule
@@ -46,6 +47,7 @@ class Lowering:
         self, fgraph: FunctionGraph, order: Sequence[Apply], mode: Mode, new_runner: Callable
     ) -> None:
         self.fgraph, self.order, self.mode, self._new_runner = fgraph, order, mode, new_runner
+        optional.load()
         self.is_fast = bool(config.numba__fastmath)
         self._flags = current_flags()
         #: What runs each foreign node.

@@ -89,6 +89,12 @@ def _sort(b: GraphBuilder, node: Apply, x: Array, *others: Array) -> Array:
     return out
 
 
+def argsorted(b: GraphBuilder, x: Array) -> Array:
+    """Return the stable order of each row."""
+    b.call(partial(_merge_sort, True), [x], [out := b.empty("int64", x.shape)])
+    return out
+
+
 def _merge_sort(gives_order: bool, callee: Callee, x: Memory, out: Memory) -> None:
     """Sort each row, stably. Runs are merged from one half of the scratch memory to the other."""
     code, n = callee.code, callee.code.number(x.shape[-1])
