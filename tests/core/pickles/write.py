@@ -167,7 +167,8 @@ def main(release):
     path = Path(__file__).with_name(f"{release}-pytensor-{minor}.zip")
     with zipfile.ZipFile(path, "w") as archive:
         for name, value in objects.items():
-            Pickler(file := io.BytesIO(), protocol=5).dump(value)
+            # With protocol 5, the Python pickler confuses an empty array with empty bytes.
+            Pickler(file := io.BytesIO(), protocol=4).dump(value)
             archive.writestr(zipfile.ZipInfo(name), file.getvalue(), zipfile.ZIP_LZMA)
 
 
