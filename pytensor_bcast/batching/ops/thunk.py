@@ -1,6 +1,7 @@
 """The base of the branch and loop Ops, and how they run on the Python and C back ends."""
 
 from collections.abc import Callable, Sequence
+from string import Formatter
 from typing import Any, ClassVar, Literal
 
 from pytensor.graph.basic import Apply, Variable
@@ -9,6 +10,7 @@ from pytensor.graph.op import ComputeMapType, OutputStorageType, StorageMapType
 from pytensor.tensor.random.op import RNGConsumerOp
 
 from pytensor_bcast.compat import PortableOp
+from pytensor_bcast.ops.lengths import literal
 from pytensor_bcast.ops.subgraph import Subgraph
 
 #: "VM" stands for Python and C.
@@ -18,6 +20,13 @@ Backend = Literal["VM", "NUMBA", "JAX"]
 def shape_mismatch(template: str, *shapes: Sequence[int]) -> ValueError:
     """Return the error for two shapes that had to be equal."""
     return ValueError(template.format(*(tuple(map(int, shape)) for shape in shapes)))
+
+
+def for_lengths(mismatch: str, ndim: int) -> str:
+    """Turn a template that receives two shapes into one that receives their lengths."""
+    shape = "({},)" if ndim == 1 else f"({', '.join(['{}'] * ndim)})"
+    pieces = Formatter().parse(mismatch)
+    return "".join(literal(text) + ("" if field is None else shape) for text, field, _, _ in pieces)
 
 
 class ThunkOp(PortableOp, RNGConsumerOp):

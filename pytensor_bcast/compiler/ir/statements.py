@@ -6,7 +6,7 @@ several writers, which all run before its first reader.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -207,6 +207,13 @@ def walk(block: Block) -> Iterator[Statement]:
         yield statement
         for inner in statement.blocks:
             yield from walk(inner)
+
+
+def lies_in(statement: Any, holders: Container[Statement]) -> bool:
+    """Whether a statement is one of some others, or lies inside one of them."""
+    while statement is not None and statement not in holders:
+        statement = statement.block and statement.block.owner
+    return statement is not None
 
 
 def buffers_of(statement: Statement) -> set[Buffer]:

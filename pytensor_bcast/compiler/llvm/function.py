@@ -16,6 +16,7 @@ from pytensor_bcast.compiler.llvm.callee import Callee, is_inline
 from pytensor_bcast.compiler.llvm.chunks import emit_in_chunks
 from pytensor_bcast.compiler.llvm.code import ITEMSIZE, Code, Module, Target, Value, Variable
 from pytensor_bcast.compiler.llvm.kernel import emit_kernel
+from pytensor_bcast.compiler.passes.hoisting import invariants
 from pytensor_bcast.compiler.passes.memory import plan_memory
 
 _NO_MEMORY = Failure(MemoryError, "There is not enough memory for an array.")
@@ -51,6 +52,8 @@ class _Main:
             code.parameter("pointer") for _ in range(4)
         )
         self.numbers = self.call.moved(abi.NUMBERS)
+        #: The number of loops around the statement that is being emitted.
+        self._depth = 0
         self._positions: dict[object, int] = {}
         self._pointers: dict[object, Variable] = {}
         for position, argument in enumerate(program.arguments):
@@ -147,8 +150,17 @@ class _Main:
             for length in shape:
                 exact = exact * as_scalar(length, "float64")
             size = code.minimum(self.scalar(exact), 2.0**62).to("int64")
-        reserve = self.workspace.moved(abi.RESERVE).load("pointer")
-        return self._unless_null(code.call(reserve, [self._slot(slot), size], "pointer"))
+        fields = self._slot(slot)
+
+        def grown() -> Value:
+            reserve = self.workspace.moved(abi.RESERVE).load("pointer")
+            return self._unless_null(code.call(reserve, [fields, size], "pointer"))
+
+        if not self._depth:
+            return grown()
+        with code.when(size >= fields.moved(1).load(), is_rare=True):
+            grown()
+        return fields.load("pointer")
 
     def scratch(self, index: int, dtype: str, shape: Sequence[Length]) -> Value:
         self.emitted.slots = max(self.emitted.slots, self.plan.count + index + 1)
@@ -260,6 +272,9 @@ class _Main:
     def _loop(self, loop: ir.Loop) -> None:
         code = self.code
         count, *starts = map(self.scalar, loop.scalars())
+        for x in invariants(loop):
+            self.scalar(x)
+        self._depth += 1
         counter, *carried = variables = list(map(code.variable, [0, *starts]))
         with code.loop() as break_if:
             self._define([loop.counter, *loop.carried], variables)
@@ -269,6 +284,7 @@ class _Main:
             for variable, x in zip(carried, following, strict=True):
                 variable.value = x
             break_if(stop)
+        self._depth -= 1
         self._define(loop.symbols, variables)
 
     def _define(self, symbols: Sequence[Scalar], variables: Sequence[Variable]) -> None:

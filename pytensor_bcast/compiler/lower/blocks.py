@@ -3,6 +3,7 @@
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from pytensor.graph.basic import Apply
@@ -29,6 +30,7 @@ from pytensor_bcast.compiler.ir.statements import (
     Pin,
     Statement,
     Step,
+    lies_in,
 )
 from pytensor_bcast.ops.lengths import BroadcastError
 
@@ -51,12 +53,15 @@ class Blocks:
         self.prologue: list[Check] = []
         #: For a length, a simpler one that checks have shown it to equal.
         self.known: dict[Scalar, Length] = {}
+        #: The lengths of the inputs.
+        self.lengths: set[Length] = set()
         #: What has been built or checked on every path to this point.
         self.memo: ChainMap[Any, Any] = ChainMap()
         #: The last statement that later accesses to memory rely on, and the last with an effect.
         self.guard: Statement | None = None
         self._effect: Statement | None = None
-        self._around: dict[Block, Block] = {}
+        #: For each nested block, the block around it and what held there.
+        self._entered: dict[Block, tuple[Any, ...]] = {}
 
     def add(self, statement: S, is_disjoint: bool = False) -> S:
         """Append a statement. If disjoint, it writes no element that an earlier writer does."""
@@ -84,6 +89,17 @@ class Blocks:
             return n
         return substituted(n, self.known) if self.known else unwrapped(n)
 
+    def is_length(self, n: Length) -> bool:
+        """Whether an integer is known not to be negative."""
+        if isinstance(n, int) or is_constant(n):
+            return bool(unwrapped(as_scalar(n)) >= 0)
+        if n in self.lengths or (n >= 0, True) in self.memo:
+            return True
+        parts = n.operands[n.function == "switch" :]
+        if n.function == "max":
+            return any(map(self.is_length, parts))
+        return n.function in ("min", "switch") and all(map(self.is_length, parts))
+
     def resolved(self, x: Operand) -> Any:
         """Return an array with the simplest form of its lengths."""
         if isinstance(x, Scalar) or (shape := tuple(map(self.length, x.shape))) == x.shape:
@@ -100,8 +116,11 @@ class Blocks:
             return
         self.memo[condition, guards] = True
         operands = [condition, *map(as_scalar, numbers)]
-        check = Check(operands=operands, failure=failure, has_effect=True)
         is_first = self.block is self.body and not any(x.needs for x in operands)
+        if not is_first and self._is_likely_equality(condition):
+            # The lengths are then equal outside this block too, and no iteration compares them.
+            operands, failure, is_first = [condition], MISFIT, True
+        check = Check(operands=operands, failure=failure, has_effect=True)
         if is_first:
             self.prologue.append(check)
         else:
@@ -111,6 +130,13 @@ class Blocks:
             raise Unreachable
         if guards or is_first:
             self._learn(condition)
+
+    def _is_likely_equality(self, condition: Any) -> bool:
+        """Whether a condition equates two lengths, and may be assumed on entry."""
+        if not (self.speculates and isinstance(condition, Scalar)) or condition.needs:
+            return False
+        is_of_lengths = all(x.dtype == "int64" for x in condition.operands)
+        return condition.function == "==" and is_of_lengths and bool(condition.hint)
 
     def _learn(self, condition: Scalar) -> None:
         if condition.function == "and":
@@ -132,9 +158,7 @@ class Blocks:
     def is_same(self, x: Length, y: Length) -> bool:
         """Whether two lengths are known to be equal, or may be assumed to be."""
         x, y = self.length(x), self.length(y)
-        is_early = self.block is self.body and not (as_scalar(x).needs or as_scalar(y).needs)
-        is_likely = hint_of(x) is not None and hint_of(x) == hint_of(y)
-        if x != y and self.speculates and is_early and is_likely:
+        if x != y and self._is_likely_equality(equal(x, y)):
             self.same(x, y, MISFIT)
         return self.length(x) == self.length(y)
 
@@ -143,24 +167,45 @@ class Blocks:
         holders, inner = set(), self.block
         while inner is not block and inner.owner is not None:
             holders.add(inner.owner)
-            inner = self._around[inner]
-        return not any(_lies_in(statement, holders) for statement in as_scalar(n).needs)
+            inner = self._entered[inner][0]
+        return not any(lies_in(statement, holders) for statement in as_scalar(n).needs)
 
     def pin(self, operands: Sequence[Operand]) -> None:
-        """Compute some values now, before any later statement overwrites what they read."""
-        self.guard = self.add(Pin(operands=operands, has_effect=True))
+        """Compute some values now, before any later statement overwrites what they read.
+
+        The writes that this block has made to buffers from outside are finished too.
+        """
+        pin = Pin(operands=operands, has_effect=True)
+        pin.after.update(
+            statement
+            for statement in self.block.statements
+            if any(x.tensor.buffer.block is not self.block for x in statement.targets)
+        )
+        self.guard = self.add(pin)
 
     @contextmanager
     def inside(self, block: Block) -> Iterator[None]:
         """Add statements to a nested block. What is learnt there is forgotten afterwards."""
         before = self.block, self.known, self.memo, self.guard, self._effect
-        self._around[block] = self.block
         self.block, self.known, self.memo = block, dict(self.known), self.memo.new_child()
-        self.guard = block.owner
+        self.guard, assumed = block.owner, len(self.prologue)
+        self._entered[block] = before
         try:
             yield
         finally:
             self.block, self.known, self.memo, self.guard, self._effect = before
+            for check in self.prologue[assumed:]:
+                self._learn(next(check.scalars()))
+
+    @contextmanager
+    def before(self, block: Block) -> Iterator[None]:
+        """From inside a block, add statements ahead of it. They may have no effect."""
+        inner = self.block, self.known, self.memo, self.guard, self._effect
+        self.block, self.known, self.memo, self.guard, self._effect = self._entered[block]
+        try:
+            yield
+        finally:
+            self.block, self.known, self.memo, self.guard, self._effect = inner
 
     def _add_holder(self, holder: If | Loop, results: Sequence[Sequence[Operand]]) -> None:
         """End each block of a statement with its results, and append the statement."""
@@ -181,22 +226,65 @@ class Blocks:
         Returns the number of iterations and the last values. The body may write to buffers from
         outside. If it reads those too, it must `pin` what it has read before it writes.
         """
-        loop = Loop(operands=[as_scalar(count), *starts])
-        loop.blocks = [Block(owner=loop)]
-        loop.counter = symbol(source=loop)
-        loop.carried = [symbol(x.dtype, loop, x.hint) for x in starts]
-        with self.inside(loop.blocks[0]):
-            stop, following = body(loop.counter, loop.carried)
-        loop.symbols = [symbol("int64", loop, hint_of(count))]
-        loop.symbols += [symbol(x.dtype, loop, x.hint) for x in starts]
-        self._add_holder(loop, [[as_scalar(stop, "bool"), *following]])
-        return count if stop is False else loop.symbols[0], loop.symbols[1:]
+        loop = OpenLoop(self, count)
+        carried = list(map(loop.carry, starts))
+        with loop.body():
+            loop.stop, following = body(loop.counter, [x.value for x in carried])
+            for x, value in zip(carried, following, strict=True):
+                x.following = value
+        return loop.iterations, [x.final for x in carried]
 
 
-def _lies_in(statement: Any, holders: set[Statement]) -> bool:
-    while statement is not None and statement not in holders:
-        statement = statement.block and statement.block.owner
-    return statement is not None
+@dataclass
+class Carried:
+    """A scalar that a loop carries: before it, in an iteration, in the next one, and after it."""
+
+    start: Scalar
+    value: Scalar
+    following: Length
+    final: Scalar
+
+
+class OpenLoop:
+    """A loop that is being built. It runs `count` times, unless an iteration sets `stop`."""
+
+    def __init__(self, b: Blocks, count: Length) -> None:
+        self.b, self.count, self.outer = b, count, b.block
+        self.stop: Any = False
+        self._loop = Loop()
+        self.block = Block(owner=self._loop)
+        self.counter = symbol(source=self._loop)
+        self._ran = symbol("int64", self._loop, hint_of(count))
+        self._carried: list[Carried] = []
+
+    @property
+    def iterations(self) -> Length:
+        """How often the body has run, once the loop has ended. `count` must not be negative."""
+        return self.count if self.stop is False else self._ran
+
+    def carry(self, start: Length) -> Carried:
+        """Add a scalar that keeps its value unless the body sets `following`."""
+        start = as_scalar(start)
+        value, final = (symbol(start.dtype, self._loop, start.hint) for _ in range(2))
+        self._carried.append(Carried(start, value, value, final))
+        return self._carried[-1]
+
+    def given(self) -> list[Scalar]:
+        """Return what an iteration hands on."""
+        following = (as_scalar(x.following, x.start.dtype) for x in self._carried)
+        return [as_scalar(self.stop, "bool"), *following]
+
+    @contextmanager
+    def body(self) -> Iterator[None]:
+        """Add the statements of an iteration, and then the loop itself."""
+        with self.b.inside(self.block):
+            yield
+        loop, carried = self._loop, self._carried
+        loop.operands = [as_scalar(self.count), *(x.start for x in carried)]
+        loop.blocks, loop.counter = [self.block], self.counter
+        loop.carried = [x.value for x in carried]
+        loop.symbols = [self._ran, *(x.final for x in carried)]
+        self.b._add_holder(loop, [self.given()])
 
 
 def _adds(statement: Statement) -> bool:

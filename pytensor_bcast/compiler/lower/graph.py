@@ -2,19 +2,23 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.shape import Shape, Shape_i
 
+from pytensor_bcast.compat import IfElse
 from pytensor_bcast.compiler.ir.arrays import Array, Buffer, Operand
 from pytensor_bcast.compiler.ir.scalars import Scalar, symbol
 from pytensor_bcast.compiler.ir.statements import Foreign
 from pytensor_bcast.compiler.lower.blocks import Unreachable
 from pytensor_bcast.compiler.lower.builder import Builder
+from pytensor_bcast.compiler.lower.laziness import Side, nodes_by_side
 from pytensor_bcast.compiler.lower.types import is_native
 from pytensor_bcast.graphs import is_third_party
 from pytensor_bcast.ops.lengths import AxisLength
@@ -72,6 +76,7 @@ class Context(Protocol):
 
     def runner(self, node: Apply, owned: Sequence[Variable]) -> Any: ...
     def inner_graph(self, op: Op) -> tuple[list[Variable], list[Variable]]: ...
+    def bodies(self, node: Apply) -> list[FunctionGraph]: ...
 
 
 class GraphBuilder(Builder):
@@ -81,6 +86,7 @@ class GraphBuilder(Builder):
         self._values: dict[Variable, Operand] = {}
         #: The nodes that read each variable of the graph being lowered. None stands for an output.
         self.clients: dict[Variable, list[Apply | None]] = {}
+        self._sides: dict[Side, list[Apply]] = {}
         #: The variable that each buffer or object first stood for.
         self._owners: dict[Buffer | Scalar, Variable | None] = {}
 
@@ -113,7 +119,7 @@ class GraphBuilder(Builder):
 
         Raises `Unsupported` if the node `native` would be foreign.
         """
-        before = self._values, self.clients, self.node
+        before = self._values, self.clients, self._sides, self.node
         order = list(toposort(outputs, inputs) if order is None else order)
         self._values, self.clients = dict(zip(inputs, values, strict=True)), {}
         for node in order:
@@ -128,19 +134,58 @@ class GraphBuilder(Builder):
             else:
                 self._claim(None, value)
         try:
-            for node in order:
-                self.node = node
-                results = self._lowered(node, node is not native)
-                for out, value in zip(node.outputs, results, strict=True):
-                    self._values[out] = value
-                    self._claim(out, value)
-            return list(map(self.value, outputs))
+            self._sides = nodes_by_side(order, outputs)
+            self._lower_all(self._sides[None], native)
+            results = list(map(self.value, outputs))
         finally:
-            self._values, self.clients, self.node = before
+            self._values, self.clients, self._sides, self.node = before
+        for x, value in zip(outputs, results, strict=True):
+            if isinstance(value, Scalar) and self._owners.setdefault(value, None) is x:
+                if list(outputs).count(x) == 1:
+                    del self._owners[value]
+        return results
 
-    def inline(self, op: Op, values: Sequence[Operand]) -> list[Operand]:
-        """Lower an Op's inner graph."""
-        return self.graph(*self.context.inner_graph(op), values)
+    def _lower_all(self, nodes: Iterable[Apply], native: Apply | None = None) -> None:
+        for node in nodes:
+            self.node = node
+            results = self._lowered(node, node is not native)
+            for out, value in zip(node.outputs, results, strict=True):
+                self._values[out] = value
+                self._claim(out, value)
+
+    def _side(self, node: Apply, is_true: bool) -> list[Operand]:
+        """Lower one side of an `IfElse`, with the nodes that nothing else needs."""
+        self._lower_all(self._sides.get((node, is_true), ()))
+        self.node, count = node, len(node.outputs)
+        return list(map(self.value, node.inputs[1:][:count] if is_true else node.inputs[-count:]))
+
+    def inline(self, op: Op, values: Sequence[Operand], owned: Iterable[int] = ()) -> list[Operand]:
+        """Lower an Op's inner graph, which may overwrite the inputs at the positions `owned`."""
+        inputs, outputs = self.context.inner_graph(op)
+        return self.graph(inputs, outputs, values, owned=[inputs[i] for i in owned])
+
+    def taken_objects(self, variables: Sequence[Variable]) -> list[int]:
+        """Take over those inputs that are objects, where allowed, and return their positions."""
+        return [i for i, x in enumerate(variables) if not is_native(x.type) and self.take_over(x)]
+
+    def is_free(self, result: Scalar) -> bool:
+        """Whether nothing else stands for an object that an inner graph has returned."""
+        return result not in self._owners
+
+    def branch(
+        self, condition: Scalar, branches: Sequence[Callable[[], Sequence[Operand]]]
+    ) -> Sequence[Operand]:
+        """Do as `choose` does, and note the objects that may be those of other variables."""
+        shared: set[int] = set()
+
+        def noting(side: Callable[[], Sequence[Operand]]) -> Sequence[Operand]:
+            found = enumerate(results := side())
+            shared.update(i for i, x in found if isinstance(x, Scalar) and not self.is_free(x))
+            return results
+
+        results = self.choose(condition, [partial(noting, side) for side in branches])
+        self._owners.update({_storage(results[i]): None for i in shared})
+        return results
 
     def by_rule(
         self, node: Apply, inputs: Sequence[Variable], values: Sequence[Operand]
@@ -167,6 +212,9 @@ class GraphBuilder(Builder):
         return True
 
     def _lowered(self, node: Apply, may_be_foreign: bool) -> Sequence[Operand]:
+        if isinstance(node.op, IfElse):
+            sides = [partial(self._side, node, is_true) for is_true in (True, False)]
+            return self.branch(self.element(self.value(node.inputs[0])), sides)
         rule, takes_objects, _ = entry_for(node.op, _RULES) or (None, False, False)
         values = list(map(self.value, node.inputs))
         is_covered = takes_objects or all(is_native(x.type) for x in (*node.inputs, *node.outputs))

@@ -16,6 +16,7 @@ from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 
 from pytensor_bcast import compat, state
+from pytensor_bcast.batching.bodies import fgraphs_of
 from pytensor_bcast.compiler.ir.arrays import Array, Buffer, Operand, Tensor, dense_strides
 from pytensor_bcast.compiler.ir.scalars import (
     Length,
@@ -52,6 +53,7 @@ class Lowering:
         self._flags = current_flags()
         #: What runs each foreign node.
         self.runners: dict[Apply, Any] = {}
+        self._bodies: dict[Apply, list[FunctionGraph]] = {}
         self._inner_graphs: dict[int, tuple[Op, list[Variable], list[Variable]]] = {}
 
     @contextmanager
@@ -79,6 +81,12 @@ class Lowering:
                 inputs, outputs = fgraph.inputs, fgraph.outputs
             self._inner_graphs[id(op)] = op, inputs, outputs
         return self._inner_graphs[id(op)][1:]
+
+    def bodies(self, node: Apply) -> list[FunctionGraph]:
+        """Return the graphs inside one of this package's branches or loops, rewritten."""
+        if node not in self._bodies:
+            self._bodies[node] = fgraphs_of(node, "NUMBA", self.mode)
+        return self._bodies[node]
 
     def program(
         self, signature: Signature, builder: Callable[..., GraphBuilder] = GraphBuilder
@@ -160,6 +168,7 @@ def _input(b: GraphBuilder, argument: Argument, layout: Layout | None) -> Operan
     example = (
         layout.example if layout.example is not None and layout.example.shape == shape else None
     )
+    b.lengths.update(shape)
     x = Tensor(raw.dtype, shape, raw.buffer, strides, example=example).whole()
     return x if shape else b.filled(b.element(x), ())
 

@@ -69,7 +69,7 @@ def plan_memory(body: Block) -> MemoryPlan:
             free_from.append(0)
         sizes[slot], free_from[slot] = max(sizes[slot], size), last[buffer] + 1
         plan.slots[buffer] = slot
-    plan.slots |= {b: plan.slots[_merged(b)] for b in first if b.merged is not None}
+    plan.slots |= {b: plan.slots[_merged(b)] for b in first if _merged(b) in plan.slots}
     plan.count = len(sizes)
     return plan
 

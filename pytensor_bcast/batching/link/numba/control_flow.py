@@ -4,7 +4,6 @@ The generated source holds only numbered names. Error messages are passed in as 
 """
 
 from collections.abc import Sequence
-from string import Formatter
 
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
@@ -19,10 +18,10 @@ from pytensor_bcast.batching.bodies import fgraphs_of
 from pytensor_bcast.batching.link.numba.rows import copy_rows, find_rows
 from pytensor_bcast.batching.ops.examplewise import Cond, Examplewise, RowCond, RowLoop
 from pytensor_bcast.batching.ops.results import UNKNOWN
+from pytensor_bcast.batching.ops.thunk import for_lengths
 from pytensor_bcast.batching.ops.while_loop import While
 from pytensor_bcast.link.numba.errors import raiser
 from pytensor_bcast.link.numba.source import Compiled, indent, jit
-from pytensor_bcast.ops.lengths import literal
 
 
 def _tuple(items: Sequence[str]) -> str:
@@ -54,13 +53,6 @@ def _require_equal(index: int, first: Sequence[str], second: Sequence[str]) -> l
     return [f"if {differ}:", f"    fail{index}({_tuple([*first, *second])})"] if differ else []
 
 
-def _for_lengths(mismatch: str, ndim: int) -> str:
-    """Turn a template that receives two shapes into one that receives their lengths."""
-    shape = "({},)" if ndim == 1 else f"({', '.join(['{}'] * ndim)})"
-    pieces = Formatter().parse(mismatch)
-    return "".join(literal(text) + ("" if field is None else shape) for text, field, _, _ in pieces)
-
-
 def _compile(
     node: Apply, body: Sequence[str], fgraphs: Sequence[FunctionGraph], templates: Sequence[str]
 ) -> Compiled:
@@ -88,7 +80,7 @@ def _compile_examplewise(
     checks, templates = [], []
     for index, (result, shapes) in enumerate(zip(op.results, expected, strict=True)):
         checks += _require_equal(index, *shapes) if len(shapes) == 2 else []
-        templates.append(_for_lengths(result.mismatch, len(shapes[0])))
+        templates.append(for_lengths(result.mismatch, len(shapes[0])))
     return _compile(node, [*checks, *body], fgraphs, templates)
 
 
@@ -252,5 +244,5 @@ def numba_funcify_while(op: While, node: Apply, **kwargs: object) -> Compiled:
         body += ["while out0.any():" if node.inputs[0].type.ndim else "while out0.item():"]
         body += indent(_step(node, values, mapped))
     ndims = [getattr(v.type, "ndim", 0) - mapped[i] for i, v in enumerate(node.outputs)]
-    templates = list(map(_for_lengths, op.mismatches, ndims))
+    templates = list(map(for_lengths, op.mismatches, ndims))
     return _compile(node, body, fgraphs_of(node, "NUMBA"), templates)

@@ -53,9 +53,15 @@ class CopyGenerator(Op):
 _copies: WeakKeyDictionary[Context, dict[Variable, Apply]] = WeakKeyDictionary()
 
 
-def _copied(b: GraphBuilder, rng: Variable) -> Operand:
-    nodes = _copies.setdefault(b.context, {})
-    return b.foreign(nodes.setdefault(rng, CopyGenerator().make_node(rng)))[0]
+def own_generator(b: GraphBuilder, rng: Variable) -> Operand:
+    """Return a generator that the node being lowered may advance: its input, or else a copy."""
+    return b.value(rng) if b.take_over(rng) else copied_generator(b, rng, b.value(rng))
+
+
+def copied_generator(b: GraphBuilder, rng: Variable, value: Operand) -> Scalar:
+    """Return a copy of a generator. Each variable `rng` stands for one place that copies."""
+    node = _copies.setdefault(b.context, {}).setdefault(rng, CopyGenerator().make_node(rng))
+    return b.graph([rng], node.outputs, [value])[0]
 
 
 @lowers(DeepCopyOp, ViewOp, takes_objects=True)
@@ -65,7 +71,9 @@ def _copy(b: GraphBuilder, node: Apply, x: Operand) -> Operand:
         return x
     if not isinstance(node.inputs[0].type, RandomGeneratorType):
         raise Unsupported
-    return _copied(b, node.inputs[0])
+    if b.block is b.body:
+        return copied_generator(b, node.inputs[0], x)
+    return own_generator(b, node.inputs[0])
 
 
 @lowers(RandomVariable, takes_objects=True)
@@ -96,7 +104,7 @@ def _fill_with_draws(
 ) -> Operand:
     """Draw for each index of the first `ndim` axes, and return the next generator."""
     rng = node.inputs[0]
-    own = b.value(rng) if node.op.inplace or b.take_over(rng) else _copied(b, rng)
+    own = b.value(rng) if node.op.inplace else own_generator(b, rng)
     operands = [own, Scalar("object", "pointer", value=np.random.Generator), *parameters]
     # Having an effect, it runs after the checks that came before it and ahead of the next draw.
     b.call(partial(_fill, distribution, ndim), operands, [draws], may_fail=True)
