@@ -6,6 +6,7 @@ import pytensor.tensor as pt
 import pytest
 from pytensor.scan import until
 
+from pytensor_bcast.compiler.ir.statements import Foreign, Loop, walk
 from tests.compiler.compiling import accelerated, foreign_ops, native_of, run_natively
 
 #: Rows that are one register, several, a loop, and a loop with a core.
@@ -14,6 +15,15 @@ ROWS = [(), (3,), (20,), (19, 2)]
 
 def scan(*args, **options):
     return pytensor.scan(*args, return_updates=False, **options)
+
+
+def looped(function):
+    """Return the statements inside the loops of a function that has run."""
+    native = native_of(function)
+    loops = (
+        s for s in walk(native.program(native.versions[-1].signature).body) if isinstance(s, Loop)
+    )
+    return [statement for loop in loops for statement in walk(loop.blocks[0])]
 
 
 def normal(*shape):
@@ -207,7 +217,7 @@ def test_draws_follow_the_generator_and_leave_the_given_one_alone():
     np.testing.assert_allclose(walk, reference.normal(size=50).cumsum())
     assert advanced.random() == reference.random()
     assert given.random() == np.random.default_rng(3).random()
-    assert len(foreign_ops(function)) <= 1  # The one copy of the generator.
+    assert not any(isinstance(statement, Foreign) for statement in looped(function))
 
 
 def test_bad_lengths_and_indices_raise_and_leave_the_function_usable():
