@@ -49,7 +49,7 @@ def listing_faults(model: Model, kinds: Collection[Kind] = IN_DENSITIES) -> Iter
         raise
 
 
-class _ListingFunc(PointFunc):
+class ListingFunc(PointFunc):
     """A compiled function whose errors list its model's faults. It pickles as a `PointFunc`."""
 
     __slots__ = ("model",)
@@ -117,7 +117,7 @@ def compile_fn(stock: Callable, model: Model, *args: object, **kwargs: object) -
     """Compile a function of a model's point whose errors name the model's faults."""
     with listing_faults(model):
         function = stock(model, *args, **kwargs)
-    return _ListingFunc(function.f, model) if type(function) is PointFunc else function
+    return ListingFunc(function.f, model) if type(function) is PointFunc else function
 
 
 def initial_point_fn(stock: Callable, *, model: Model, **kwargs: object) -> Callable:

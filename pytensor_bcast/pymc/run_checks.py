@@ -13,6 +13,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from pytensor_bcast.analysis.findings import Kind
+from pytensor_bcast.pymc.draw_batches import batching
 from pytensor_bcast.pymc.early_errors import has_unit_length
 from pytensor_bcast.pymc.error_context import listing_faults
 from pytensor_bcast.pymc.faults import IN_DRAWS, Faults, raise_faults
@@ -116,7 +117,7 @@ def predictive(source: str, stock: Callable, *args: object, **kwargs: object) ->
     model = modelcontext(given.get("model"))
     token = _predictive.set((model, given, source == "prior"))
     try:
-        with listing_faults(model, IN_DRAWS):
+        with listing_faults(model, IN_DRAWS), batching(source == "posterior"):
             return stock(*args, **kwargs)
     finally:
         _predictive.reset(token)

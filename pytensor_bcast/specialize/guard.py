@@ -43,6 +43,8 @@ class Guard:
         self._has_opaque_size = len(self._sizes) < len(sizes)
         self._needed = in_order(n for each in [c.lengths for c in relevant] + pairs for n in each)
         self._evaluated = in_order([*self._needed, *(n for pair in self._sizes for n in pair)])
+        #: The positions of the inputs whose values it reads, and not only their shapes.
+        self.valued_inputs = {n.source[0] for n in self._evaluated if n.kind in ("item", "count")}
         #: The lengths and constraints that a variant's key refers to. A pickled key is valid only
         #: if this is unchanged.
         self.signature = (
