@@ -2,8 +2,9 @@
 
     python -m benchmarks.analysis [--warm] [--stages STAGE ...] [module:function ...]
 
-A function returns a model, or a tuple that starts with one. The caches start empty. With `--warm`,
-each side then runs again in a second process.
+A function returns a model, a tuple that starts with one, or its own stages by name. By default, two
+PyMC models run, and one each in Bambi and pymc-marketing if those are installed. The caches start
+empty. With `--warm`, each side then runs again in a second process.
 """
 
 import argparse
@@ -15,15 +16,19 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from importlib.util import find_spec
 from pkgutil import resolve_name
 from statistics import geometric_mean
 from typing import Any
 
 #: The stages that make up one analysis, and those that are alternatives to its fit.
-ANALYSIS = ("prior", "fit", "log_likelihood", "deterministics", "predictions")
+ANALYSIS = ("build", "prior", "fit", "log_likelihood", "deterministics", "predictions")
 STAGES = (*ANALYSIS, "find_MAP", "advi")
-MODELS = ("benchmarks.analysis:radon", "benchmarks.analysis:counts")
+#: The default analyses, and the package that each needs.
+MODELS = {"radon": "pymc", "counts": "pymc", "panel": "bambi", "media_mix": "pymc_marketing"}
+
+Stages = Mapping[str, Callable[[], object]]
 
 
 def radon() -> Any:
@@ -42,8 +47,59 @@ def counts() -> Any:
     return grouped_poisson(np.random.default_rng(0), 500)
 
 
-def stages_of(model: Any, names: Sequence[str]) -> Iterator[tuple[str, Callable[[], object]]]:
-    """Yield the named stages that a model has, in order. Those after the fit need it."""
+def panel() -> Stages:
+    """A regression with an intercept and a slope for each subject, in Bambi."""
+    import bambi
+    import numpy as np
+    import pandas as pd
+
+    rng, subject, day = np.random.default_rng(0), *np.divmod(np.arange(180), 10)
+    y = rng.normal(rng.normal(250, 25, 18)[subject] + rng.normal(10, 6, 18)[subject] * day, 25)
+    data = pd.DataFrame({"y": y, "day": day, "subject": subject.astype(str)})
+    model, fits = bambi.Model("y ~ day + (day | subject)", data), []
+    return {
+        "build": model.build,
+        "prior": lambda: model.prior_predictive(random_seed=0),
+        "fit": lambda: fits.append(model.fit(random_seed=0, progressbar=False)),
+        "log_likelihood": lambda: model.compute_log_likelihood(fits[0]),
+        "predictions": lambda: model.predict(fits[0], kind="response", random_seed=0),
+    }
+
+
+def media_mix() -> Stages:
+    """Three years of weekly sales with two channels and a season, in pymc-marketing."""
+    import numpy as np
+    import pandas as pd
+    import pymc as pm
+    from pymc_marketing.mmm import MMM, GeometricAdstock, LogisticSaturation
+
+    rng, weeks = np.random.default_rng(0), np.arange(156)
+    data = pd.DataFrame(rng.gamma(1, size=(156, 2)), columns=["radio", "print"])
+    effect = np.tanh(data.ewm(alpha=0.6).mean() / 2) @ [3, 2] + np.sin(weeks * 2 * np.pi / 52) / 2
+    sales = pd.Series(rng.normal(4 + effect, 0.3), name="sales")
+    data["week"] = pd.date_range("2022-01-03", periods=156, freq="7D")
+    mix = MMM(
+        date_column="week",
+        channel_columns=["radio", "print"],
+        target_column="sales",
+        adstock=GeometricAdstock(l_max=8),
+        saturation=LogisticSaturation(),
+        yearly_seasonality=2,
+    )
+    quiet = {"random_seed": 0, "progressbar": False}
+    return {
+        "build": lambda: mix.build_model(data, sales),
+        "prior": lambda: mix.sample_prior_predictive(data, sales, random_seed=0),
+        "fit": lambda: mix.fit(data, sales, **quiet),
+        "log_likelihood": lambda: pm.compute_log_likelihood(
+            mix.idata, model=mix.model, progressbar=False
+        ),
+        "predictions": lambda: mix.sample_posterior_predictive(data, **quiet),
+    }
+
+
+def stages_of(model: Any) -> Stages:
+    """Return the stages that a PyMC model has. Those after the fit need it."""
     import pymc as pm
 
     quiet, fits = {"model": model, "progressbar": False}, []
@@ -57,7 +113,7 @@ def stages_of(model: Any, names: Sequence[str]) -> Iterator[tuple[str, Callable[
         "advi": lambda: pm.fit(10_000, random_seed=0, **quiet),
     }
     needs = {"log_likelihood": model.observed_RVs, "deterministics": model.deterministics}
-    return ((name, stages[name]) for name in STAGES if name in names and needs.get(name, True))
+    return {name: stage for name, stage in stages.items() if needs.get(name, True)}
 
 
 def run_side(builder: str, is_ours: bool, names: Sequence[str]) -> dict[str, float | None]:
@@ -68,12 +124,14 @@ def run_side(builder: str, is_ours: bool, names: Sequence[str]) -> dict[str, flo
         import pytensor_bcast
 
         pytensor_bcast.enable(accelerate=True)
-    model = resolve_name(builder)()
+    built = resolve_name(builder)()
+    built = built[0] if isinstance(built, tuple) else built
+    stages = built if isinstance(built, Mapping) else stages_of(built)
     seconds: dict[str, float | None] = {}
-    for name, stage in stages_of(model[0] if isinstance(model, tuple) else model, names):
+    for name in (name for name in stages if name in names):
         start = time.perf_counter()
         try:
-            stage()
+            stages[name]()
             seconds[name] = time.perf_counter() - start
         except Exception as error:  # A flat prior has no draws, and ADVI can diverge.
             print(f"{name}: {error!r:.200}", file=sys.stderr)
@@ -113,7 +171,8 @@ def compare(builder: str, names: Sequence[str], runs: Sequence[str]) -> dict[str
 
 def main(arguments: Sequence[str] = ()) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.analysis", description=__doc__)
-    parser.add_argument("models", nargs="*", default=MODELS, metavar="module:function")
+    models = [f"benchmarks.analysis:{name}" for name, needs in MODELS.items() if find_spec(needs)]
+    parser.add_argument("models", nargs="*", default=models, metavar="module:function")
     parser.add_argument("--stages", nargs="+", choices=STAGES, default=STAGES)
     parser.add_argument("--warm", action="store_true", help="also time a second process")
     parser.add_argument("--side", choices=("stock", "ours"), help="run one side in this process")
