@@ -33,11 +33,15 @@ def _without_numba(_python_linker, monkeypatch):
 
 @pytest.fixture
 def calls(monkeypatch):
-    """Lists the ordinary calls of compiled functions."""
+    """Lists the ordinary calls of accelerated functions."""
     made, stock = [], Function.__call__
-    monkeypatch.setattr(
-        Function, "__call__", lambda f, *a, **k: made.append(f) or stock(f, *a, **k)
-    )
+
+    def call(function, *args, **kwargs):
+        if hasattr(function.vm, "native"):
+            made.append(function)
+        return stock(function, *args, **kwargs)
+
+    monkeypatch.setattr(Function, "__call__", call)
     return made
 
 
@@ -197,6 +201,22 @@ def test_truncated_normal_draws_are_scipys_far_into_the_tails():
         pm.draw(pm.TruncatedNormal.dist(0, 1, lower=2, upper=1))
 
 
+@pytest.mark.filterwarnings("ignore:.*experimental:UserWarning")
+def test_a_model_with_named_dims():
+    import pymc.dims as pmd
+
+    with pm.Model(coords={"row": range(7), "term": ["a", "b"]}) as model:
+        beta, sigma = pmd.Normal("beta", dims="term"), pmd.HalfNormal("sigma")
+        x = pmd.Data("x", np.stack([np.ones(7), X]), dims=("term", "row"))
+        pmd.Normal("y", (beta * x).sum("term"), sigma, observed=pmd.as_xtensor(Y, dims=("row",)))
+    draws = posterior()
+    results = pm.compute_log_likelihood(as_results(draws), model=model, **QUIET)
+    wanted = stats.norm.logpdf(Y, means(draws), draws.sigma.values[..., None])
+    assert_allclose(results.log_likelihood["y"], wanted)
+    prior = pm.sample_prior_predictive(model=model, random_seed=0).prior
+    assert stats.kstest(prior["sigma"].values.ravel(), "halfnorm").pvalue > 0.01
+
+
 def test_prior_draws_and_initial_points_repeat_under_a_seed():
     model = regression()
     first, again, other = (
@@ -210,6 +230,7 @@ def test_prior_draws_and_initial_points_repeat_under_a_seed():
     assert starts[0] == starts[1] != starts[2]
 
 
+@pytest.mark.filterwarnings("ignore:`find_MAP` will:FutureWarning")
 def test_find_map_gives_the_ridge_estimate():
     with pm.Model():
         beta = pm.Normal("beta")
@@ -218,14 +239,14 @@ def test_find_map_gives_the_ridge_estimate():
 
 
 def test_advi_with_minibatches_finds_a_conjugate_posterior():
-    data = np.random.default_rng(0).normal(1, size=400)
+    data = np.random.default_rng(0).normal(1, size=40)
     with pm.Model():
-        batch = pm.Minibatch(data, batch_size=100)
+        batch = pm.Minibatch(data, batch_size=20)
         pm.Normal("y", pm.Normal("mu"), observed=batch, total_size=len(data))
-        optimizer = pm.adam(learning_rate=0.005)
-        draws = pm.fit(3000, obj_optimizer=optimizer, random_seed=1, **QUIET).sample(random_seed=1)
-    assert_allclose(draws.posterior["mu"].mean(), data.sum() / 401, atol=0.06)
-    assert_allclose(draws.posterior["mu"].std(), 401**-0.5, rtol=0.4)
+        optimizer = pm.adam(learning_rate=0.01)
+        draws = pm.fit(1500, obj_optimizer=optimizer, random_seed=1, **QUIET).sample(random_seed=1)
+    assert_allclose(draws.posterior["mu"].mean(), data.sum() / 41, atol=0.1)
+    assert_allclose(draws.posterior["mu"].std(), 41**-0.5, rtol=0.3)
 
 
 def test_step_methods_for_discrete_variables_find_their_marginals():

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.utils import MethodNotDefined
-from pytensor.tensor import TensorType
+from pytensor.scalar import ScalarType
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 
@@ -176,7 +176,7 @@ def _kind(x: Variable) -> tuple[np.dtype | None, int, bool]:
     """Return a variable's dtype, which is None for an object, its rank, and if it is a scalar."""
     if not is_native(x.type):
         return None, 0, False
-    return np.dtype(x.type.dtype), getattr(x.type, "ndim", 0), not isinstance(x.type, TensorType)
+    return np.dtype(x.type.dtype), getattr(x.type, "ndim", 0), isinstance(x.type, ScalarType)
 
 
 def _loops_in_python(node: Apply) -> bool:

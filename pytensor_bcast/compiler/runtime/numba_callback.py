@@ -9,7 +9,7 @@ import numpy as np
 from pytensor import config
 from pytensor.graph.basic import Variable
 from pytensor.link.numba.cache import compile_numba_function_src
-from pytensor.tensor import TensorType
+from pytensor.scalar import ScalarType
 
 from pytensor_bcast.compiler.llvm import abi
 from pytensor_bcast.compiler.runtime.numba_words import as_pointer, call_at
@@ -27,7 +27,7 @@ def numba_callback(
         ndim = getattr(x.type, "ndim", 0)
         shape = "".join(f"words[{at + 1 + axis}], " for axis in range(ndim))
         array = f"carray(as_pointer(words[{at}]), ({shape}), {_dtype(x)})"
-        arguments.append(array if isinstance(x.type, TensorType) else f"{array}[()]")
+        arguments.append(f"{array}[()]" if isinstance(x.type, ScalarType) else array)
         at += 1 + ndim
     computing = [f"results = function({', '.join(arguments)})"]
     fits, storing = ["True"], []

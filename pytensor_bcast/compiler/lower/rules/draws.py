@@ -7,7 +7,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from pytensor.compile.ops import DeepCopyOp, ViewOp
+from pytensor.compile.ops import DeepCopyOp, TypeCastingOp
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
 from pytensor.tensor import linalg, matrix
@@ -64,12 +64,19 @@ def copied_generator(b: GraphBuilder, rng: Variable, value: Operand) -> Scalar:
     return b.graph([rng], node.outputs, [value])[0]
 
 
-@lowers(DeepCopyOp, ViewOp, takes_objects=True)
+@lowers(DeepCopyOp, TypeCastingOp, takes_objects=True)
 def _copy(b: GraphBuilder, node: Apply, x: Operand) -> Operand:
     """An array is never changed once it has been read, so its copy is the array itself."""
-    if isinstance(x, Array) or isinstance(node.op, ViewOp):
+    old, new = node.inputs[0].type, node.outputs[0].type
+    if (
+        isinstance(x, Array)
+        and is_native(new)
+        and (new.dtype, getattr(new, "ndim", 0)) == (x.dtype, x.ndim)
+    ):
         return x
-    if not isinstance(node.inputs[0].type, RandomGeneratorType):
+    if old == new and isinstance(node.op, TypeCastingOp):
+        return x
+    if not isinstance(old, RandomGeneratorType):
         raise Unsupported
     if b.block is b.body:
         return copied_generator(b, node.inputs[0], x)
