@@ -57,9 +57,12 @@ def spoil_if(code: Code, condition: Value, at: Sequence[Value], *results: Memory
 
 @contextmanager
 def _below_diagonal(code: Code, n: Any) -> Iterator[tuple[Value, Value]]:
-    with code.range(n, 0, _STRIP) as first, code.range(n, first + 1) as i:
-        with code.range(code.minimum(first + _STRIP, i), first) as j:
-            yield i, j
+    with (
+        code.range(n, 0, _STRIP) as first,
+        code.range(n, first + 1) as i,
+        code.range(code.minimum(first + _STRIP, i), first) as j,
+    ):
+        yield i, j
 
 
 def cholesky(b: Builder, a: Array, may_overwrite: bool = False) -> Array:
@@ -153,3 +156,21 @@ def _solve(system: System, callee: Callee, a: Memory, *rest: Memory) -> None:
 def _swap_rows(code: Code, x: Memory, at: Sequence[Value], i: Value, other: Value) -> None:
     with code.when(i.differs(other)), code.range(x.shape[-1]) as j:
         x[*at, i, j], x[*at, other, j] = x[*at, other, j], x[*at, i, j]
+
+
+def solve_tridiagonal(b: Builder, a: Array, y: Array) -> Array:
+    """Solve by the three middle diagonals. A singular matrix makes the solution all NaN."""
+    blas.check_sizes(b, *y.shape[-2:])
+    b.call(_solve_tridiagonal, [a], [x := by_columns(b, y)])
+    return x
+
+
+def _solve_tridiagonal(callee: Callee, a: Memory, x: Memory) -> None:
+    code, (n, k) = callee.code, x.shape[-2:]
+    bands = [callee.scratch(x.dtype, a.array.shape[-1:]) for _ in range(3)]
+    with each_matrix(code, x) as at:
+        for band, (down, right) in zip(bands, [(1, 0), (0, 0), (0, 1)], strict=True):
+            with code.range(n - (down + right)) as i:
+                band.moved(i, x.dtype).store(a[*at, i + down, i + right])
+        status = blas.call_lapack(code, x.dtype, "gtsv", n, k, *bands, x.address(*at), n)
+        spoil_if(code, status.differs(0), at, x)

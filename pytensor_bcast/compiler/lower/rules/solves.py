@@ -4,15 +4,17 @@ from collections.abc import Sequence
 from functools import partial
 from math import nan
 
+import numpy as np
 from numpy.linalg import LinAlgError
-from pytensor.graph.basic import Apply
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.tensor.basic import Eye
 
 from pytensor_bcast.compat import linalg
 from pytensor_bcast.compiler.ir.arrays import Array
 from pytensor_bcast.compiler.ir.statements import Failure
 from pytensor_bcast.compiler.llvm.callee import Callee, Memory
 from pytensor_bcast.compiler.lower.graph import GraphBuilder, Unsupported, lowers
-from pytensor_bcast.compiler.matrices import factors
+from pytensor_bcast.compiler.matrices import factors, lapack
 from pytensor_bcast.compiler.matrices.operands import check_all, check_finite, float_dtype, square
 from pytensor_bcast.compiler.matrices.views import (
     as_column,
@@ -23,6 +25,7 @@ from pytensor_bcast.compiler.matrices.views import (
     turned,
     without_last,
 )
+from pytensor_bcast.graphs import op_of
 
 _UNFIT = "Dimensions of A and B do not conform: the matrix has {} rows and the right-hand side {}."
 _SINGULAR = "Matrix is singular to machine precision."
@@ -58,14 +61,28 @@ def _solve_triangular(b: GraphBuilder, node: Apply, a: Array, y: Array) -> Array
 @lowers(linalg.CholeskySolve, takes_batches=True)
 def _cholesky_solve(b: GraphBuilder, node: Apply, a: Array, y: Array) -> Array:
     a, y = _system(b, node, a, y)
-    return _solution(node, factors.solve_cholesky(b, a if node.op.lower else turned(a), y))
+    lower, source = a if node.op.lower else turned(a), op_of(node.inputs[0])
+    is_factor = isinstance(source, linalg.Cholesky) and source.lower == node.op.lower
+    if is_factor and _is_identity(node.inputs[1]) and b.is_same(*y.shape):
+        return factors.inverse_from_cholesky(b, lower)
+    return _solution(node, factors.solve_cholesky(b, lower, y))
+
+
+def _is_identity(x: Variable) -> bool:
+    """Whether a variable is a matrix with ones on its diagonal, and zeros elsewhere."""
+    if isinstance(x, Constant):
+        return x.type.ndim == 2 and np.array_equal(x.data, np.eye(*x.data.shape))
+    offset = x.owner.inputs[2] if isinstance(op_of(x), Eye) else None
+    return isinstance(offset, Constant) and bool(offset.data == 0)
 
 
 @lowers(linalg.Solve, takes_batches=True)
 def _solve(b: GraphBuilder, node: Apply, a: Array, y: Array) -> Array:
-    if (kind := node.op.assume_a) not in ("gen", "pos", "sym", "her"):
+    if (kind := node.op.assume_a) not in ("gen", "pos", "sym", "her", "tridiagonal"):
         raise Unsupported
     a, y = _system(b, node, a, y)
+    if kind == "tridiagonal":
+        return _solution(node, lapack.solve_tridiagonal(b, a, y))
     lower = a if node.op.lower else turned(a)
     if kind == "pos":
         return _solution(node, factors.solve_cholesky(b, factors.cholesky(b, lower), y))
@@ -143,9 +160,8 @@ def _slogdet(b: GraphBuilder, node: Apply, a: Array) -> Sequence[Array]:
     values, axes = diagonal(packed), [a.ndim - 2]
     is_swapped = b.map("!=", [pivots, b.iota(a.shape[-1]).broadcast(pivots.shape)], "bool")
     signs = [b.map("sign", [values], dtype), b.map("switch", [is_swapped, -1.0, 1.0], dtype)]
-    # Adding 0 would be folded away, so the sign of a zero is cleared by a comparison.
     sign = b.reduce("mul", signs, axes, dtype, "mul")
-    sign = b.map("switch", [b.map("==", [sign, 0.0], "bool"), 0.0, sign], dtype)
+    sign = b.map("switch", [b.map("==", [sign, 0.0], "bool"), 0.0, sign], dtype)  # Never -0.
     size = b.reduce("add", [b.map("log", [b.map("abs", [values], dtype)], dtype)], axes, dtype)
     return without_last(sign), without_last(size)
 
