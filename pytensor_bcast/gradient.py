@@ -18,8 +18,9 @@ from pytensor.graph.op import Op
 from pytensor.scalar import Second
 from pytensor.tensor import TensorType, zeros_like
 
-from pytensor_bcast import compat
+from pytensor_bcast import compat, state
 from pytensor_bcast.analysis import rules  # noqa: F401 (fills the registry)
+from pytensor_bcast.analysis.origins import label_graph, recorded_origin
 from pytensor_bcast.analysis.registry import alignments, open_axes
 from pytensor_bcast.graphs import scalar_op_of
 from pytensor_bcast.ops.broadcast import BroadcastTo, SumToShape, sum_axes
@@ -52,6 +53,8 @@ def summed_pullback(
     This is the rule for `Elemwise`, and for any Op whose own pullback works while operands stretch.
     """
     terms = stock(op, inputs, outputs, cotangents)
+    if state.switches.accelerate and (origin := recorded_origin(_node(op, inputs, outputs))):
+        label_graph([*filter(_is_tensor, terms)], origin, {*inputs, *outputs, *cotangents})
     if not any(map(unknown_axes, inputs)):
         return terms
     node = _node(op, inputs, outputs)

@@ -29,6 +29,8 @@ from pytensor_bcast.ops.lengths import literal
 _PASSES = ("pytensor_bcast/analysis/", "pytensor_bcast/rewrites/", "pytensor/graph/rewriting/")
 _GRADIENTS = ("pytensor/gradient.py", "pytensor_bcast/gradient.py")
 _DISTRIBUTIONS = ("pymc/distributions/", "pymc/logprob/", "pymc/gp/gp.py")
+#: Starts the function name in a trace that is only a label; see `origins`.
+LABEL = "work for "
 _INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"))
 
 _OPERATIONS: dict[type, str] = {
@@ -101,8 +103,8 @@ def is_installed(file: str) -> bool:
 def frames(variable: Variable) -> Iterator[SourceLine]:
     """Yield the lines that were running when `variable` was made, innermost first."""
     for stack in getattr(variable.tag, "trace", ()):
-        for file, line, _, text in reversed(stack):
-            if (library_path(file) or "").startswith(_PASSES):
+        for file, line, name, text in reversed(stack):
+            if (library_path(file) or "").startswith(_PASSES) or name.startswith(LABEL):
                 break  # The outer lines only show who asked for the pass.
             yield SourceLine(file, line, text or "")
 

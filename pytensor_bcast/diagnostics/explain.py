@@ -1,4 +1,4 @@
-"""`explain`: where a graph, a compiled function or a PyMC model may broadcast."""
+"""`explain`: where a graph, a function or a PyMC model may broadcast, and where its time goes."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -7,7 +7,7 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors, graph_inputs
 
 from pytensor_bcast import state
-from pytensor_bcast.analysis.findings import Finding, distinct
+from pytensor_bcast.analysis.findings import FAILS, Finding, distinct
 from pytensor_bcast.analysis.scope import Analysis
 from pytensor_bcast.analysis.sites import Visit, broadcast_sites
 from pytensor_bcast.analysis.values import Known, evaluate, shared_values
@@ -26,6 +26,11 @@ if TYPE_CHECKING:
     from pymc import Model
 
 _REWRITTEN = "This function no longer has the graph as it was written, so this is the compiled one."
+_NOT_ACCELERATED = (
+    "`profile=True` needs a PyMC model or an accelerated function. Compile one after "
+    "`pytensor_bcast.enable(accelerate=True)`."
+)
+_OTHER_DATA = "Times are measured on a model's own data. Set them with `pm.set_data`, not `values`."
 
 
 def explain(
@@ -33,8 +38,12 @@ def explain(
     values: Given | None = None,
     *,
     show_all: bool = False,
+    profile: bool | None = None,
 ) -> Report:
-    """List the places that may broadcast, and what happens at each. Nothing is run or compiled.
+    """List the places that may broadcast, and say where accelerated code spends its time.
+
+    For an accelerated function, the report also has the nodes that run outside the compiler, the
+    compile time, and whether the cache was hit.
 
     Parameters
     ----------
@@ -44,6 +53,11 @@ def explain(
         Shared variables that it leaves out have their current values.
     show_all : bool, default False
         Whether to display the harmless places too, and not only count them. `rows` has them all.
+    profile : bool, optional
+        Whether to compile and run the target, for its time by variable and by line. A function is
+        run on copies of `values` and of its shared variables, if `values` has an array for each
+        input. A model's log-density and gradient are run at its initial point. The default is True
+        for an accelerated function, and for a model while acceleration is on.
 
     Returns
     -------
@@ -66,11 +80,11 @@ def explain(
         raise TypeError(
             f"`values` must map inputs to arrays or shapes, but is a {type(values).__name__}."
         )
+    if not isinstance(profile, bool | None):
+        raise TypeError(f"`profile` must be True, False or None, not {profile!r}.")
     with state.explicit_graph(False):
         if is_pymc_model(target):
-            from pytensor_bcast.diagnostics.model_rows import explain_model  # It imports PyMC.
-
-            return explain_model(target, values, show_all)
+            return _of_model(target, values, show_all, profile)
         # PyMC wraps the functions that it compiles.
         for each in (
             target,
@@ -78,13 +92,15 @@ def explain(
             getattr(target, "_pytensor_function", None),
         ):
             if isinstance(each, Function):
-                return _of_function(each, values, show_all)
+                return _of_function(each, values, show_all, profile)
         outputs = [target] if isinstance(target, Variable) else target
         if not isinstance(outputs, Sequence) or not all(isinstance(v, Variable) for v in outputs):
             raise TypeError(
                 "explain takes a variable, a list of variables, a compiled function or a PyMC "
                 f"model, but got a {type(target).__name__}."
             )
+        if profile:
+            raise ValueError(_NOT_ACCELERATED)
         # As in `eval`, a value may be given for an intermediate variable.
         cuts = [key for key in values if isinstance(key, Variable) and not has_assumption(key)]
         inputs = _inputs(outputs, cuts)
@@ -116,8 +132,23 @@ def _findings(
     return [*distinct(failed_checks(scope, known)), *worst.values()], known
 
 
-def _of_function(function: Function, values: Given, show_all: bool) -> Report:
+def _of_model(model: "Model", values: Given, show_all: bool, profile: bool | None) -> Report:
+    from pytensor_bcast.diagnostics.model_rows import explain_model  # It imports PyMC.
+
+    report = explain_model(model, values, show_all)
+    is_wanted = state.switches.accelerate and state.switches.enabled if profile is None else profile
+    if is_wanted and model.basic_RVs and all(row["verdict"] != FAILS for row in report.rows):
+        from pytensor_bcast.diagnostics.model_costs import model_costs  # It loads the compiler.
+
+        report._add_costs(_OTHER_DATA if values else model_costs(model))
+    return report
+
+
+def _of_function(function: Function, values: Given, show_all: bool, profile: bool | None) -> Report:
     maker, note = function.maker, None
+    is_accelerated = hasattr(function.vm, "native")
+    if profile and not is_accelerated:
+        raise ValueError(_NOT_ACCELERATED)
     if (recipe := getattr(maker, "recipe", None)) is not None:
         inputs, outputs = recipe.source.variables, recipe.source.results
     elif (original := getattr(maker, "original", None)) is not None:
@@ -134,7 +165,15 @@ def _of_function(function: Function, values: Given, show_all: bool) -> Report:
         for key, v in values.items()
     }
     given |= bind(keys, values)
-    return Report(*_findings(inputs, outputs, given), show_all, _variants(function), note)
+    costs = None
+    if is_accelerated:
+        from pytensor_bcast.diagnostics.costs import function_costs  # It loads the compiler.
+
+        costs = function_costs(function, outputs, None if profile is False else given)
+    report = Report(*_findings(inputs, outputs, given), show_all, _variants(function), note)
+    if costs is not None:
+        report._add_costs(costs)
+    return report
 
 
 def _variants(function: Function) -> list[VariantRow]:

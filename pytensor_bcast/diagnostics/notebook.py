@@ -9,7 +9,10 @@ from pytensor_bcast.analysis.facts import Verdict
 from pytensor_bcast.analysis.findings import ALWAYS, FAILS, NEVER, OPEN, STRETCHES, SUSPECT, Finding
 from pytensor_bcast.analysis.values import Known
 from pytensor_bcast.diagnostics.rows import (
+    Code,
     Row,
+    Share,
+    Table,
     VariantRow,
     lead_in,
     operand_shape,
@@ -53,6 +56,9 @@ div.bcast code {font-size: 12px; background: none; color: inherit; padding: 0;
 .bcast .declared {border-color: #d97706}
 .bcast .failed {background: #ef444455; border-color: #ef4444; font-weight: 600}
 .bcast .open {background: #3b82f622; border: 1px dashed #3b82f6}
+div.bcast .costs table {margin-bottom: 10px}
+div.bcast .costs table tr td, div.bcast .costs table tr th {padding: 3px 16px 3px 0}
+.bcast .share {min-width: 5em; padding: 0 4px; font-variant-numeric: tabular-nums}
 </style>"""
 
 
@@ -164,14 +170,29 @@ def _table(header: Sequence[str], body: Sequence[Sequence[str]]) -> str:
     return f"<table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>"
 
 
+def _cell(cell: str) -> str:
+    if isinstance(cell, Share):
+        bar = f"background: linear-gradient(to right, #3b82f666 {cell}, #8881 0)"
+        return f'<div class="share" style="{bar}">{cell}</div>'
+    return f"<code>{_text(cell)}</code>" if isinstance(cell, Code) else _text(cell)
+
+
+def _block(block: str | Table) -> str:
+    if isinstance(block, str):
+        return f"<p>{_prose(block)}</p>"
+    return _table(block.header, [list(map(_cell, cells)) for cells in block.body])
+
+
 def render(
     summary: str,
     rows: Sequence[tuple[Row, Sequence[Strip]]],
     notes: Sequence[str],
     variants: Sequence[VariantRow],
+    costs: Sequence[str | Table],
 ) -> str:
     places = _table(["Place", "Shapes", "Verdict"], [_line(*each) for each in rows])
     built = [list(map(_prose, variant_cells(variant))) for variant in variants]
     footer = "".join(f"<p>{_prose(note)}</p>" for note in notes)
     footer += _table(["Built", "Nodes", "Seconds"], built)
+    footer += f'<div class="costs">{"".join(map(_block, costs))}</div>' if costs else ""
     return f"{_START}<p>{_text(summary)}</p>{places}{footer}</div>"

@@ -6,10 +6,12 @@ from collections.abc import Iterable, Sequence
 
 from pytensor_bcast.analysis.findings import ALWAYS, NEVER, OPEN, VERDICTS, Finding
 from pytensor_bcast.analysis.values import Known
+from pytensor_bcast.diagnostics.cost_rows import BuildRow, CostRow, Costs, OutsideRow, blocks
 from pytensor_bcast.diagnostics.notebook import picture, render
 from pytensor_bcast.diagnostics.rows import (
     DimsOf,
     Row,
+    Table,
     VariantRow,
     lead_in,
     operand_shape,
@@ -26,7 +28,9 @@ _WIDTH, _MAX_CELL = 100, 40
 
 
 class Report:
-    """The places that may broadcast. It prints as a table, and draws the shapes in a notebook.
+    """The places that may broadcast, and for accelerated code, where its time goes.
+
+    It prints as tables, and draws the shapes in a notebook.
 
     Attributes
     ----------
@@ -34,6 +38,14 @@ class Report:
         One for each place, of plain values that `json` and `pandas.DataFrame` take.
     variants : list of dict
         For a compiled function, the graphs built so far: `description`, `nodes` and `seconds`.
+    outside : list of dict
+        The nodes that run outside the compiler, with their lines and how each runs.
+    costs : list of dict
+        The compile time and the run time of each line, the costliest first.
+    builds : list of dict
+        Each compilation to native code, with the seconds of its stages and whether it was cached.
+    call_seconds : float or None
+        The time that one call takes, if it was measured.
     """
 
     def __init__(
@@ -55,6 +67,19 @@ class Report:
             (self.rows[i].copy(), picture(ordered[i], known)) for i in wanted[:MAX_SHOWN]
         ]
         self._n_harmless = len(ordered) - len(wanted)
+        self.outside: list[OutsideRow] = []
+        self.costs: list[CostRow] = []
+        self.builds: list[BuildRow] = []
+        self.call_seconds: float | None = None
+        self._cost_blocks: list[str | Table] = []
+
+    def _add_costs(self, costs: Costs | str) -> None:
+        """Add the costs of native code, or a note on why there are none."""
+        if isinstance(costs, str):
+            self._cost_blocks = [costs]
+            return
+        self.outside, self.costs, self.builds = costs.outside, costs.rows, costs.builds
+        self.call_seconds, self._cost_blocks = costs.call_seconds, list(blocks(costs))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -77,6 +102,9 @@ class Report:
             notes.append(f"{count} not shown: see `.rows`, or pass `show_all=True`.")
         return [*notes, *filter(None, [self._note])]
 
+    def _shown_variants(self) -> list[VariantRow]:
+        return [] if self.builds and len(self.variants) == 1 else self.variants
+
     def __repr__(self) -> str:
         lines, shown = [self._summary()], [row for row, _ in self._shown]
         if shown:
@@ -89,13 +117,17 @@ class Report:
                     lines += [f"    {lead_in(row)}: {printable(row['declaration'])}"]
         for note in self._notes():
             lines += ["", note]
-        if self.variants:
+        if self._shown_variants():
             table = _table(["Built", "Nodes", "Seconds"], list(map(variant_cells, self.variants)))
             lines += ["", *table]
+        for block in self._cost_blocks:
+            lines += ["", *_block(block)]
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        return render(self._summary(), self._shown, self._notes(), self.variants)
+        return render(
+            self._summary(), self._shown, self._notes(), self._shown_variants(), self._cost_blocks
+        )
 
 
 def _is_harmless(finding: Finding) -> bool:
@@ -111,15 +143,26 @@ def _order(finding: Finding) -> tuple[int, bool, str, int]:
     return finding.rank, finding.line is None, file, line
 
 
-def _cells(row: Row) -> list[str]:
-    def short(text: str) -> str:
-        return text if len(text) <= _MAX_CELL else f"{text[: _MAX_CELL - 3]}..."
+def _short(text: str, width: int = _MAX_CELL) -> str:
+    return text if len(text) <= width else f"{text[: width - 3]}..."
 
+
+def _block(block: str | Table) -> list[str]:
+    if isinstance(block, str):
+        return textwrap.wrap(printable(block), _WIDTH)
+    body = [[*map(_short, cells[:-1]), cells[-1]] for cells in block.body]
+    # The last column, which holds code, gets the room that the others leave.
+    head, *_ = _table(list(block.header), body)
+    width = max(_WIDTH - len(head) + len(block.header[-1]), _MAX_CELL)
+    return _table(list(block.header), [[*cells[:-1], _short(cells[-1], width)] for cells in body])
+
+
+def _cells(row: Row) -> list[str]:
     operands = ", ".join(
-        f"{short(name)} {operand_shape(row, i)}" for i, name in enumerate(row["operands"])
+        f"{_short(name)} {operand_shape(row, i)}" for i, name in enumerate(row["operands"])
     )
     axis = "-" if row["axis"] is None else str(row["axis"])
-    return [where(row), short(operation(row)), operands or "-", axis, row["verdict"]]
+    return [where(row), _short(operation(row)), operands or "-", axis, row["verdict"]]
 
 
 def _table(header: list[str], body: list[list[str]]) -> list[str]:

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import NotRequired, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
 from pytensor.graph.basic import Variable
 
@@ -14,11 +14,14 @@ from pytensor_bcast.analysis.values import Known
 DimsOf = Callable[[Variable], list[str | None]]
 
 
-class Row(TypedDict):
+class Located(TypedDict):
     file: str | None
     line: int | None
     code: str | None
     variable: str | None
+
+
+class Row(Located):
     operation: str
     operands: list[str]
     shapes: list[list[int | None]]
@@ -35,6 +38,23 @@ class VariantRow(TypedDict):
     description: str
     nodes: int
     seconds: float | None
+
+
+class Table(NamedTuple):
+    header: Sequence[str]
+    body: Sequence[Sequence[str]]
+
+
+class Code(str):
+    """A cell that holds source code."""
+
+
+class Share(str):
+    """A cell that holds a percentage."""
+
+    @classmethod
+    def of(cls, part: float, whole: float) -> "Share":
+        return cls(f"{part / (whole or 1):4.0%}")
 
 
 def row_of(finding: Finding, known: Known, dims_of: DimsOf | None) -> Row:
@@ -77,7 +97,7 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def where(row: Row) -> str:
+def where(row: Located) -> str:
     """Return a row's file and line, in short."""
     if row["file"] is None:
         return "-"

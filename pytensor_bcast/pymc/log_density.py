@@ -9,12 +9,15 @@ from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.op import Op
 
+from pytensor_bcast import state
+from pytensor_bcast.analysis.origins import Origin, label_graph
 from pytensor_bcast.ops.checked import checked
 from pytensor_bcast.ops.lengths import BroadcastError
 from pytensor_bcast.pymc import mixtures, parameter_checks, potentials, stretched_draws
 from pytensor_bcast.pymc.container_checks import with_container_checks
 from pytensor_bcast.pymc.early_errors import INHERITED
 from pytensor_bcast.pymc.error_context import listing_faults
+from pytensor_bcast.pymc.model_registry import recorded_line
 from pytensor_bcast.pymc.value_checks import SCALED, with_value_checks
 
 
@@ -47,6 +50,10 @@ def conditional_logp(
 ) -> dict[Variable, Variable]:
     """Return log-density terms that raise if a draw stretches, or a named dim has two lengths."""
     terms = stock(rv_values, *args, **kwargs)
+    if state.switches.accelerate:  # For `explain`.
+        for rv, value in rv_values.items():
+            if rv.name is not None and value in terms:
+                label_graph([terms[value]], Origin(rv.name, recorded_line(rv)))
     transforms = getattr(kwargs.get("extra_rewrites"), "values_to_transforms", {})
     stretched_draws.add_checks(terms, rv_values, transforms)
     if "pymc.dims" in sys.modules:

@@ -185,7 +185,8 @@ def test_readers_see_whole_files_while_others_write_evict_and_clear(monkeypatch)
         for i in range(worker, worker + 150):
             code = bytes([i % 5]) * 20_000
             cache.write(key(i % 5), code)
-            assert (found := cache.read(key(i % 5))) in (None, code)
+            found = cache.read(key(i % 5))
+            assert found in (None, code)
             hits += found is not None
             if i % 50 == 0:
                 cache.clear()

@@ -47,9 +47,9 @@ class NativeFunction:
             self.program(Signature.general(self.fgraph))
         return list(self.lowering.runners.values())
 
-    def program(self, signature: Signature) -> Program:
+    def program(self, signature: Signature, *options: Any) -> Program:
         with self._lock:
-            return self.lowering.program(signature)
+            return self.lowering.program(signature, *options)
 
     def _first(self, *inputs: Any) -> list[Any]:
         return self._misfit(0, inputs)
