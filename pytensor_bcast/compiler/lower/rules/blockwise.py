@@ -7,6 +7,7 @@ from typing import Any
 
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.rewriting.basic import copy_stack_trace
+from pytensor.scalar import ScalarType
 from pytensor.tensor.basic import constant
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.math import Dot
@@ -42,9 +43,14 @@ def _blockwise(b: GraphBuilder, node: Apply, *inputs: Array) -> Sequence[Array]:
     given = [_core_variable(x, count) for x in node.inputs]
     core = node.op.core_op.make_node(*given)
     copy_stack_trace(node.outputs, core.outputs)
-    if takes_batches(core.op) and core.inputs == given:
+    if (
+        takes_batches(core.op)
+        and len(core.inputs) == len(given)
+        and all(map(_is_same, core.inputs, given))
+    ):
+        copy_stack_trace(node.outputs, outputs := [out.type() for out in core.outputs])
         try:
-            return b.by_rule(core, given, arrays)
+            return b.by_rule(Apply(core.op, given, outputs), given, arrays)
         except Unsupported:
             pass
 
@@ -54,6 +60,11 @@ def _blockwise(b: GraphBuilder, node: Apply, *inputs: Array) -> Sequence[Array]:
 
     static = [out.type.shape[count:] for out in node.outputs]
     return mapped(b, apply, arrays, count, static)
+
+
+def _is_same(own: Variable, given: Variable) -> bool:
+    """Whether `make_node` has kept an input, or only made a scalar of it."""
+    return own is given or (isinstance(own.type, ScalarType) and own.type.dtype == given.type.dtype)
 
 
 def _core_variable(x: Variable, count: int) -> Variable:

@@ -11,7 +11,7 @@ from pytensor_bcast.compiler.ir.arrays import Array, likely_size
 from pytensor_bcast.compiler.ir.scalars import as_scalar, minimum, select, unwrapped
 from pytensor_bcast.compiler.llvm import functions
 from pytensor_bcast.compiler.llvm.callee import Callee, Memory
-from pytensor_bcast.compiler.llvm.code import ITEMSIZE, Value
+from pytensor_bcast.compiler.llvm.code import ITEMSIZE, Value, Variable
 from pytensor_bcast.compiler.llvm.lanes import Lanes
 from pytensor_bcast.compiler.lower.graph import GraphBuilder, Unsupported, lowers
 
@@ -63,6 +63,8 @@ def _sum_products(ndim: int, callee: Callee, x: Memory, y: Memory, *others: Any)
     width = min(code.target.vector_bytes // ITEMSIZE[dtype], _SLACK)
     while width < _SLACK and likely_size(out.array.shape[-1:]) >= 4 * width:
         width *= 2
+    # In one long sum, each addition would wait for the one before it.
+    chains = 4 if width < _SLACK and likely_size(y.array.shape[-1:]) >= _SLACK else 1
 
     def taps(axis: int, first: Value, last: Value) -> Any:
         """Return the end and the start of the indices of `y` that meet `x`, for a run of places."""
@@ -73,17 +75,26 @@ def _sum_products(ndim: int, callee: Callee, x: Memory, y: Memory, *others: Any)
         first = i + skipped[-1]
         last = first + code.minimum(count - i, width) - 1
         stop, start = taps(-1, first, last)
-        total = code.variable(code.number(0, dtype).splat(width))
+        totals = [code.variable(code.number(0, dtype).splat(width)) for _ in range(chains)]
+
+        def add_term(total: Variable, x_at: Any, y_at: Any, j: Value, is_inside: bool) -> None:
+            items = x.address(*x_at, first - j).load(dtype, width)
+            term = functions.apply("mul", [items, y[*y_at, j]], dtype)
+            if not is_inside:
+                places = (lanes.indices + (first - j)).to("uint64")
+                term = code.select(places < code.number(n).to("uint64"), term, 0)
+            total.value = functions.apply("add", [total.value, term], dtype)
 
         def add_row(x_at: Any, y_at: Any) -> None:
             for is_inside in code.branches((first + 1 >= stop) & (last - start < n)):
-                with code.range(stop, start) as j:
-                    items = x.address(*x_at, first - j).load(dtype, width)
-                    term = functions.apply("mul", [items, y[*y_at, j]], dtype)
-                    if not is_inside:
-                        places = (lanes.indices + (first - j)).to("uint64")
-                        term = code.select(places < code.number(n).to("uint64"), term, 0)
-                    total.value = functions.apply("add", [total.value, term], dtype)
+                rest = start
+                if is_inside and chains > 1:
+                    rest = stop - (code.maximum(stop - start, 0) & (chains - 1))
+                    with code.range(rest, start, chains) as j:
+                        for k, total in enumerate(totals):
+                            add_term(total, x_at, y_at, j + k, is_inside)
+                with code.range(stop, rest) as j:
+                    add_term(totals[0], x_at, y_at, j, is_inside)
 
         if ndim == 1:
             add_row(batch, batch)
@@ -91,4 +102,6 @@ def _sum_products(ndim: int, callee: Callee, x: Memory, y: Memory, *others: Any)
             row = at[-1] + skipped[0]
             with code.range(*taps(-2, row, row)) as p:
                 add_row((*batch, row - p), (*batch, p))
-        lanes.store(out.address(*at, i), total.value)
+        sums = (total.value for total in totals)
+        result = reduce(lambda *pair: functions.apply("add", pair, dtype), sums)
+        lanes.store(out.address(*at, i), result)

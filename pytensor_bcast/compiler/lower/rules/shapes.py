@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from pytensor.graph.basic import Apply
 from pytensor.tensor import basic
-from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import CpuContiguous
 from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
@@ -214,7 +214,9 @@ def joined(b: GraphBuilder, parts: Sequence[Array], axis: int, dtype: str) -> Ar
         return b.from_cells(np.concatenate(list(map(b.cells, parts)), axis), dtype)
     # Rows that are joined stay in their loop. Along its lanes, parts are best apart in memory.
     is_by_row = any(n != 1 for n in shape[:axis])
-    out = b.empty_for_loops(dtype, shape) if is_by_row else b.empty(dtype, shape)
+    clients = b.clients.get(b.node.outputs[0], ()) if b.node else ()
+    feeds_loops = all(each and isinstance(each.op, Elemwise | DimShuffle) for each in clients)
+    out = b.empty_for_loops(dtype, shape) if is_by_row or feeds_loops else b.empty(dtype, shape)
     start: Length = 0
     for part in parts:
         b.write(out.sliced(axis, start, part.shape[axis]), part, is_disjoint=True)
