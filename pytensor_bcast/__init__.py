@@ -19,7 +19,7 @@ if any(
 from pytensor_bcast.releases import relying_on
 
 with relying_on("pytensor"):
-    from pytensor_bcast import compiler, link, moved
+    from pytensor_bcast import compiler, link, moved, switch
     from pytensor_bcast.link import jax as _jax  # noqa: F401 (it lists its rewrites)
     from pytensor_bcast.ops.broadcast import BroadcastTo, SumToShape, broadcast_to, sum_to_shape
     from pytensor_bcast.ops.lengths import BroadcastError
@@ -121,7 +121,7 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
-enable()  # This comes first, so that a failed import leaves nothing registered.
+switch.enable_on_import()  # This comes first, so that a failed import leaves nothing registered.
 link.register(link.__name__)
 database.register()
 compiler.register()

@@ -10,6 +10,7 @@ _COMMANDS = {
         "diagnostics.audit.command",
         "find out whether existing code is affected by run-time broadcasting",
     ),
+    "run": ("launch.command", "run a program with acceleration on, without editing it"),
     "cache": ("compiler.runtime.cache", "show or clear the cache of compiled code"),
 }
 

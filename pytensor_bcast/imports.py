@@ -18,8 +18,8 @@ class _ImportHook(MetaPathFinder):
     ) -> ModuleSpec | None:
         if not self.pending.get(name):
             return None
-        for finder in sys.meta_path:
-            if finder is not self and (spec := finder.find_spec(name, path, target)):
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            if spec := finder.find_spec(name, path, target):
                 if spec.loader is not None:
                     spec.loader = _NotifyingLoader(spec.loader, self.pending)  # type: ignore[assignment]
                 return spec

@@ -13,6 +13,10 @@ class _Switches:
     enabled: bool = False
     specialize: bool = True
     accelerate: bool = False
+    #: Whether unpickling a model sets `accelerate`. It does until the process sets that itself.
+    follows_models: bool = True
+    #: Whether acceleration has changed PyTensor's `linker` flag, and must change it back.
+    has_set_linker: bool = False
 
 
 switches = _Switches()

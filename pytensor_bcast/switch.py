@@ -1,32 +1,43 @@
 """Turn the extension on and off, by applying and reverting the tables of patches."""
 
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+
+from pytensor import config
 
 from pytensor_bcast.adoption import grad_clock
 from pytensor_bcast.patches import apply_table, table, third_party
 from pytensor_bcast.patches.base import Changes, Table
 from pytensor_bcast.pymc import table as pymc_table
-from pytensor_bcast.releases import UnsupportedRelease, relying_on
+from pytensor_bcast.releases import UnsupportedRelease, is_between, relying_on
 from pytensor_bcast.state import switches
 
 TABLE: Table = {**table.TABLE, **pymc_table.TABLE}
 
+ACCELERATE_VARIABLE = "PYTENSOR_BCAST_ACCELERATE"
+_VALUES = {"": None, "1": True, "true": True, "0": False, "false": False}
+
 _changes = Changes()
 
 
-def enable(specialize: bool = True, accelerate: bool = False) -> None:
+def enable(specialize: bool | None = None, accelerate: bool | None = None) -> None:
     """Give NumPy's broadcasting to whatever is built from now on. The import calls this.
+
+    An option that is not given keeps its value.
 
     Parameters
     ----------
-    specialize : bool
+    specialize : bool, optional
         Whether a function compiles a tuned graph for each pattern of stretched operands that it
         meets. Otherwise it compiles one general graph, which is slower and never pauses a call.
-    accelerate : bool
-        Whether Numba functions get vector loops. They are several times quicker, and their results
-        differ from stock's in the last bits, so seeded chains differ too.
+        It starts as True.
+    accelerate : bool, optional
+        Whether functions in Numba's mode, which is then the default, go to this package's compiler.
+        They compile and run several times sooner. Their results differ from stock's in the last
+        bits, so seeded chains differ too. It starts as False, unless the environment variable
+        ``PYTENSOR_BCAST_ACCELERATE`` is 1.
 
     Raises
     ------
@@ -51,12 +62,42 @@ def enable(specialize: bool = True, accelerate: bool = False) -> None:
         except BaseException:
             disable()
             raise
-    switches.specialize, switches.accelerate = specialize, accelerate
+    if specialize is not None:
+        switches.specialize = specialize
+    if accelerate is not None:
+        switches.accelerate, switches.follows_models = accelerate, False
+    _set_default_linker()
+
+
+def enable_on_import() -> None:
+    """Call `enable`, with acceleration if the environment asks for it."""
+    text = os.environ.get(ACCELERATE_VARIABLE, "")
+    if text.lower() not in _VALUES:
+        raise ValueError(f"{ACCELERATE_VARIABLE} must be 1 or 0, not {text!r}.")
+    enable(accelerate=_VALUES[text.lower()])
+
+
+def follow_model(accelerate: bool) -> None:
+    """Take the option that a model was pickled under, unless this process has set its own."""
+    if switches.follows_models:
+        switches.accelerate = accelerate
+        _set_default_linker()
+
+
+def _set_default_linker() -> None:
+    """While acceleration is on, make Numba the default where that is C, as on PyTensor 3."""
+    wanted = switches.enabled and switches.accelerate and is_between("pytensor", None, "3")
+    if wanted and config.linker == "auto":
+        config.linker, switches.has_set_linker = "numba", True
+    elif switches.has_set_linker and not wanted:
+        switches.has_set_linker = False
+        if config.linker == "numba":
+            config.linker = "auto"
 
 
 def _check(**options: object) -> None:
     for name, value in options.items():
-        if not isinstance(value, bool):
+        if not isinstance(value, bool | None):
             raise TypeError(f"{name} must be True or False, not {value!r}.")
 
 
@@ -80,6 +121,7 @@ def disable() -> None:
     """
     _changes.revert()
     switches.enabled = False
+    _set_default_linker()
 
 
 def is_enabled() -> bool:
@@ -93,7 +135,9 @@ def is_enabled() -> bool:
     return switches.enabled
 
 
-def enabled(specialize: bool = True, accelerate: bool = False) -> AbstractContextManager[None]:
+def enabled(
+    specialize: bool | None = None, accelerate: bool | None = None
+) -> AbstractContextManager[None]:
     """Call `enable` for a block, and restore the previous state when it ends.
 
     The switch is global: the block holds for all threads.
@@ -128,7 +172,7 @@ def disabled() -> AbstractContextManager[None]:
 
 
 @contextmanager
-def _switched(on: bool, *options: bool) -> Iterator[None]:
+def _switched(on: bool, *options: bool | None) -> Iterator[None]:
     was_on, before = switches.enabled, (switches.specialize, switches.accelerate)
     if on:
         enable(*options)
@@ -141,12 +185,12 @@ def _switched(on: bool, *options: bool) -> Iterator[None]:
         if not was_on:
             disable()
         else:
-            _resume(*before)
+            _resume()
 
 
-def _resume(*options: bool) -> None:
+def _resume() -> None:
     """Enable again. A package that was imported meanwhile may turn out not to be supported."""
     try:
-        enable(*options)
+        enable()
     except UnsupportedRelease as error:
         switch_off(error)

@@ -12,7 +12,7 @@ import pytensor_bcast  # noqa: E402
 @pytest.fixture(autouse=True)
 def _enabled_afterwards():
     yield
-    pytensor_bcast.enable()
+    pytensor_bcast.enable(specialize=True, accelerate=False)
 
 
 @pytest.fixture(params=[True, False], ids=["specialised", "general"])

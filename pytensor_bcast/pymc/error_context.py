@@ -18,6 +18,7 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor_bcast.analysis import describe
 from pytensor_bcast.analysis.findings import FAILS, Finding, Kind
 from pytensor_bcast.graphs import op_of
+from pytensor_bcast.pymc import reuse
 from pytensor_bcast.pymc.faults import IN_DENSITIES, Faults, listing
 from pytensor_bcast.pymc.fixes import COLUMN
 from pytensor_bcast.pymc.model_axes import ModelAxes
@@ -122,6 +123,8 @@ def compile_fn(stock: Callable, model: Model, *args: object, **kwargs: object) -
 
 def initial_point_fn(stock: Callable, *, model: Model, **kwargs: object) -> Callable:
     """Make a function for initial points whose errors name the model's faults."""
+    if kwargs == {"return_transformed": True} and (offered := reuse.take("initial point", model)):
+        return offered
     with listing_faults(model):
         function = stock(model=model, **kwargs)
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from pymc import Model
 from pymc.distributions.mixture import MixtureRV
@@ -13,7 +14,7 @@ from pytensor_bcast import state
 from pytensor_bcast.analysis.origins import Origin, label_graph
 from pytensor_bcast.ops.checked import checked
 from pytensor_bcast.ops.lengths import BroadcastError
-from pytensor_bcast.pymc import mixtures, parameter_checks, potentials, stretched_draws
+from pytensor_bcast.pymc import mixtures, parameter_checks, potentials, reuse, stretched_draws
 from pytensor_bcast.pymc.container_checks import with_container_checks
 from pytensor_bcast.pymc.early_errors import INHERITED
 from pytensor_bcast.pymc.error_context import listing_faults
@@ -89,6 +90,14 @@ def model_logp(
     **kwargs: object,
 ) -> Variable | list[Variable]:
     """Return a model's log-density, with the checks that need the model's dims."""
+    if vars is None and not args and not kwargs:
+        return reuse.whole_logp(model, lambda: _checked_logp(stock, model, None))
+    return _checked_logp(stock, model, vars, *args, **kwargs)
+
+
+def _checked_logp(
+    stock: Callable, model: Model, vars: Any, *args: object, **kwargs: object
+) -> Variable | list[Variable]:
     with listing_faults(model):
         result = stock(model, vars, *args, **kwargs)
     chosen = [*model.basic_RVs, *model.potentials] if vars is None else vars

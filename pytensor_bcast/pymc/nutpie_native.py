@@ -25,6 +25,7 @@ from pytensor_bcast.compat import Function
 from pytensor_bcast.compiler.lower.types import is_native
 from pytensor_bcast.compiler.runtime.sampler_entry import Binding, Entry
 from pytensor_bcast.compiler.runtime.sampler_function import SamplerFunction
+from pytensor_bcast.pymc import reuse
 from pytensor_bcast.specialize.jit import raise_unless_fit
 from pytensor_bcast.specialize.vm import GuardedVM
 
@@ -139,7 +140,10 @@ def compile_model(stock: Callable, model: Model, options: Mapping[str, Any]) -> 
         jitter_rvs=jittered,
         return_transformed=True,
     )
-    return _built(model, _wrap_with_lock(initial_point), given["var_names"])
+    with reuse.offers():
+        if strategy == "support_point" and not given["initial_points"]:
+            reuse.offer("initial point", model, initial_point)  # nutpie wants one for its shapes.
+        return _built(model, _wrap_with_lock(initial_point), given["var_names"])
 
 
 def _built(model: Model, initial_point: Callable, var_names: Any) -> NativeModel | None:

@@ -16,6 +16,7 @@ from pytensor_bcast import adoption, compat
 from pytensor_bcast.marks import mark_of
 from pytensor_bcast.pymc import data_history
 from pytensor_bcast.rewrites.draws import is_draw
+from pytensor_bcast.state import switches
 
 if TYPE_CHECKING:  # A pickle may import this module first, and PyMC's import needs it whole.
     from pymc import Model
@@ -23,6 +24,8 @@ if TYPE_CHECKING:  # A pickle may import this module first, and PyMC's import ne
 _MARKER = "_bcast_marker"
 #: The attribute of a model whose nodes were marked as they were built, or have been adopted.
 _HAS_MARKS = "_bcast_has_marks"
+#: In a pickle: whether acceleration was on in the process that made it.
+_IS_ACCELERATED = "_bcast_is_accelerated"
 
 
 class Marker:
@@ -38,11 +41,16 @@ def mark_model(stock: Callable, model: Model, /, *args: object, **kwargs: object
 def marked_state(stock: Callable, instance: object) -> dict[str, object]:
     """Return the state to pickle with the marker first, so that the rest loads after the import."""
     _adopt(instance, adoption.suspects_here())
-    return {_MARKER: Marker, **stock(instance)}
+    return {_MARKER: Marker, **stock(instance), _IS_ACCELERATED: switches.accelerate}
 
 
 def set_state(stock: Callable, instance: object, state: dict[str, object]) -> None:
     """Unpickle a model and mark its nodes. Without `Marker`, some may be of a stock gradient."""
+    from pytensor_bcast.switch import follow_model  # That module lists these patches.
+
+    if _IS_ACCELERATED in state:
+        state = dict(state)
+        follow_model(bool(state.pop(_IS_ACCELERATED)))
     stock(instance, state)
     is_ours = _MARKER in state
     _adopt(

@@ -13,6 +13,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from pytensor_bcast.analysis.findings import Kind
+from pytensor_bcast.pymc import reuse
 from pytensor_bcast.pymc.draw_batches import batching
 from pytensor_bcast.pymc.early_errors import has_unit_length
 from pytensor_bcast.pymc.error_context import listing_faults
@@ -99,7 +100,8 @@ def sample(stock: Callable, *args: object, **kwargs: object) -> object:
     """Check the model, and then run a sampler of the posterior."""
     given = _arguments(stock, *args, **kwargs)
     before_sampling(modelcontext(given.get("model")), given)
-    return stock(*args, **kwargs)
+    with reuse.offers():
+        return stock(*args, **kwargs)
 
 
 def fit(stock: Callable, inference: Inference, *args: object, **kwargs: object) -> object:

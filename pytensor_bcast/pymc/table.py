@@ -36,6 +36,7 @@ def _pymc() -> list[Patch]:
         parameter_checks,
         pickles,
         potentials,
+        reuse,
         run_checks,
         shapes,
         stale_data,
@@ -155,6 +156,11 @@ def _pymc() -> list[Patch]:
         *(
             Function(target, run_checks.sample, _NOT_LOST)
             for target in ("pymc.sampling.mcmc.sample", "pymc.smc.sampling.sample_smc")
+        ),
+        Function(
+            "pymc.sampling.mcmc.assign_step_methods",
+            reuse.assign_step_methods,
+            "With acceleration, the sampler uses the log-density that was built to choose it.",
         ),
         Method("pymc.variational.inference.Inference.fit", run_checks.fit, _NOT_LOST),
         *(

@@ -19,6 +19,7 @@ from pytensor_bcast.specialize.modes import accelerating, uses_compiler
 from pytensor_bcast.specialize.original import Original
 from pytensor_bcast.specialize.recipe import (
     ExplicitMaker,
+    FunctionWithWorkspace,
     Recipe,
     Variant,
 )
@@ -138,7 +139,7 @@ class GuardedMaker(ExplicitMaker):
         return function
 
 
-class GuardedFunction(Function):
+class GuardedFunction(FunctionWithWorkspace):
     """A compiled function whose `vm` picks a variant at each call."""
 
     maker: GuardedMaker

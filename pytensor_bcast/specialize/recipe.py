@@ -1,5 +1,6 @@
 """Compile one variant of a function, or its general graph."""
 
+import copyreg
 import logging
 import time
 import warnings
@@ -22,6 +23,19 @@ from pytensor_bcast.specialize.source import Source, Specs
 logger = logging.getLogger("pytensor_bcast")
 
 
+class FunctionWithWorkspace(Function):
+    """A function whose temporaries may lie in the compiler's workspaces, which outlast a call."""
+
+    def free(self) -> None:
+        super().free()
+        if (native := getattr(self.vm, "native", None)) is not None:
+            for version in native.versions:
+                version.executable.free_workspaces()
+
+
+copyreg.pickle(FunctionWithWorkspace, compat.pickle_function)
+
+
 class ExplicitMaker(FunctionMaker):
     """Compiles a graph that is explicit already, inner graphs included."""
 
@@ -33,6 +47,8 @@ class ExplicitMaker(FunctionMaker):
             rewriting = for_compiler(mode) if uses_compiler(mode) else mode
             super().__init__(inputs, outputs, rewriting, *args, **kwargs)
         self.mode = mode
+        if uses_compiler(mode) and getattr(self, compat.FUNCTION_CLASS) is Function:
+            setattr(self, compat.FUNCTION_CLASS, FunctionWithWorkspace)
         #: The time taken to rewrite and link. Numba and JAX compile later, on the first run.
         self.seconds = time.perf_counter() - start
 
@@ -45,6 +61,8 @@ class ExplicitMaker(FunctionMaker):
         if uses_compiler(self.mode):
             self.linker = hooks.new_linker(for_compiler(self.mode), self.linker.allow_gc)
             self.linker.fgraph = self.fgraph
+            pairs = zip(self.fgraph.inputs, self.inputs, strict=True)
+            self.linker.mutable = [variable for variable, spec in pairs if spec.mutable]
         # An Op may compile a function as it is linked. That belongs to this one, watched or not.
         with acceleration(self.mode), state.explicit_graph(), state.watched_by(None):
             function = super().create(*args, **kwargs)

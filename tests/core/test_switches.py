@@ -103,12 +103,12 @@ def test_blocks_restore_the_previous_state():
     pytensor_bcast.enable(specialize=False)
     with pytensor_bcast.disabled():
         assert state() == (False, False)
-        with pytest.raises(ZeroDivisionError), pytensor_bcast.enabled():
+        with pytest.raises(ZeroDivisionError), pytensor_bcast.enabled(specialize=True):
             assert state() == (True, False)
             raise ZeroDivisionError
         assert state() == (False, False)
     assert state() == (True, True)
-    with pytensor_bcast.enabled():
+    with pytensor_bcast.enabled(specialize=True):
         assert state() == (True, False)
         pytensor_bcast.disable()
     assert state() == (True, True)

@@ -1,5 +1,6 @@
 """Samplers run the compiler's code: nutpie directly, and PyMC's own NUTS from Python."""
 
+import ctypes
 import gc
 import sys
 import weakref
@@ -14,6 +15,7 @@ import pytest
 from scipy import stats
 
 import pytensor_bcast
+from pytensor_bcast.state import switches
 from tests.compiler.test_foreign import Own
 
 nutpie = pytest.importorskip("nutpie")
@@ -49,7 +51,8 @@ def mean_model(y=Y, scale=(1.0,), link=lambda mu: mu):
 def density(compiled, point):
     """Return the status, the density and its gradient, as nutpie gets them."""
     arrays = [np.array(point, float), np.empty(len(point)), np.empty(1), compiled.user_data]
-    status = compiled.compiled_logp_func.ctypes(len(point), *(x.ctypes.data for x in arrays))
+    pointers = (x.ctypes.data_as(ctypes.POINTER(ctypes.c_double)) for x in arrays)
+    status = compiled.compiled_logp_func.ctypes(len(point), *pointers)
     return status, arrays[2][0], arrays[1]
 
 
@@ -114,7 +117,7 @@ def test_work_on_the_data_alone_is_done_again_for_new_data(without_numba):
             pytest.approx(stats.poisson(rate).logpmf(COUNTS[-rows:]).sum()),
         )
         np.testing.assert_allclose(slope, (COUNTS[-rows:] - rate) @ np.log(x))
-    assert "gammaln" not in pytensor.dprint(compiled.bindings[0]._native.fgraph, file="str").lower()
+    assert "gammaln" not in pytensor.dprint(compiled.bindings[0].native.fgraph, file="str").lower()
 
 
 def test_statuses_tell_an_error_from_a_gradient_or_a_density_that_is_not_finite():
@@ -172,7 +175,7 @@ def test_threads_get_their_own_workspaces():
 
 def test_code_lives_as_long_as_a_sampler_runs_it():
     compiled = nutpie.compile_pymc_model(mean_model())
-    library = weakref.ref(compiled.bindings[0]._native.versions[0].executable.library)
+    library = weakref.ref(compiled.bindings[0].native.versions[0].executable.library)
     sampler = sample(compiled, blocking=False)
     del compiled
     gc.collect()
@@ -214,3 +217,24 @@ def test_pymcs_own_nuts_runs_in_worker_processes(start, without_numba):
     options = {"progressbar": False, "compute_convergence_checks": False, "random_seed": 1}
     options |= {"nuts_sampler": "pymc", "mp_ctx": start, "chains": 2, "cores": 2}
     assert_posterior(pm.sample(400, tune=200, model=mean_model(), **options))
+
+
+def test_a_pickled_model_accelerates_a_process_that_has_not_chosen_for_itself(monkeypatch):
+    pickled = cloudpickle.dumps(mean_model())
+    pytensor_bcast.enable(accelerate=False)
+    plain = cloudpickle.dumps(mean_model())
+    cloudpickle.loads(pickled)
+    assert not switches.accelerate
+    monkeypatch.setattr(switches, "follows_models", True)  # As in a new worker.
+    assert hasattr(cloudpickle.loads(pickled).compile_logp().f.vm, "native")
+    cloudpickle.loads(plain)
+    assert not switches.accelerate
+
+
+def test_a_model_that_changes_between_two_runs_is_sampled_as_it_is_then():
+    options = {"progressbar": False, "compute_convergence_checks": False, "random_seed": 1}
+    with mean_model() as model:
+        pm.sample(1, tune=1, chains=1, nuts_sampler="nutpie", **options)
+        pm.Normal("more", model["mu"], observed=Y + 1)
+        trace = pm.sample(400, tune=200, nuts_sampler="nutpie", **options)
+    assert_posterior(trace, np.append(Y, Y + 1))

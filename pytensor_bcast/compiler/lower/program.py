@@ -45,9 +45,16 @@ class Lowering:
     """Turns one rewritten graph into programs, under the flags that hold when it is made."""
 
     def __init__(
-        self, fgraph: FunctionGraph, order: Sequence[Apply], mode: Mode, new_runner: Callable
+        self,
+        fgraph: FunctionGraph,
+        order: Sequence[Apply],
+        mode: Mode,
+        new_runner: Callable,
+        mutable: Sequence[Variable] = (),
     ) -> None:
         self.fgraph, self.order, self.mode, self._new_runner = fgraph, order, mode, new_runner
+        #: The objects among the inputs that may be overwritten.
+        self.owned = [x for x in mutable if not is_native(x.type)]
         optional.load()
         self.is_fast = bool(config.numba__fastmath)
         self._flags = current_flags()
@@ -123,9 +130,7 @@ class Lowering:
                 fgraph.inputs, arguments, signature.layouts, strict=True
             )
         ]
-        protected = {x for feature in fgraph._features for x in getattr(feature, "protected", ())}
-        owned = {x for x in fgraph.inputs if not is_native(x.type)} - protected
-        return b.graph(fgraph.inputs, fgraph.outputs, values, self.order, owned)
+        return b.graph(fgraph.inputs, fgraph.outputs, values, self.order, self.owned)
 
 
 def _argument(variable: Variable, layout: Layout | None) -> Argument:

@@ -4,6 +4,7 @@ import ctypes
 import os
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,9 +33,10 @@ class Executable:
         size = -(-(abi.SLOTS + 2 * emitted.slots + 16) // 16) * 16
         self._pool = np.zeros((_POOL_SIZE, size), "uint64")
         free = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
-        finalizer = weakref.finalize(
-            self, _free, free(support.library().address("free_slots")), self._pool, emitted.slots
-        )
+        free_slots = free(support.library().address("free_slots"))
+        #: Gives back the memory of the workspaces that no call is using.
+        self.free_workspaces = partial(_free, free_slots, self._pool, emitted.slots)
+        finalizer = weakref.finalize(self, self.free_workspaces)
         finalizer.atexit = False  # A sampler's threads may still run.
         fields = [self.library.address("run"), self._literals.ctypes.data, self._pool.ctypes.data]
         fields += [_POOL_SIZE, size, support.library().address("reserve")]
@@ -62,4 +64,4 @@ def _word(literal: Any) -> int:
 
 def _free(free_slots: Any, pool: np.ndarray, count: int) -> None:
     for index in np.flatnonzero(pool[:, abi.CALLS]):
-        free_slots(pool[index, abi.SLOTS :].ctypes.data, count)
+        free_slots(pool[index].ctypes.data, count)

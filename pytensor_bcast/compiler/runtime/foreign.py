@@ -104,9 +104,10 @@ class Runner:
             else:
                 from pytensor_bcast.compiler.runtime.numba_callback import numba_callback
 
-                function, inner, key = forms.numba_form(self.node, self.inputs, self._owned)
+                outputs = self.node.outputs
+                function, inner, key = forms.numba_form(self.inputs, outputs, self._owned)
                 if not self._has_objects:
-                    self._cfunc = numba_callback(inner, key, self.inputs, self.node.outputs)
+                    self._cfunc = numba_callback(inner, key, self.inputs, outputs)
                     cell[0] = self._cfunc.address
         self._function, self.form, self.seconds = function, form, time.perf_counter() - start
 

@@ -11,6 +11,7 @@ from pytensor.compile.io import In
 from pytensor.compile.mode import Mode, get_mode
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import HasInnerGraph, Op
+from pytensor.graph.traversal import applys_between
 from pytensor.link.c.op import COp
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.random.op import RandomVariable
@@ -63,7 +64,7 @@ def python_form(node: Apply, inputs: Sequence[Variable], owned: Sequence[Variabl
         node.op = copy(node.op)
         vars(node.op).update(inplace=True, destroy_map={0: [0]})
     if _makes_own_thunk(node.op) or isinstance(node.op, HasInnerGraph | Blockwise):
-        return _one_at_a_time(_maker(node, inputs, Mode("py", "None")).create())
+        return _one_at_a_time(_maker(inputs, node.outputs, Mode("py", "None")).create())
     node.op.prepare_node(node, None, None, "py")
     perform, outputs = node.op.perform, range(len(node.outputs))
     constants = tuple(getattr(x, "data", None) for x in node.inputs)
@@ -81,32 +82,42 @@ def python_form(node: Apply, inputs: Sequence[Variable], owned: Sequence[Variabl
 
 
 def c_form(node: Apply, inputs: Sequence[Variable]) -> Form:
-    return _one_at_a_time(_maker(node, inputs, Mode("c|py", "None")).create())
+    return _one_at_a_time(_maker(inputs, node.outputs, Mode("c|py", "None")).create())
 
 
 def numba_form(
-    node: Apply, inputs: Sequence[Variable], owned: Sequence[Variable]
+    inputs: Sequence[Variable], outputs: Sequence[Variable], owned: Sequence[Variable]
 ) -> tuple[Form, Callable, str | None]:
-    """Return a node as a function for Python, as one for other Numba code, and its cache key."""
-    maker = _maker(node, inputs, get_mode("NUMBA"), owned)
+    """Return a graph as a function for Python, as one for other Numba code, and its cache key."""
+    maker = _maker(inputs, outputs, get_mode("NUMBA"), owned)
     with state.accelerated(False):
         converted = maker.linker.fgraph_convert(maker.fgraph)
     return maker.linker.jit_compile(converted), *converted
 
 
 def _maker(
-    node: Apply, inputs: Sequence[Variable], mode: Mode, owned: Sequence[Variable] = ()
+    inputs: Sequence[Variable],
+    outputs: Sequence[Variable],
+    mode: Mode,
+    owned: Sequence[Variable] = (),
 ) -> Any:
     variables = [x.type(x.name) for x in inputs]
-    outputs = compat.clone_graph(inputs, node.outputs, variables)
-    destroyed = [node.inputs[i] for each in node.op.destroy_map.values() for i in each]
+    nodes = applys_between(inputs, outputs)
+    destroyed = [n.inputs[i] for n in nodes for each in n.op.destroy_map.values() for i in each]
+    outputs = compat.clone_graph(inputs, outputs, variables)
     specs = [
         In(new, mutable=old in owned or old in destroyed)
         for old, new in zip(inputs, variables, strict=True)
     ]
     with state.accelerated(False):
         return ExplicitMaker(
-            specs, outputs, mode, accept_inplace=True, trust_input=True, profile=False
+            specs,
+            outputs,
+            mode,
+            accept_inplace=True,
+            trust_input=True,
+            profile=False,
+            on_unused_input="ignore",
         )
 
 

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from pytensor.compile.mode import Mode
+from pytensor.graph.basic import Variable
 from pytensor.link.basic import Container
 from pytensor.link.numba.linker import NumbaLinker
 from pytensor.link.utils import map_storage
@@ -49,6 +50,8 @@ class NativeLinker(NumbaLinker):
     ):
         super().__init__(allow_gc=allow_gc, schedule=schedule)
         self.mode = mode
+        #: The inputs that may be overwritten.
+        self.mutable: Sequence[Variable] = ()
 
     def make_all(
         self, input_storage: Any = None, output_storage: Any = None, storage_map: Any = None
@@ -59,7 +62,7 @@ class NativeLinker(NumbaLinker):
         inputs, outputs, storage_map = map_storage(
             fgraph, order, input_storage, output_storage, storage_map
         )
-        native = NativeFunction(fgraph, Lowering(fgraph, order, self.mode, Runner))
+        native = NativeFunction(fgraph, Lowering(fgraph, order, self.mode, Runner, self.mutable))
         thunk = NativeThunk(native, inputs, outputs)
         vars(thunk).update(allow_gc=self.allow_gc, storage_map=storage_map)
         return (

@@ -5,14 +5,13 @@ from hashlib import sha256
 from typing import Any
 
 import numba
-import numpy as np
 from pytensor import config
 from pytensor.graph.basic import Variable
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.scalar import ScalarType
 
 from pytensor_bcast.compiler.llvm import abi
-from pytensor_bcast.compiler.runtime.numba_words import as_pointer, call_at
+from pytensor_bcast.compiler.runtime.numba_words import SCOPE, dtype_source
 
 
 def numba_callback(
@@ -26,20 +25,20 @@ def numba_callback(
     for x in inputs:
         ndim = getattr(x.type, "ndim", 0)
         shape = "".join(f"words[{at + 1 + axis}], " for axis in range(ndim))
-        array = f"carray(as_pointer(words[{at}]), ({shape}), {_dtype(x)})"
+        array = f"carray(as_pointer(words[{at}]), ({shape}), {dtype_source(x)})"
         arguments.append(f"{array}[()]" if isinstance(x.type, ScalarType) else array)
         at += 1 + ndim
     computing = [f"results = function({', '.join(arguments)})"]
     fits, storing = ["True"], []
     for i, out in enumerate(outputs):
         declared = getattr(out.type, "shape", ())
-        computing += [f"x{i} = np.asarray(results[{i}], {_dtype(out)})"]
+        computing += [f"x{i} = np.asarray(results[{i}], {dtype_source(out)})"]
         fits += [f"x{i}.ndim == {len(declared)}"]
         fits += [f"x{i}.shape[{axis}] == {n}" for axis, n in enumerate(declared) if n is not None]
         storing += [
             f"words[{at}] = call_at(reserve, (words[{at}], x{i}.size * x{i}.itemsize))",
             f"if words[{at}] == 0: return {abi.NO_MEMORY_STATUS}",
-            f"copy = carray(as_pointer(words[{at}]), x{i}.size, {_dtype(out)})",
+            f"copy = carray(as_pointer(words[{at}]), x{i}.size, {dtype_source(out)})",
             f"for position, element in enumerate(x{i}.flat): copy[position] = element",
             *(f"words[{at + 1 + axis}] = x{i}.shape[{axis}]" for axis in range(len(declared))),
         ]
@@ -59,11 +58,6 @@ def numba_callback(
     source = "\n    ".join(lines)
     if key is not None:
         key = sha256(f"{key} {config.numba__fastmath} {source}".encode()).hexdigest()
-    scope = {"__name__": __name__, "np": np, "carray": numba.carray, "function": function}
-    scope |= {"as_pointer": as_pointer, "call_at": call_at}
+    scope = {**SCOPE, "__name__": __name__, "function": function}
     callback = compile_numba_function_src(source, "callback", scope, cache_key=key)
     return numba.cfunc("int64(int64, int64, int64)", cache=key is not None)(callback)
-
-
-def _dtype(x: Variable) -> str:
-    return f"np.{x.type.dtype.replace('bool', 'bool_')}"

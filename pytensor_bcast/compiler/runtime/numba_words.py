@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import carray, types
 from numba.core import cgutils
 from numba.extending import intrinsic
+from pytensor.graph.basic import Variable
 
 
 @intrinsic
@@ -26,3 +28,25 @@ def call_at(typing: Any, address: Any, words: Any) -> Any:
         return builder.call(function, cgutils.unpack_tuple(builder, args[1]))
 
     return types.int64(types.int64, types.UniTuple(types.int64, len(words))), emit
+
+
+def uncached_word(value: int) -> Any:
+    """Return a function that gives an address. Numba refuses to cache any code that calls it."""
+
+    @intrinsic
+    def word(typing: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            pointer = context.add_dynamic_addr(builder, value, info="native code")
+            return builder.ptrtoint(pointer, ir.IntType(64))
+
+        return types.int64(), emit
+
+    return word
+
+
+def dtype_source(x: Variable) -> str:
+    return f"np.{x.type.dtype.replace('bool', 'bool_')}"
+
+
+#: The names that generated source uses.
+SCOPE = {"np": np, "carray": carray, "as_pointer": as_pointer, "call_at": call_at}

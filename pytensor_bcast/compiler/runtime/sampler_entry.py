@@ -133,7 +133,7 @@ class Binding:
     """
 
     def __init__(self, native: NativeFunction, data: Sequence[np.ndarray], dim: int, count: int):
-        self._native, self._point = native, np.zeros(dim)
+        self.native, self._point = native, np.zeros(dim)
         self._inputs = [self._point, *data]
         self._lengths = [np.array([x.shape, x.strides], "int64") for x in self._inputs]
         table = [0, dim, count, 0, self._point.ctypes.data, 3 * len(self._inputs)]
@@ -151,7 +151,7 @@ class Binding:
         dim, count = self._table[[_DIM, _COUNT]].tolist()
         arrays = [self._point, np.empty(count), np.empty(1), np.full(2, self.address, "uint64")]
         point, vector, density, user_data = (x.ctypes.data for x in arrays)
-        if len(self._native.fgraph.outputs) == 2:
+        if len(self.native.fgraph.outputs) == 2:
             Entry("logp").ctypes(dim, point, vector, density, user_data)
         else:
             Entry("expand").ctypes(dim, count, point, vector, user_data)
@@ -165,7 +165,7 @@ class Binding:
     def raise_failure(self) -> None:
         """Repeat the first call that failed, if any did, from Python, where it raises its error."""
         if self._table[_STATUS]:
-            found, count = len(self._native.run(*self._inputs)[0]), self._table[_COUNT]
+            found, count = len(self.native.run(*self._inputs)[0]), self._table[_COUNT]
             if found != count:
                 raise ValueError(
                     f"A draw has {found} values with these data, but the model was compiled for "

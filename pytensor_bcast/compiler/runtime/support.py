@@ -77,16 +77,19 @@ def _define_reserve(module: Module) -> None:
 
 def _define_free_slots(module: Module) -> None:
     code = Code(module)
-    slots, count = code.parameter("pointer"), code.parameter()
-    with code.range(count) as index:
-        _free(code, slots.moved(2 * index))
+    workspace, count = code.parameter("pointer"), code.parameter()
+    text = f"atomicrmw xchg {workspace.moved(abi.IS_BUSY)}, i64 1 acquire"
+    with code.when(code.result("int64", 1, text).equals(0)):  # Or a call is using it.
+        with code.range(count) as index:
+            _free(code, workspace.moved(abi.SLOTS + 2 * index))
+        release(code, workspace)
     code.emit("ret void")
     module.define(code, name="free_slots")
 
 
 @cache
 def library() -> Library:
-    """Return the code of ``reserve(slot, bytes)`` and ``free_slots(first, count)``."""
+    """Return the code of ``reserve(slot, bytes)`` and ``free_slots(workspace, count)``."""
     module = Module(current_target()._replace(is_fast=False))
     _define_reserve(module)
     _define_free_slots(module)

@@ -156,7 +156,7 @@ def finish() -> None:
     with redirect_stdout(silence), redirect_stderr(silence), working():
         warnings.simplefilter("ignore")
         activation.wake()
-        enable(specialize=False)
+        enable(specialize=False, accelerate=False)
         for call in _calls:
             rank, lines = compare(call)
             journal.write("comparison", call=call.name, rank=rank, lines=lines)

@@ -116,7 +116,7 @@ def later_objects():
     inner = [steps, pt.grad(steps.sum(), m), pt.grad(wrapped.sum(), x)]
     wrapped.owner.op._lop_op_cache.clear()  # Stock keeps a closure there, which needs cloudpickle.
     mapped = [pb.vmap(pb.grad(lambda row: (row * y).sum()))(m)]
-    pb.enable()
+    pb.enable(specialize=True)
     found = {"graph_inner": ([x, y, m], inner), "graph_mapped": ([y, m], mapped)}
     found["function_inner"] = pytensor.function([x, y, m], inner, mode=PY)
     with pb.enabled(accelerate=True):
