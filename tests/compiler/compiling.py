@@ -1,9 +1,13 @@
 """Compile with `accelerate=True`, and find what ran outside the compiler."""
 
 import pytensor
+from pytensor.compile.mode import Mode
 
 import pytensor_bcast
 from pytensor_bcast.compiler.ir.statements import Kernel, walk
+
+#: Without rewrites, the compiler meets each Op as it was written.
+AS_WRITTEN = Mode("numba", "None")
 
 
 def accelerated(inputs, outputs, specialize=True, **options):

@@ -206,7 +206,6 @@ ACCELERATED = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:Numba will use object mode")
 @pytest.mark.parametrize("kind", ["guarded", "general"])
 @pytest.mark.parametrize("name", ACCELERATED)
 def test_released_accelerated_functions_match_their_graphs(kind, name):

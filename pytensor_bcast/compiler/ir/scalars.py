@@ -23,6 +23,9 @@ COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 #: Functions that convert no operand to the result's dtype.
 PREDICATES = (*COMPARISONS, "isnan", "isinf")
 
+#: No array is longer. Sums of some thousands of lengths therefore do not wrap.
+MAX_LENGTH = 2**50
+
 _EMPTY: frozenset[Any] = frozenset()
 _serials = count()
 _interned: WeakValueDictionary[tuple[Any, ...], Scalar] = WeakValueDictionary()
@@ -48,6 +51,7 @@ class Scalar:
         "dtype",
         "function",
         "hint",
+        "most",
         "needs",
         "operands",
         "serial",
@@ -62,6 +66,8 @@ class Scalar:
         self.value = value
         #: The likely value of an integer. It steers choices, and never decides a result.
         self.hint: int | None = None
+        #: For an integer that is never negative, a number that it never exceeds.
+        self.most: int | None = None
         #: The statements that must run first, and the buffers that the expression loads from.
         self.needs: frozenset[Any] = union(x.needs for x in operands)
         self.buffers: frozenset[Any] = union(x.buffers for x in operands)
@@ -113,6 +119,7 @@ def constant(number: Any, dtype: str) -> Scalar:
     if (found := _interned.get(key)) is None:
         found = _interned[key] = Scalar("constant", dtype, value=value)
         found.hint = None if dtype[0] == "f" else int(value)
+        found.most = found.hint if dtype == "int64" and value >= 0 else None
     return found
 
 
@@ -120,6 +127,13 @@ def symbol(dtype: str = "int64", source: object = None, hint: int | None = None)
     """Return a new unknown, which the statement `source` defines, or else the function's entry."""
     new = Scalar("symbol", dtype)
     new.hint, new.needs = hint, _EMPTY if source is None else frozenset([source])
+    return new
+
+
+def length_symbol(source: object = None, hint: int | None = None) -> Scalar:
+    """Return the unknown length of an array that exists."""
+    new = symbol("int64", source, hint)
+    new.most = MAX_LENGTH
     return new
 
 
@@ -167,6 +181,12 @@ _HINTED: dict[str, Callable[..., Any]] = {
     **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
     **{"==": operator.eq, "!=": operator.ne, "and": operator.and_, "or": operator.or_},
     **{"max": max, "min": min, "identity": int, "switch": lambda c, x, y: x if c else y},
+}
+
+
+_BOUNDS: dict[str, Callable[[int, int], int]] = {
+    **{"add": operator.add, "mul": operator.mul, "max": max, "min": min, "switch": max},
+    "floordiv": lambda x, y: x,
 }
 
 
@@ -224,13 +244,29 @@ def apply(function: str, operands: Sequence[Scalar], dtype: str) -> Scalar:
         hints = [x.hint for x in operands]
         if function in _HINTED and dtype[0] != "f" and None not in hints:
             found.hint = int(_HINTED[function](*hints))
+        if dtype == "int64":
+            found.most = _most(function, operands)
     return found
+
+
+def _most(function: str, operands: Sequence[Scalar]) -> int | None:
+    """Return a bound on an integer function, if it is certain not to be negative or to wrap."""
+    known = [x.most for x in operands[function == "switch" :] if x.most is not None]
+    if function == "max" and len(known) == 1:
+        return 2**63 - 1
+    if len(known) < 2 or function not in _BOUNDS:
+        return None
+    return most if (most := _BOUNDS[function](*known)) < 2**63 else None
 
 
 def _simplified_integers(function: str, x: Scalar, y: Scalar, dtype: str) -> Scalar | None:
     """Bring sums with constants into the one form ``x + c``, so that equal lengths are equal."""
     if x is y and function in COMPARISONS:
         return constant("=" in function and function != "!=", "bool")
+    if x.most is not None and _is(y, 0) and function in ("<", ">="):
+        return constant(function == ">=", "bool")
+    if x.most is not None and _is(y, 0) and (function, dtype) == ("max", "int64"):
+        return x
     if not dtype == y.dtype == "int64":
         return None
     if function == "sub" and (x is y or is_constant(y)):

@@ -14,7 +14,7 @@ from pytensor.tensor.shape import Shape, Shape_i
 
 from pytensor_bcast.compat import IfElse
 from pytensor_bcast.compiler.ir.arrays import Array, Buffer, Operand
-from pytensor_bcast.compiler.ir.scalars import Scalar, symbol
+from pytensor_bcast.compiler.ir.scalars import Scalar, length_symbol, symbol
 from pytensor_bcast.compiler.ir.statements import Foreign
 from pytensor_bcast.compiler.lower.blocks import Unreachable
 from pytensor_bcast.compiler.lower.builder import Builder
@@ -252,7 +252,7 @@ class GraphBuilder(Builder):
                 results.append(symbol("pointer", statement))
                 continue
             static = getattr(out.type, "shape", ())
-            shape = [symbol(source=statement) if n is None else n for n in static]
+            shape = [length_symbol(statement) if n is None else n for n in static]
             results.append(array := self.empty(out.type.dtype, shape))
             array.tensor.buffer.shape = None
         statement.results, statement.targets = results, [x for x in results if isinstance(x, Array)]

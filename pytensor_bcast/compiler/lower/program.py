@@ -24,6 +24,7 @@ from pytensor_bcast.compiler.ir.scalars import (
     as_scalar,
     equal,
     is_constant,
+    length_symbol,
     product,
     substituted,
     symbol,
@@ -136,7 +137,7 @@ class Lowering:
 def _argument(variable: Variable, layout: Layout | None) -> Argument:
     if layout is None:
         return Argument(None if is_native(variable.type) else symbol("pointer"))
-    shape = tuple(symbol(hint=n) for n in layout.likely)
+    shape = tuple(length_symbol(hint=n) for n in layout.likely)
     tensor = Tensor(variable.type.dtype, shape, Buffer(variable.type.dtype))
     return Argument(tensor.whole(), shape, [symbol() for _ in shape])
 

@@ -52,7 +52,7 @@ class NativeFunction:
             return self.lowering.program(signature, *options)
 
     def _first(self, *inputs: Any) -> list[Any]:
-        return self._misfit(0, inputs)
+        return self._with_scalars(lambda *given: self._misfit(0, given))(*inputs)
 
     def _misfit(self, tried: int, given: Sequence[Any]) -> list[Any]:
         """Run inputs that the first `tried` versions have refused."""

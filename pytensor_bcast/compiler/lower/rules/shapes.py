@@ -85,12 +85,17 @@ def _size(shape: Sequence[Length]) -> Any:
     return reduce(lambda size, n: size * as_scalar(n, "float64"), shape, as_scalar(1.0))
 
 
+class TooBigError(MemoryError, ValueError):
+    """Stock raises the one or the other, by whether the number of bytes overflows."""
+
+
 def new_shape(b: GraphBuilder, lengths: Sequence[Length]) -> list[Length]:
     """Check the lengths that an array is to be made with."""
     for axis, n in enumerate(lengths):
         b.check(n >= 0, b.failure(ValueError, _NEGATIVE), axis, n)
     message = f"An array of shape ({', '.join('{}' for _ in lengths)}) is too big."
-    b.check(_size(lengths) < _LARGEST, b.failure(MemoryError, message), *lengths)
+    size = _size([maximum(n, 1) for n in lengths])  # Loops run over the axes of an empty array too.
+    b.check(size < _LARGEST, b.failure(TooBigError, message), *lengths)
     return list(lengths)
 
 
@@ -191,9 +196,7 @@ def diagonal(x: Array, offset: int, first: int, second: int) -> Array:
         along(len(others), starts[axis]) if axis in starts else along(others.index(axis))
         for axis in range(x.ndim)
     ]
-    return x.view(
-        [*(x.shape[a] for a in others), maximum(length, 0) if offset else length], indices
-    )
+    return x.view([*(x.shape[a] for a in others), maximum(length, 0)], indices)
 
 
 @lowers(basic.ExtractDiag)

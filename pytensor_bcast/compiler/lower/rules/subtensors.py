@@ -52,6 +52,9 @@ class Region:
         return x.view(self.shape, self.indices)
 
     def offsets(self, b: GraphBuilder, x: Array) -> Array:
+        for axis, index in self.looked_up.items():
+            if x.strides[axis] == 0 and index.tensor.buffer and index.tensor.buffer.writers:
+                b.pin([index])  # No address depends on it, but it must still be checked.
         terms = (b.map("mul", [i, x.strides[axis]], "int64") for axis, i in self.looked_up.items())
         return reduce(lambda *pair: b.map("add", pair, "int64"), terms)
 
@@ -88,7 +91,7 @@ def _with_last(x: Array, shape: Sequence[Length]) -> Array:
 def sliced(b: GraphBuilder, n: Length, bounds: Sequence[Length | None]) -> tuple[Length, ...]:
     """Return the start, the length and the step of a slice of an axis of length `n`."""
     start, stop, step = bounds
-    step = 1 if step is None else step
+    step = 1 if step is None else maximum(step, 1 - 2**63)  # The smallest has no absolute value.
     b.check(compute("!=", step, 0), b.failure(ValueError, "The step of a slice cannot be zero."))
     if start is stop is None and step in (1, -1):
         return 0 if step == 1 else n - 1, n, step
@@ -281,8 +284,9 @@ def _write(b: GraphBuilder, node: Apply, *inputs: Any) -> Array:
     x, region.shape = b.resolved(x), list(y.shape)
     region.looked_up = {axis: b.resolved(index) for axis, index in region.looked_up.items()}
     how = None if indexing.sets else "add"
-    if how and region.looked_up and compat.ignores_duplicates(node.op):
-        old = b.gather(region.view(table := b.in_memory(x)), region.offsets(b, table))
+    if how and compat.ignores_duplicates(node.op) and (region.looked_up or not _is_unique(region)):
+        old = region.view(table := b.in_memory(x))
+        old = b.gather(old, region.offsets(b, table)) if region.looked_up else old
         y, how = b.map("add", [old, y], x.dtype), None
     if (
         b.are_small(x)
@@ -311,6 +315,10 @@ def _write(b: GraphBuilder, node: Apply, *inputs: Any) -> Array:
         choices, is_picked = region.choices(b, out)
         operands = [is_picked, _with_last(y, choices.shape), constant(-0.0, x.dtype)]
         b.write(choices, b.map("switch", operands, x.dtype), how)
+    elif region.picks(out) and _is_unique(region) and out is not x:
+        old, is_picked = region.choices(b, x)
+        new = b.map("switch", [is_picked, _with_last(y, old.shape), old], x.dtype)
+        b.write(region.choices(b, out)[0], new)
     else:
         offsets = region.offsets(b, out)
         in_order = how is None and (len(offsets.used_axes) > 1 or not _is_unique(region, offsets))
