@@ -7,7 +7,16 @@ import warnings
 from importlib import import_module
 from pathlib import Path
 
-SUITES = ("broadcasting", "accelerate", "scaling", "samplers", "ported", "scores", "static_size")
+SUITES = (
+    "broadcasting",
+    "accelerate",
+    "scaling",
+    "samplers",
+    "ported",
+    "recurrences",
+    "scores",
+    "static_size",
+)
 
 
 def main() -> None:
@@ -39,6 +48,8 @@ def main() -> None:
             suite.main(options.only, options.json)
         elif options.suite == "ported":
             suite.main(options.backends, options.only, options.json)
+        elif options.suite == "recurrences":
+            suite.main(options.backends, options.only)
         else:
             suite.main()
 
