@@ -1,5 +1,6 @@
 """Route compilation and rewriting through our first pass."""
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -50,6 +51,18 @@ def debug_maker(
     options["on_unused_input"] = "ignore"
     with state.explicit_graph():
         return stock(maker, inputs, source.as_given(specs), *args, **options)
+
+
+def python_vm(stock: Callable, linker: Any, *args: Any, **kwargs: Any) -> object:
+    """Make a VM that loops in Python, without the import that has a C compiler build the C loop."""
+    name = "pytensor.link.c.cvm"
+    if linker.use_cloop or not state.switches.accelerate or name in sys.modules:
+        return stock(linker, *args, **kwargs)
+    sys.modules[name] = None  # type: ignore[assignment]  # Stock expects that the import may fail.
+    try:
+        return stock(linker, *args, **kwargs)
+    finally:
+        sys.modules.pop(name, None)
 
 
 def run_explicitly(

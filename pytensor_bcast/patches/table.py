@@ -90,6 +90,11 @@ COMPILATION: list[Patch] = [
         since="3.1",
     ),
     Method(
+        "pytensor.link.vm.VMLinker.make_vm",
+        compilation.python_vm,
+        "With acceleration, a function that runs in Python does not wait for a C compiler.",
+    ),
+    Method(
         "pytensor.graph.basic.Variable.eval",
         evaluation.eval_with_own_cache,
         "A function that was cached under another switch, or outside `watch`, is not reused.",

@@ -1,5 +1,7 @@
 """Every function that an analysis compiles is native, and gives what stock's loops give."""
 
+import sys
+
 import numpy as np
 import pymc as pm
 import pytensor
@@ -11,6 +13,7 @@ from pytensor.compile import Function
 from scipy import stats
 
 import pytensor_bcast
+from pytensor_bcast.compiler.runtime import cache
 from pytensor_bcast.pymc import draw_batches
 from tests.modes import LAZY
 
@@ -228,6 +231,34 @@ def test_prior_draws_and_initial_points_repeat_under_a_seed():
     model.set_initval(model["sigma"], "prior")
     starts = [model.initial_point(seed)["sigma_log__"] for seed in (1, 1, 2)]
     assert starts[0] == starts[1] != starts[2]
+
+
+def test_an_initial_point_does_not_load_the_c_loop(monkeypatch):
+    monkeypatch.delitem(sys.modules, "pytensor.link.c.cvm", raising=False)
+    assert_array_equal(regression().initial_point(0)["beta"], [0, 0])
+    assert "pytensor.link.c.cvm" not in sys.modules
+
+
+@pytest.mark.parametrize("change", [{"rows": 211}, {"scale": 3.7}], ids=["rows", "prior"])
+def test_an_edited_analysis_reuses_its_compiled_code(change, monkeypatch, tmp_path):
+    def analyse(rows=150, scale=6.0):
+        rng = np.random.default_rng(rows)
+        with pm.Model():
+            slope = pm.Normal("slope", 0, scale, shape=5)[pm.Data("at", rng.integers(5, size=rows))]
+            mean = slope * pm.Data("x", rng.normal(size=rows))
+            pm.Normal("y", mean, pm.HalfNormal("sigma", scale), observed=rng.normal(size=rows))
+            prior = pm.sample_prior_predictive(2).prior
+            results = as_results(xr.Dataset({name: prior[name] for name in ("slope", "sigma")}))
+            pm.compute_log_likelihood(results, **QUIET)
+            pm.sample_posterior_predictive(results, **QUIET)
+            pm.modelcontext(None).compile_dlogp()({"slope": np.ones(5), "sigma_log__": 0.0})
+        return set(tmp_path.rglob("*"))
+
+    monkeypatch.setattr(cache, "folder", lambda: tmp_path)
+    with pytensor.config.change_flags(numba__cache=True):
+        files = analyse()
+        assert len(files) >= 4
+        assert analyse(**change) == files
 
 
 @pytest.mark.filterwarnings("ignore:`find_MAP` will:FutureWarning")
