@@ -1,20 +1,20 @@
-"""Time the gradient of each observation's log-likelihood, on Numba, for ten times the rows.
+"""Time `scores`, from a model to each observation's score and the Hessian, for ten times the rows.
 
-Run `python -m benchmarks scores`. The models have 5 predictors and 20 groups, with all data in
-`pm.Data`. A time is the least CPU time of many calls, and memory is one call's peak.
+Run `python -m benchmarks scores` (about a minute). The models have 5 predictors and 20 centred
+groups, with all data in `pm.Data`. Times are CPU times of one call, with its compilation. The first
+call for each model has an empty cache, and the second reuses the code.
 """
 
 import time
-import tracemalloc
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-import pytensor.xtensor as ptx
 
 import pytensor_bcast as pb
+from pytensor_bcast.compiler.runtime import cache
 
-ROWS, FEATURES, GROUPS, REPEATS = (4_000, 40_000), 5, 20, 20
+ROWS, FEATURES, GROUPS = (4_000, 40_000), 5, 20
 
 #: Each takes the linear predictor, a positive parameter and the observations.
 LIKELIHOODS = {
@@ -41,32 +41,24 @@ def data(rows):
 
 
 def measure(likelihood):
-    """Yield the milliseconds and megabytes that the scores take, for each number of rows."""
+    """Yield the seconds that the scores and the Hessian take, for each number of rows."""
     with pm.Model() as model:
         x, group, outcome = (pm.Data(name, value) for name, value in data(ROWS[0]).items())
-        beta, z = pm.Normal("beta", shape=FEATURES), pm.Normal("z", shape=GROUPS)
-        scale = pm.HalfNormal("scale")
-        observed = likelihood(x @ beta + (scale * z)[group], scale, observed=outcome)
-    [pointwise] = model.logp([observed], sum=False)
-    *vectors, scalar = pb.grad(ptx.as_xtensor(pointwise, dims=("obs",)), model.value_vars)
-    function = pm.compile(model.value_vars, [*vectors, scalar.values], mode="NUMBA")
-    point = np.full(FEATURES, 0.1), np.linspace(-1, 1, GROUPS), 0.0
+        beta, scale = pm.Normal("beta", shape=FEATURES), pm.HalfNormal("scale")
+        effect = pm.Normal("effect", 0, scale, shape=GROUPS)
+        likelihood(x @ beta + effect[group], scale, observed=outcome)
+    point = {"beta": np.full(FEATURES, 0.1), "effect": np.linspace(-1, 1, GROUPS), "scale": 1.0}
+    cache.clear()  # The benchmarks have a cache of their own.
     for rows in ROWS:
         pm.set_data(data(rows), model)
-        best = np.inf
-        for _ in range(REPEATS):
-            start = time.process_time()
-            function(*point)
-            best = min(best, time.process_time() - start)
-        tracemalloc.start()
-        function(*point)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        yield f"{1e3 * best:.2f} ms, {peak / 1e6:.1f} MB"
+        start = time.process_time()
+        pb.scores(model, point)
+        yield f"{time.process_time() - start:.2f} s"
 
 
 def main() -> None:
-    print("| Likelihood |", " | ".join(f"{rows:,} rows" for rows in ROWS), "|")
-    print("|---" * (1 + len(ROWS)) + "|")
+    list(measure(LIKELIHOODS["Normal"]))  # Imports are not counted.
+    print(f"| Likelihood | {ROWS[0]:,} rows, empty cache | {ROWS[1]:,} rows, warm cache |")
+    print("|---|---|---|")
     for name, likelihood in LIKELIHOODS.items():
         print(f"| {name} |", " | ".join(measure(likelihood)), "|", flush=True)

@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from pytensor_bcast.static_size.views import as_strided, sliding_window_view
     from pytensor_bcast.transforms.cond import cond
     from pytensor_bcast.transforms.derivatives import grad, hessian, jacfwd, jacrev, value_and_grad
+    from pytensor_bcast.transforms.scores.of_model import scores
     from pytensor_bcast.transforms.trees import tree_map
     from pytensor_bcast.transforms.vmap import vmap
     from pytensor_bcast.transforms.while_loop import while_loop
@@ -52,6 +53,7 @@ else:
         for module, names in {
             "transforms.cond": "cond",
             "transforms.derivatives": "grad hessian jacfwd jacrev value_and_grad",
+            "transforms.scores.of_model": "scores",
             "transforms.trees": "tree_map",
             "transforms.vmap": "vmap",
             "transforms.while_loop": "while_loop",
@@ -105,6 +107,7 @@ __all__ = [
     "nonzero",
     "register_broadcasting",
     "repeat",
+    "scores",
     "sliding_window_view",
     "sum_to_shape",
     "testing",

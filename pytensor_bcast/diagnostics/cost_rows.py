@@ -18,8 +18,8 @@ class BuildRow(TypedDict):
     generating: float
     #: In LLVM, or in loading the code from the cache.
     compiling: float
-    #: For the nodes that run outside the compiler.
-    numba: float
+    #: In Numba or a C compiler, for the nodes that run outside ours.
+    outside: float
     #: None before the first call, which compiles.
     cached: bool | None
 
@@ -73,7 +73,7 @@ def blocks(costs: Costs) -> Iterator[str | Table]:
 
 def _builds(costs: Costs) -> Iterator[str | Table]:
     def stages(row: BuildRow) -> list[float]:
-        return [row["rewriting"], row["generating"], row["compiling"], row["numba"]]
+        return [row["rewriting"], row["generating"], row["compiling"], row["outside"]]
 
     total = sum(sum(stages(row)) for row in costs.builds)
     if all(row["cached"] is None for row in costs.builds):
@@ -84,7 +84,7 @@ def _builds(costs: Costs) -> Iterator[str | Table]:
         return
     yield f"{costs.subject} was compiled to native code in {duration(total)}."
     cache = {True: "hit", False: "miss", None: "not called yet"}
-    header = ["Rewriting", "Generating code", "LLVM or loading", "Numba", "Cache"]
+    header = ["Rewriting", "Generating code", "LLVM or loading", "Nodes outside", "Cache"]
     body = [
         [*(duration(seconds or None) for seconds in stages(row)), cache[row["cached"]]]
         for row in costs.builds

@@ -114,23 +114,19 @@ def _variants(function: Function) -> list[tuple[float, NativeFunction]]:
 
 def _builds(rewriting: float, native: NativeFunction) -> Iterator[BuildRow]:
     """Yield a row for each version of a graph. The first also has the time that they share."""
-    numba = sum(map(_numba_seconds, native.lowering.runners.values()))
+    outside = sum(runner.seconds for runner in native.lowering.runners.values())
     for version in native.versions:
         library = version.executable.library
         yield BuildRow(
             rewriting=rewriting,
             generating=version.seconds - library.seconds,
             compiling=library.seconds,
-            numba=numba,
+            outside=outside,
             cached=library.is_cached,
         )
-        rewriting = numba = 0.0
+        rewriting = outside = 0.0
     if not native.versions:
-        yield BuildRow(rewriting=rewriting, generating=0.0, compiling=0.0, numba=numba, cached=None)
-
-
-def _numba_seconds(runner: Any) -> float:
-    return getattr(runner, "seconds", 0.0)
+        yield BuildRow(rewriting=rewriting, generating=0.0, compiling=0.0, outside=0.0, cached=None)
 
 
 def _compiling(rewriting: float, native: NativeFunction, profiler: Profiler) -> ByNode:
@@ -143,7 +139,7 @@ def _compiling(rewriting: float, native: NativeFunction, profiler: Profiler) -> 
     for node, size in profiler.sizes.items():
         found[node] += seconds * size / total
     for runner, node in profiler.foreign.items():
-        found[node] += _numba_seconds(runner)
+        found[node] += runner.seconds
     return found
 
 

@@ -42,7 +42,7 @@ def _typed(block: Variable, *variables: Variable) -> TensorVariable:
     return with_static_shape(block, [n for variable in variables for n in variable.type.shape])
 
 
-def _pull(outputs: Variables, inputs: Variables, seeds: Variables) -> list[Variable | None]:
+def pull(outputs: Variables, inputs: Variables, seeds: Variables) -> list[Variable | None]:
     """Return the gradient for each input, or None if no output depends on it."""
     terms = pull_back(outputs, inputs, seeds)
     for term in terms:
@@ -113,7 +113,7 @@ def reverse(outputs: Variables, inputs: Variables) -> Blocks:
     if not outputs or not inputs:
         return [[] for _ in outputs]
     seeds = [output.type() for output in outputs]
-    rows = _on_basis(_pull(outputs, inputs, seeds), seeds, outputs)
+    rows = _on_basis(pull(outputs, inputs, seeds), seeds, outputs)
     return [
         [_block(value, y, x, x.type.dtype) for value, x in zip(row, inputs, strict=True)]
         for row, y in zip(rows, outputs, strict=True)
@@ -126,9 +126,9 @@ def _push(outputs: Variables, inputs: Variables, seeds: Variables) -> list[Varia
     It is the pullback of the pullback, since many Ops have no forward rule of their own.
     """
     cotangents = [output.type() for output in outputs]
-    terms = zip(_pull(outputs, inputs, cotangents), seeds, strict=True)
+    terms = zip(pull(outputs, inputs, cotangents), seeds, strict=True)
     live = {seed: term for term, seed in terms if term is not None}
-    tangents = _pull(list(live.values()), cotangents, list(live))
+    tangents = pull(list(live.values()), cotangents, list(live))
     # The pullback is linear, so only the shapes of the cotangents still matter.
     zeros = {u: pt.zeros_like(y) for u, y in zip(cotangents, outputs, strict=True)}
     found = iter(substitute([tangent for tangent in tangents if tangent is not None], zeros))

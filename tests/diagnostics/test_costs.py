@@ -68,7 +68,7 @@ def test_the_report_says_whether_the_cache_was_hit(tmp_path, monkeypatch):
             (function := accelerated([x], pt.cos(x).sum()))(np.ones(50))
         found.append(report := explain(function))
         [build] = report.builds
-        total = sum(build[stage] for stage in ("rewriting", "generating", "compiling", "numba"))
+        total = sum(build[stage] for stage in ("rewriting", "generating", "compiling", "outside"))
         assert sum(row["compile_seconds"] for row in report.costs) == pytest.approx(total)
     assert [report.builds[0]["cached"] for report in found] == [False, True]
     assert [" miss" in str(found[0]), " hit" in str(found[1])] == [True, True]

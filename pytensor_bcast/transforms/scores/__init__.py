@@ -1,1 +1,1 @@
-"""Per-example gradients (scores) of an xtensor cost, in time linear in the number of examples."""
+"""Per-example gradients of an xtensor cost or of a model, in time linear in their number."""
