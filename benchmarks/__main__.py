@@ -10,10 +10,13 @@ from pathlib import Path
 SUITES = (
     "broadcasting",
     "accelerate",
+    "compilation",
+    "threads",
     "scaling",
     "samplers",
     "ported",
     "recurrences",
+    "gaussian_process",
     "scores",
     "static_size",
 )
@@ -46,6 +49,8 @@ def main() -> None:
             suite.main(options.backends, options.only, not options.no_general, options.json)
         elif options.suite == "accelerate":
             suite.main(options.only, options.json)
+        elif options.suite == "gaussian_process":
+            suite.main(options.only)
         elif options.suite == "ported":
             suite.main(options.backends, options.only, options.json)
         elif options.suite == "recurrences":

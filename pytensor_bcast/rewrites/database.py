@@ -11,6 +11,7 @@ from pytensor.scan.op import Scan
 
 from pytensor_bcast import state
 from pytensor_bcast.compat import IfElse
+from pytensor_bcast.compat.linalg import Cholesky
 from pytensor_bcast.graphs import holds, is_our_op
 from pytensor_bcast.marks import set_marks
 from pytensor_bcast.ops.broadcast import BroadcastTo, Resize, SumToShape
@@ -166,6 +167,14 @@ def _shorten_states(fgraph: FunctionGraph) -> None:
         from pytensor_bcast.rewrites.scan_states import shorten_states
 
         shorten_states(fgraph)
+
+
+# After stock has turned each `Blockwise` without a batch into its core Op.
+@entry("cholesky_gradients", "bcast_accelerate", position=90, on=Cholesky)
+def _cholesky_gradients(fgraph: FunctionGraph) -> None:
+    from pytensor_bcast.rewrites.cholesky_gradients import simplify_cholesky_gradients
+
+    simplify_cholesky_gradients(fgraph)
 
 
 # Last, because it makes every later sort of the graph slower.
