@@ -43,7 +43,8 @@ def main(only: str = "") -> None:
         slow, quick = best_seconds(sides, rounds=5 if points > 500 else 20).values()
         ratios.append(quick / slow)
         compiling = ours.compile_seconds / stock.compile_seconds
-        print(f"| {points} | {slow * 1e3:.3g} | {quick * 1e3:.3g} | {ratios[-1]:.2f} | {compiling:.2f} |")
+        times = f"{slow * 1e3:.3g} | {quick * 1e3:.3g}"
+        print(f"| {points} | {times} | {ratios[-1]:.2f} | {compiling:.2f} |")
         for side in sides.values():
             side.close()
     print(f"| Geometric mean | | | {geometric_mean(ratios):.2f} | |")

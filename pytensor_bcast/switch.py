@@ -4,9 +4,12 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from numbers import Integral
+from typing import Any
 
 from pytensor import config
 
+from pytensor_bcast import state
 from pytensor_bcast.adoption import grad_clock
 from pytensor_bcast.patches import apply_table, table, third_party
 from pytensor_bcast.patches.base import Changes, Table
@@ -22,7 +25,9 @@ _VALUES = {"": None, "1": True, "true": True, "0": False, "false": False}
 _changes = Changes()
 
 
-def enable(specialize: bool | None = None, accelerate: bool | None = None) -> None:
+def enable(
+    specialize: bool | None = None, accelerate: bool | None = None, threads: int | None = None
+) -> None:
     """Give NumPy's broadcasting to whatever is built from now on. The import calls this.
 
     An option that is not given keeps its value.
@@ -38,6 +43,10 @@ def enable(specialize: bool | None = None, accelerate: bool | None = None) -> No
         They compile and run several times sooner. Their results differ from stock's in the last
         bits, so seeded chains differ too. It starts as False, unless the environment variable
         ``PYTENSOR_BCAST_ACCELERATE`` is 1.
+    threads : int, optional
+        How many threads, up to 16, one call of an accelerated function may use for large arrays.
+        It also holds for functions that are compiled already, and changes no bit of a result.
+        It starts as 1.
 
     Raises
     ------
@@ -50,7 +59,7 @@ def enable(specialize: bool | None = None, accelerate: bool | None = None) -> No
     >>> is_enabled()
     True
     """
-    _check(specialize=specialize, accelerate=accelerate)
+    _check(threads, specialize=specialize, accelerate=accelerate)
     if not switches.enabled:
         switches.enabled = True
         try:
@@ -66,6 +75,8 @@ def enable(specialize: bool | None = None, accelerate: bool | None = None) -> No
         switches.specialize = specialize
     if accelerate is not None:
         switches.accelerate, switches.follows_models = accelerate, False
+    if threads is not None:
+        state.threads.value = threads
     _set_default_linker()
 
 
@@ -95,7 +106,11 @@ def _set_default_linker() -> None:
             config.linker = "auto"
 
 
-def _check(**options: object) -> None:
+def _check(threads: object, **options: object) -> None:
+    if isinstance(threads, bool) or not isinstance(threads, Integral | None):
+        raise TypeError(f"threads must be an integer, not {threads!r}.")
+    if threads is not None and int(threads) < 1:
+        raise ValueError(f"threads must be at least 1, not {threads}.")
     for name, value in options.items():
         if not isinstance(value, bool | None):
             raise TypeError(f"{name} must be True or False, not {value!r}.")
@@ -136,7 +151,7 @@ def is_enabled() -> bool:
 
 
 def enabled(
-    specialize: bool | None = None, accelerate: bool | None = None
+    specialize: bool | None = None, accelerate: bool | None = None, threads: int | None = None
 ) -> AbstractContextManager[None]:
     """Call `enable` for a block, and restore the previous state when it ends.
 
@@ -151,8 +166,8 @@ def enabled(
     True
     False
     """
-    _check(specialize=specialize, accelerate=accelerate)
-    return _switched(True, specialize, accelerate)
+    _check(threads, specialize=specialize, accelerate=accelerate)
+    return _switched(True, specialize, accelerate, threads)
 
 
 def disabled() -> AbstractContextManager[None]:
@@ -172,8 +187,9 @@ def disabled() -> AbstractContextManager[None]:
 
 
 @contextmanager
-def _switched(on: bool, *options: bool | None) -> Iterator[None]:
-    was_on, before = switches.enabled, (switches.specialize, switches.accelerate)
+def _switched(on: bool, *options: Any) -> Iterator[None]:
+    was_on, threads = switches.enabled, state.threads.value
+    before = switches.specialize, switches.accelerate
     if on:
         enable(*options)
     else:
@@ -182,6 +198,7 @@ def _switched(on: bool, *options: bool | None) -> Iterator[None]:
         yield
     finally:
         switches.specialize, switches.accelerate = before
+        state.threads.value = threads
         if not was_on:
             disable()
         else:

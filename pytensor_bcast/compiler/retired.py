@@ -173,7 +173,7 @@ def _checked_lengths(
 ) -> list[Length]:
     lengths: list[Any] = list(program.lengths)
     exact = list(zip(program.given, new_shape(b, list(map(b.integer, given))), strict=True))
-    loose = []
+    loose: list[Any] = []
     for position, x in arrays.items():
         value = program.values[position]
         for axis, pair in enumerate(zip(value.shape, x.shape, strict=True)):

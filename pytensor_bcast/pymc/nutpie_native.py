@@ -79,7 +79,7 @@ class NativeModel(CompiledPyMCModel):
         theirs = make_user_data(keys, self.shared_data)["shared"]
         user_data = np.zeros((), [("tables", "uint64", 2), ("shared", theirs.dtype)])
         user_data["tables"], user_data["shared"] = [each.address for each in bindings], theirs
-        return replace(self, bindings=bindings, user_data=user_data)
+        return replace(self, bindings=bindings, user_data=user_data)  # type: ignore[call-arg]
 
     def _binding(self, function: Function, count: int) -> Binding:
         data = self.data_of(function)

@@ -1,9 +1,9 @@
 """Replace the general pullback of a Cholesky factorisation where its cotangent has structure.
 
-For the factor ``L`` and its cotangent ``G``, stock builds ``s = inv(L).T @ P @ inv(L)``, where ``P``
-is the lower triangle of ``L.T @ G`` with its diagonal halved. That is a product and two solves of
-full matrices. Only the symmetric part of ``s`` is read, and the terms of a normal density give it
-in closed form:
+For the factor ``L`` and its cotangent ``G``, stock builds ``s = inv(L).T @ P @ inv(L)``, where
+``P`` is the lower triangle of ``L.T @ G`` with its diagonal halved. That is a product and two
+solves of full matrices. Only the symmetric part of ``s`` is read, and the terms of a normal density
+give it in closed form:
 
 =======================================  ====================  ===========================
 Lower triangle of ``G``                  From                  ``s + s.T``
@@ -45,7 +45,7 @@ def simplify_cholesky_gradients(fgraph: FunctionGraph) -> None:
         views = list(_views(fgraph, s, ("i", "j")))
         parts = _closed_forms(lower, cotangent) if _is_read_symmetrically(fgraph, views) else None
         if parts:
-            copy_stack_trace(s, half := reduce(add, parts).astype(s.dtype))
+            copy_stack_trace(s, half := reduce(add, parts).astype(s.type.dtype))
             same = (x for x, labels in views if labels in (("i", "j"), ("j", "i")))
             pairs = [(x, x.type.filter_variable(half)) for x in same]
             fgraph.replace_all(pairs[::-1], reason="bcast_cholesky_gradients")
@@ -83,7 +83,8 @@ def _pullback(node: Apply) -> tuple[_Lower, list[Term]] | None:
     if not isinstance(node.op, SolveTriangular) or node.op.b_ndim != 2:
         return None
     factor, s = viewed(node.inputs[0], "ij").variable, node.outputs[0]
-    if not isinstance(op_of(factor), Cholesky) or s.dtype != factor.dtype or s.dtype[0] != "f":
+    dtype = s.type.dtype
+    if not isinstance(op_of(factor), Cholesky) or dtype != factor.dtype or dtype[0] != "f":
         return None
     lower = _Lower(factor)
     inner = lower.solved(Factor(s, ("i", "j")), "i")
@@ -159,7 +160,9 @@ def _closed_forms(lower: _Lower, cotangent: Sequence[Term]) -> list[Any] | None:
         elif term.over("j") == [last]:
             factors = [x.renamed(k="j") for x in term.factors if x != last]
             symmetric.append(Term((weight,) * 3, tuple(factors)))
-        elif (part := _from_solve(lower, term, _product(weight / 2, constants, dtype, "i", "k"))) is None:
+        elif (
+            part := _from_solve(lower, term, _product(weight / 2, constants, dtype, "i", "k"))
+        ) is None:
             return None
         else:
             parts.append(part)
@@ -179,7 +182,9 @@ def _is_symmetric(parts: Sequence[Term]) -> bool:
 
     def counted(**names: str) -> Counter:
         each = (Counter(x.renamed(**names) for x in term.factors) for term in parts)
-        return Counter(zip((term.weights for term in parts), (frozenset(x.items()) for x in each), strict=True))
+        return Counter(
+            zip((term.weights for term in parts), (frozenset(x.items()) for x in each), strict=True)
+        )
 
     factors = [x for term in parts for x in term.factors]
     is_plain = all(x.labels.count(label) < 2 for x in factors for label in "ij")
@@ -187,7 +192,7 @@ def _is_symmetric(parts: Sequence[Term]) -> bool:
 
 
 def _from_solve(lower: _Lower, term: Term, scale: Any) -> Any:
-    """Return the closed form for ``scale * u @ z.T``, if ``L.T @ u`` is ``z`` with scaled columns."""
+    """Return the closed form of ``scale * u @ z.T``, if ``L.T @ u`` scales the columns of z."""
     if len(term.over("i")) != 1 or len(term.over("j")) != 1:
         return None
     [u], [z] = term.over("i"), term.over("j")

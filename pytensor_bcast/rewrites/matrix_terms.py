@@ -39,7 +39,9 @@ class Factor(NamedTuple):
 
     def along(self, *labels: str) -> Any:
         """Return the factor as a variable with one axis for each label."""
-        x = self.variable.dimshuffle([self.labels.index(n) if n in self.labels else "x" for n in labels])
+        x = self.variable.dimshuffle(
+            [self.labels.index(n) if n in self.labels else "x" for n in labels]
+        )
         return 1 / x if self.is_inverted else x
 
 
@@ -65,15 +67,20 @@ def viewed(x: Any, labels: Sequence[str | None]) -> Factor:
     labels = [None if n == 1 else label for n, label in zip(x.type.shape, labels, strict=True)]
     op = op_of(x)
     if isinstance(op, DimShuffle):
-        source = {axis: label for axis, label in zip(op.new_order, labels, strict=True)}
+        source = dict(zip(op.new_order, labels, strict=True))
         return viewed(x.owner.inputs[0], list(map(source.get, range(x.owner.inputs[0].ndim))))
-    return viewed(x.owner.inputs[0], labels) if isinstance(op, SpecifyShape) else Factor(x, tuple(labels))
+    return (
+        viewed(x.owner.inputs[0], labels)
+        if isinstance(op, SpecifyShape)
+        else Factor(x, tuple(labels))
+    )
 
 
 def terms(x: Any, labels: Sequence[str | None], sums: bool = False, depth: int = 0) -> list[Term]:
     """Expand a variable. If `sums`, one level of matrix products and sums is expanded too.
 
-    A matrix that is written into the corner of another is read as if it filled it.
+    A matrix that is written into the corner of another is read as if it filled it, so the caller
+    must know that its factors have the whole length. One that has no such factors is not expanded.
     """
     whole = viewed(x, labels)
     if (weights := _weights(whole)) is not None:
@@ -109,18 +116,31 @@ def _expanded(whole: Factor, sums: bool, depth: int) -> list[Term] | None:
         if (indexing.sets and before) or (keys := _keys(indexing)) is None:
             return None
         if all(isinstance(key, slice) and _is_from_start(key) for key in keys):
-            return before + part(indexing.value)
+            written = part(indexing.value)
+            return before + written if all(map(_has_both_lengths, written)) else None
         is_whole = len(keys) == first.ndim and all(key == slice(None) for key in keys[:-2])
         if is_whole and all(map(_counts, keys[-2:])) and indexing.value.ndim < first.ndim:
-            return [*before, *map(_DIAGONAL.times, part(indexing.value, [*labels[:-2], "i"]))]
+            written = [*map(_DIAGONAL.times, part(indexing.value, [*labels[:-2], "i"]))]
+            return before + written if all(map(_has_both_lengths, written)) else None
         return None
     if sums and isinstance(op, Dot) and all(x.ndim == 2 for x in node.inputs):
-        sides = [part(first, [labels[0], "k"], False), part(node.inputs[1], ["k", labels[1]], False)]
+        sides = [
+            part(first, [labels[0], "k"], False),
+            part(node.inputs[1], ["k", labels[1]], False),
+        ]
         return _product([[Term(is_summed=first.type.shape[1] != 1)], *sides])
     if sums and isinstance(op, Sum) and op.axis is not None and len(op.axis) == 1:
         own = [*labels[: op.axis[0]], "k", *labels[op.axis[0] :]]
-        return _product([[Term(is_summed=first.type.shape[op.axis[0]] != 1)], part(first, own, False)])
+        return _product(
+            [[Term(is_summed=first.type.shape[op.axis[0]] != 1)], part(first, own, False)]
+        )
     return None
+
+
+def _has_both_lengths(term: Term) -> bool:
+    if term.weights[0] == term.weights[2] == 0:
+        return bool(term.over("i", "j"))
+    return bool(term.over("i") and term.over("j"))
 
 
 def _arithmetic(op: Any, parts: list[list[Term]]) -> list[Term] | None:
@@ -185,7 +205,10 @@ def _weights(x: Factor) -> Weights | None:
         parts = [data] * 3
         if sorted(axes) == ["i", "j"]:
             data = data if axes[0] == "i" else data.T
-            below, above = np.tri(*data.shape, -1, bool), ~np.tri(*data.shape, 0, bool)
+            below, above = (
+                np.tril(np.ones_like(data, bool), -1),
+                np.triu(np.ones_like(data, bool), 1),
+            )
             parts = [data[below], data.diagonal(), data[above]]
         is_flat = all(np.isfinite(p.flat[0]) and (p == p.flat[0]).all() for p in parts)
         return tuple(float(p.flat[0]) for p in parts) if is_flat else None

@@ -15,7 +15,7 @@ from pytensor_bcast.specialize.vm import GuardedVM
 
 def rows_of(x: np.ndarray) -> Iterator[np.ndarray]:
     """Iterate over the first axis. A vector gives arrays without axes, not scalars."""
-    return map(getitem, repeat(x), zip(range(len(x)), repeat(...)))
+    return map(getitem, repeat(x), zip(range(len(x)), repeat(...)))  # type: ignore[arg-type]
 
 
 def call_on_rows(function: Function, stacks: Mapping[str, np.ndarray]) -> list[list[Any]] | None:

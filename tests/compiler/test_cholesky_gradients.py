@@ -34,7 +34,9 @@ def by_dot(cov, y):
 
 
 def by_upper_factor(cov, y):
-    return -0.5 * (whitened((factor := la.cholesky(cov, lower=False)).T, y) ** 2).sum() - log_det(factor)
+    return -0.5 * (whitened((factor := la.cholesky(cov, lower=False)).T, y) ** 2).sum() - log_det(
+        factor
+    )
 
 
 def by_cho_solve(cov, y):
@@ -65,7 +67,9 @@ def latent_columns(cov, y):
 
 
 def two_factors(cov, y):
-    return (whitened(la.cholesky(cov), y) ** 2).sum() + log_det(la.cholesky(cov + pt.diag(y[:, 0] ** 2)))
+    return (whitened(la.cholesky(cov), y) ** 2).sum() + log_det(
+        la.cholesky(cov + pt.diag(y[:, 0] ** 2))
+    )
 
 
 CLOSED = [by_squares, by_dot, by_upper_factor, student, two_factors, *[by_cho_solve] * HAS_PULLBACK]
@@ -85,7 +89,9 @@ def has_general_pullback(function):
     nodes = native_of(function).fgraph.apply_nodes
     solves = [node for node in nodes if isinstance(node.op, linalg.SolveTriangular)]
     sources = [x.owner.inputs[0] for node in solves if (x := node.inputs[1]).owner]
-    return any(x.owner in solves and x.type.shape[-1] == x.type.shape[0] and x.ndim == 2 for x in sources)
+    return any(
+        x.owner in solves and x.type.shape[-1] == x.type.shape[0] and x.ndim == 2 for x in sources
+    )
 
 
 @pytest.mark.parametrize("static", [None, 40])

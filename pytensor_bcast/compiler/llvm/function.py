@@ -281,8 +281,8 @@ class _Main:
             break_if(code.known[loop.counter] >= count)
             stop, *following = self._block(loop.blocks[0])
             counter.value = code.known[loop.counter] + 1
-            for variable, x in zip(carried, following, strict=True):
-                variable.value = x
+            for variable, value in zip(carried, following, strict=True):
+                variable.value = value
             break_if(stop)
         self._depth -= 1
         self._define(loop.symbols, variables)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -80,7 +80,7 @@ class _Matrix:
         b, shape = self.machine.b, self.array.shape
         parts = {index: x.array for index, x in self.elements.items()}
         if 0 < (static_size(shape) or 0) <= SMALL and b.are_small(*parts.values()):
-            cells = np.empty(shape, dtype=object)  # type: ignore[arg-type]
+            cells: Any = np.empty(cast("tuple[int, ...]", shape), dtype=object)
             for index, x in parts.items():
                 cells[..., *index] = b.cells(x)
             return b.from_cells(cells, self.array.dtype)

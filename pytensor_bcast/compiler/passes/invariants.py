@@ -29,7 +29,8 @@ def costly_invariants(
 
     Shapes are left to the compiler, which can only reason about those that it sees computed.
     """
-    varies, is_costly = set(varying), set()
+    varies = set(varying)
+    is_costly: set[Variable] = set()
     found: dict[Variable, None] = {}
     for node in order:
         if not varies.isdisjoint(node.inputs) or not _can_move(node):

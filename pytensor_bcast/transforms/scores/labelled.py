@@ -114,7 +114,7 @@ class Scores:
                     f"but has {(codes >= 0).sum()}."
                 )
             sums = np.zeros((*moves.shape[:-2], len(labels), moves.shape[-1]))
-            np.add.at(sums, (..., codes, slice(None)), moves)
+            np.add.at(np.moveaxis(sums, -2, 0), codes, np.moveaxis(moves, -2, 0))
             moves = sums
         return self._flat(moves.swapaxes(-1, -2) @ moves, *_SQUARE)
 
@@ -193,7 +193,8 @@ def _blocks(
     """Label arrays with their variables' leading dims, as far as those have the right lengths."""
     start = 0
     for (rv, name), array in zip(names.items(), arrays, strict=True):
-        dims, axes = model.named_vars_to_dims.get(rv.name, ()), {}
+        dims = model.named_vars_to_dims.get(rv.name, ())
+        axes: dict[str, Any] = {}
         for axis, length in enumerate(array.shape):
             dim = dims[axis] if axis < len(dims) else None
             labels = model.coords.get(dim)

@@ -60,7 +60,7 @@ class Points:
             return array.reshape(count, *array.shape[self.draws.ndim :])
         if dims:
             x = x.mean(dims, skipna=False)
-        if not rv.dtype.startswith("float") and np.any(np.asarray(x) % 1):
+        if not rv.type.dtype.startswith("float") and np.any(np.asarray(x) % 1):
             raise ValueError(
                 f"`{rv.name}` is discrete, but its value or its mean in `at` is not whole. Give "
                 "one draw, as in `posterior.isel(chain=0, draw=0)`, or pass each_draw=True."
@@ -97,7 +97,7 @@ class Points:
 
 def _name_in(at: Mapping[str, Any], model: Model, rv: Variable) -> str:
     names = dict.fromkeys([rv.name, model.rvs_to_values[rv].name])
-    for name in names:
+    for name in filter(None, names):
         if name in at:
             return name
     raise ValueError(f"`at` has no value for {' or '.join(f'`{name}`' for name in names)}.")

@@ -46,7 +46,7 @@ def _scalar_loop(
         values = [
             as_scalar(b.element(x), v.type.dtype) for x, v in zip(items[1:], inputs, strict=True)
         ]
-        carried = list(map(loop.carry, [*values[:size], *[False] * op.is_while]))
+        carried = [loop.carry(x) for x in values[:size] + [as_scalar(False)] * op.is_while]
         with loop.body():
             values[:size] = [x.value for x in carried[:size]]
             results = scalar_graph(b, inputs, outputs, [b.filled(x, ()) for x in values])

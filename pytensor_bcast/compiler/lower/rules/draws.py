@@ -39,8 +39,8 @@ class CopyGenerator(Op):
 
     __props__ = ()
 
-    def make_node(self, rng: Variable) -> Apply:
-        return Apply(self, [rng], [rng.type()])
+    def make_node(self, *inputs: Variable) -> Apply:
+        return Apply(self, inputs, [inputs[0].type()])
 
     def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
         old = inputs[0].bit_generator

@@ -160,7 +160,8 @@ class _Branch:
                 skipped.append(b.filled(0, [*leading, *(shape or expected[i])], x.dtype))
             return results
 
-        parts = dict(zip(computed, b.choose(self.count > 0, [taken, lambda: skipped]), strict=True))
+        is_taken = as_scalar(self.count > 0)
+        parts = dict(zip(computed, b.choose(is_taken, [taken, lambda: skipped]), strict=True))
         return [
             parts[i] if i in parts else operands[self.passed[i]] for i in range(len(op.results))
         ]
@@ -182,7 +183,7 @@ class _Branch:
             b.write(out, b.in_memory(part)._replace(shape=out.shape), "add")
             return []
 
-        b.choose(self.count > 0, [add, list])
+        b.choose(as_scalar(self.count > 0), [add, list])
 
 
 @lowers(RowCond, takes_objects=True)

@@ -120,7 +120,7 @@ class _Scan:
         for i, state in self.states.items():
             x = state.final()
             finals[i] = x if i in self.untraced else x.transposed([None, *range(x.ndim)])
-        return [*(x.final() for x in self.accumulations), *map(finals.get, sorted(finals))]
+        return [*(x.final() for x in self.accumulations), *(finals[i] for i in sorted(finals))]
 
     def _step(self) -> None:
         b, loop = self.b, self.loop

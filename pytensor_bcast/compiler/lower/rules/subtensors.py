@@ -317,8 +317,8 @@ def _write(b: GraphBuilder, node: Apply, *inputs: Any) -> Array:
         b.write(choices, b.map("switch", operands, x.dtype), how)
     elif region.picks(out) and _is_unique(region) and out is not x:
         old, is_picked = region.choices(b, x)
-        new = b.map("switch", [is_picked, _with_last(y, old.shape), old], x.dtype)
-        b.write(region.choices(b, out)[0], new)
+        mixed = b.map("switch", [is_picked, _with_last(y, old.shape), old], x.dtype)
+        b.write(region.choices(b, out)[0], mixed)
     else:
         offsets = region.offsets(b, out)
         in_order = how is None and (len(offsets.used_axes) > 1 or not _is_unique(region, offsets))

@@ -8,7 +8,7 @@ from pytensor.graph.basic import Apply
 from pytensor_bcast.batching.ops.thunk import for_lengths
 from pytensor_bcast.batching.ops.while_loop import TripCount, While
 from pytensor_bcast.compiler.ir.arrays import Array, Operand
-from pytensor_bcast.compiler.ir.scalars import Length, compute, equal, hint_of, select
+from pytensor_bcast.compiler.ir.scalars import Length, as_scalar, compute, equal, hint_of, select
 from pytensor_bcast.compiler.ir.statements import Failure
 from pytensor_bcast.compiler.lower.graph import GraphBuilder, lowers
 from pytensor_bcast.compiler.lower.recurrence import (
@@ -124,7 +124,7 @@ class _Batch:
         for i in list(self.states)[1:]:
             move_rows(b, count, working[i], stopped, self.results[i], places)
         moved, number = find_rows(b, working[0], True, 0 if self.keeps_order else size - count)
-        b.pin([places, number, *(x for i, x in self.results.items() if i)])
+        b.pin([places, as_scalar(number), *(x for i, x in self.results.items() if i)])
         for x in (self.examples, *working.values()):
             move_rows(b, number, x, moved, x, None if self.keeps_order else stopped)
         return size - count
