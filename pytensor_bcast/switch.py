@@ -7,14 +7,13 @@ from contextlib import AbstractContextManager, contextmanager
 from numbers import Integral
 from typing import Any
 
-from pytensor import config
-
 from pytensor_bcast import state
 from pytensor_bcast.adoption import grad_clock
 from pytensor_bcast.patches import apply_table, table, third_party
 from pytensor_bcast.patches.base import Changes, Table
 from pytensor_bcast.pymc import table as pymc_table
-from pytensor_bcast.releases import UnsupportedRelease, is_between, relying_on
+from pytensor_bcast.releases import UnsupportedRelease, relying_on
+from pytensor_bcast.specialize import default_linker
 from pytensor_bcast.state import switches
 
 TABLE: Table = {**table.TABLE, **pymc_table.TABLE}
@@ -77,7 +76,7 @@ def enable(
         switches.accelerate, switches.follows_models = accelerate, False
     if threads is not None:
         state.threads.value = threads
-    _set_default_linker()
+    default_linker.follow_switches()
 
 
 def enable_on_import() -> None:
@@ -86,24 +85,6 @@ def enable_on_import() -> None:
     if text.lower() not in _VALUES:
         raise ValueError(f"{ACCELERATE_VARIABLE} must be 1 or 0, not {text!r}.")
     enable(accelerate=_VALUES[text.lower()])
-
-
-def follow_model(accelerate: bool) -> None:
-    """Take the option that a model was pickled under, unless this process has set its own."""
-    if switches.follows_models:
-        switches.accelerate = accelerate
-        _set_default_linker()
-
-
-def _set_default_linker() -> None:
-    """While acceleration is on, make Numba the default where that is C, as on PyTensor 3."""
-    wanted = switches.enabled and switches.accelerate and is_between("pytensor", None, "3")
-    if wanted and config.linker == "auto":
-        config.linker, switches.has_set_linker = "numba", True
-    elif switches.has_set_linker and not wanted:
-        switches.has_set_linker = False
-        if config.linker == "numba":
-            config.linker = "auto"
 
 
 def _check(threads: object, **options: object) -> None:
@@ -136,7 +117,7 @@ def disable() -> None:
     """
     _changes.revert()
     switches.enabled = False
-    _set_default_linker()
+    default_linker.follow_switches()
 
 
 def is_enabled() -> bool:

@@ -143,7 +143,7 @@ def test_paths_named_in_a_page_exist(path):
 
 
 def test_a_path_that_does_not_exist_is_reported():
-    text = "`compat.py`, `ops/gone.py`, `gone/`, `lengths.py`\n```sh\npytest tests/gone\n```\n"
+    text = "`graphs.py`, `ops/gone.py`, `gone/`, `lengths.py`\n```sh\npytest tests/gone\n```\n"
     assert missing_paths(text) == ["gone/", "lengths.py", "ops/gone.py", "tests/gone"]
     assert missing_paths("`lengths.py` in `pytensor_bcast/ops/`") == []
 

@@ -40,6 +40,7 @@ TOOLS = {
     "transforms",
     "diagnostics",
     "testing",
+    "launch",
 }
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
 from pytensor.graph.traversal import graph_inputs, toposort
+from pytensor.graph.utils import add_tag_trace
 from pytensor.tensor import TensorLike, TensorVariable, as_tensor_variable, basic, extra_ops, math
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import int_dtypes
@@ -102,7 +103,8 @@ def inc_subtensor(
         pairs = zip(value, region[len(region) - len(value) :], strict=True)
         if axes := [axis for axis, pair in enumerate(pairs) if pair == (None, 1)]:
             y = BroadcastTo(axes)(as_tensor_variable(y), *(as_length(1) for _ in axes))
-    return stock(x, y, *args, **kwargs)
+    # The trace that the node got is full of our patches' frames, and may lack the user's line.
+    return add_tag_trace(stock(x, y, *args, **kwargs))
 
 
 def check_stretching(

@@ -9,6 +9,7 @@ from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 from pytensor_bcast import releases
+from pytensor_bcast.specialize import hooks
 from pytensor_bcast.specialize.jit import caller_checks
 from pytensor_bcast.specialize.modes import accelerating, uses_compiler
 
@@ -44,14 +45,12 @@ def _native_model(stock: Callable, model: "Model", options: dict[str, Any]) -> A
     """Return a model that needs no Numba, or None if nutpie must take its own route."""
     try:
         with releases.relying_on("nutpie"):
-            from pytensor_bcast.pymc import nutpie_native
-
-            nutpie_native.check_interface()
+            compile_natively = hooks.nutpie_compiler()
     except releases.UnsupportedRelease as error:
         message = f"nutpie will call the model through Numba, which is slow to compile. {error}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
         return None
-    return nutpie_native.compile_model(stock, model, options)
+    return compile_natively(stock, model, options)
 
 
 def sample(stock: Callable, compiled_model: Any, *args: object, **kwargs: object) -> object:

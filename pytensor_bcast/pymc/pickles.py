@@ -16,6 +16,7 @@ from pytensor_bcast import adoption, compat
 from pytensor_bcast.marks import mark_of
 from pytensor_bcast.pymc import data_history
 from pytensor_bcast.rewrites.draws import is_draw
+from pytensor_bcast.specialize import default_linker
 from pytensor_bcast.state import switches
 
 if TYPE_CHECKING:  # A pickle may import this module first, and PyMC's import needs it whole.
@@ -46,11 +47,10 @@ def marked_state(stock: Callable, instance: object) -> dict[str, object]:
 
 def set_state(stock: Callable, instance: object, state: dict[str, object]) -> None:
     """Unpickle a model and mark its nodes. Without `Marker`, some may be of a stock gradient."""
-    from pytensor_bcast.switch import follow_model  # That module lists these patches.
-
-    if _IS_ACCELERATED in state:
-        state = dict(state)
-        follow_model(bool(state.pop(_IS_ACCELERATED)))
+    state = dict(state)
+    if (accelerate := state.pop(_IS_ACCELERATED, None)) is not None and switches.follows_models:
+        switches.accelerate = bool(accelerate)
+        default_linker.follow_switches()
     stock(instance, state)
     is_ours = _MARKER in state
     _adopt(

@@ -21,6 +21,9 @@ monitors: list[Callable[[Any, dict[int, Any]], bool]] = []
 #: Takes the mode that a graph was rewritten in, and `allow_gc`. Returns the compiler's linker.
 new_linker: Callable[[Any, Any], Any]
 
+#: Returns the compiler's replacement for `nutpie.compile_pymc_model`, if it fits that nutpie.
+nutpie_compiler: Callable[[], Callable]
+
 
 def is_watched(variable: Variable) -> bool:
     return hasattr(getattr(variable, "container", None), HISTORY)

@@ -67,13 +67,11 @@ def latent_columns(cov, y):
 
 
 def two_factors(cov, y):
-    return (whitened(la.cholesky(cov), y) ** 2).sum() + log_det(
-        la.cholesky(cov + pt.diag(y[:, 0] ** 2))
-    )
+    return by_squares(cov, y) + by_squares(cov + pt.diag(y[:, 0] ** 2), y)
 
 
-CLOSED = [by_squares, by_dot, by_upper_factor, student, two_factors, *[by_cho_solve] * HAS_PULLBACK]
-OTHERS = [weighted_rows, weighted_diagonal, latent, latent_columns]
+CLOSED = [by_squares, by_dot, by_upper_factor, two_factors, *[by_cho_solve] * HAS_PULLBACK]
+OTHERS = [student, weighted_rows, weighted_diagonal, latent, latent_columns]
 
 
 def gradients(density, n=None):

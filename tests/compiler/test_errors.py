@@ -74,7 +74,7 @@ CASES = {
     "repeat": (
         pt.repeat(x, i, 0),
         ValueError,
-        [({i: ending_in(-1)}, "negative"), ({i: [1, 2]}, "20.*2")],
+        [({i: ending_in(-1)}, "negative"), ({i: [1, 2]}, "length 2,.*length 20")],
     ),
     "flat index": (pt.unravel_index(i, (n, k))[1], ValueError, [({i: ending_in(20)}, "20.*20")]),
 }

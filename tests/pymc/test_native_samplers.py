@@ -204,8 +204,8 @@ def test_a_pickled_model_holds_no_address():
 
 
 def test_without_nutpies_private_names_its_own_route_is_taken_with_a_warning(monkeypatch):
-    monkeypatch.delattr("pytensor_bcast.pymc.nutpie_native", raising=False)
-    monkeypatch.setitem(sys.modules, "pytensor_bcast.pymc.nutpie_native", None)
+    monkeypatch.delattr("pytensor_bcast.compiler.runtime.nutpie_model", raising=False)
+    monkeypatch.setitem(sys.modules, "pytensor_bcast.compiler.runtime.nutpie_model", None)
     with pytest.warns(RuntimeWarning, match="through Numba"):
         compiled = nutpie.compile_pymc_model(mean_model())
     assert_density(compiled.with_data(observed=Y[:9]), Y[:9])

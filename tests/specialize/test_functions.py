@@ -28,6 +28,7 @@ from pytensor_bcast import BroadcastTo, compat
 from pytensor_bcast.compat import DEBUG_PACKAGE, ifelse
 from pytensor_bcast.ops.lengths import BroadcastLengths
 from pytensor_bcast.specialize.vm import MAX_VARIANTS
+from tests.compiler.compiling import foreign_ops
 from tests.graphs import OUR_OPS, op_classes
 from tests.modes import JAX, LAZY, NUMBA, PY, C, every_backend
 
@@ -425,7 +426,7 @@ def test_subclass_of_the_numba_linker_is_accelerated():
     x, y = pt.vectors("x", "y")
     mode = Mode(OwnNumbaLinker(), get_mode("NUMBA").provided_optimizer)
     function = pytensor.function([x, y], pt.exp(x * y).sum(), mode=mode)
-    assert "VectorLoop" in {type(node.op).__name__ for node in function.maker.fgraph.apply_nodes}
+    assert foreign_ops(function) == []
     np.testing.assert_allclose(function([1.0, 2.0], [3.0, 1.0]), np.exp([3, 2]).sum())
 
 

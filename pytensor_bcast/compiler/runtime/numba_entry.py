@@ -57,10 +57,24 @@ def _library() -> Library:
     return Library(module)
 
 
-def raise_failure(index: int, *inputs: Any) -> None:
-    """Repeat a call that has failed from Python, which can word its error."""
-    _kept[index][0].run(*inputs)
-    raise RuntimeError("A compiled function failed, but succeeded when it was called again.")
+def failure(index: int, *inputs: Any) -> tuple[int, str]:
+    """Repeat a failed call from Python. Return its error's position in `_kinds`, and its text.
+
+    Compiled callers cannot catch what is raised in Python, so `jit_fn` raises the error itself.
+    """
+    native, executable = _kept[index]
+    kinds = _kinds(executable)
+    try:
+        native.run(*inputs)
+    except Exception as error:  # A foreign node may raise anything.
+        kind = next(kind for kind in type(error).__mro__ if kind in kinds)
+        return kinds.index(kind), str(error)
+    return 0, "A compiled function failed, but succeeded when it was called again."
+
+
+def _kinds(executable: Executable) -> list[type[BaseException]]:
+    own = (each.kind for each in executable.failures if each is not None)
+    return list(dict.fromkeys([RuntimeError, Exception, ValueError, *own]))
 
 
 def numba_entry(native: NativeFunction) -> Callable:
@@ -77,14 +91,19 @@ def numba_entry(native: NativeFunction) -> Callable:
     addresses = {name: _library().address(name) for name in ("run", "new_output", "free_output")}
     addresses |= {"record": executable.record.ctypes.data}
     scope = {name: uncached_word(address) for name, address in addresses.items()}
-    scope |= {**SCOPE, "objmode": numba.objmode, "raise_failure": raise_failure}
+    scope |= {**SCOPE, "objmode": numba.objmode, "failure": failure}
+    kinds = {f"error{i}": kind for i, kind in enumerate(_kinds(executable))}
     is_read = [layout is not None for layout in signature.layouts]
-    lines = _source(fgraph.inputs, is_read, fgraph.outputs, index)
-    return numba.njit(define("jit_fn", lines, {**scope, "__name__": __name__}))
+    lines = _source(fgraph.inputs, is_read, fgraph.outputs, index, list(kinds))
+    return numba.njit(define("jit_fn", lines, {**scope, **kinds, "__name__": __name__}))
 
 
 def _source(
-    inputs: Sequence[Variable], is_read: Sequence[bool], outputs: Sequence[Variable], index: int
+    inputs: Sequence[Variable],
+    is_read: Sequence[bool],
+    outputs: Sequence[Variable],
+    index: int,
+    errors: Sequence[str],
 ) -> list[str]:
     """Write the function. Its words are the inputs, the call, the outputs, and input lengths."""
     call = 3 * len(inputs)
@@ -119,8 +138,10 @@ def _source(
         *(f"words[{position}] = {word}" for position, word in words.items()),
         f"if not ({' and '.join(fits)}) or call_at(run(), (record(), start, start + {8 * call})):",
         *(f"    {line}" for line in freeing),
-        "    with objmode():",  # Reading the inputs here also keeps them alive during the call.
-        f"        raise_failure({index}{given})",
+        # Reading the inputs here also keeps them alive during the call.
+        "    with objmode(kind='int64', text='unicode_type'):",
+        f"        kind, text = failure({index}{given})",
+        *(f"    if kind == {i}: raise {name}(text)" for i, name in enumerate(errors)),
         *copying,
         *freeing,
         f"return ({''.join(f'y{i}, ' for i in range(len(outputs)))})",
