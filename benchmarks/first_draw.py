@@ -49,6 +49,7 @@ def from_python(model: Any, start: dict) -> Prepared:
     made = model.logp_dlogp_function(ravel_inputs=True, initial_point=start, mode="NUMBA")
     made.set_extra_values(start)
     function = made._pytensor_function
+    function.trust_input = True
     values = function(point)
     figures = {"compile": time.process_time() - began}
     figures["memory"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024

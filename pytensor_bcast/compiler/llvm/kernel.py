@@ -1,7 +1,7 @@
 """Emit the loops of a kernel: outer loops, passes over the lanes, and core loops in each pass."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from itertools import product
 from typing import Any
 
@@ -18,6 +18,8 @@ from pytensor_bcast.compiler.llvm.storage import Counters, Rows, Storage
 PASSES = 128
 #: From this many elements on, a loop is worth a longer compile.
 HOT = 200
+#: From so many rows on, the last pass may have code of its own.
+PEELED = 128
 #: A core loop is unrolled if that makes no more than so many steps.
 UNROLLED = 64
 
@@ -77,26 +79,34 @@ class _Emitter:
         with ExitStack() as loops:
             outer = [loops.enter_context(self.code.range(end, first)) for first, end in ranges[:-1]]
             self._clear(others)
-            with self._passes(*ranges[-1]) as (start, lanes):
+            for start, lanes in self._passes(*ranges[-1]):
                 self._pass([*outer, start], lanes)
             self._flush(others, outer)
         self._flush(lasting, [0] * self.lane)
         self.storage.tables.flush()
 
-    @contextmanager
     def _passes(self, first: Any, length: Any) -> Iterator[tuple[object, Lanes]]:
+        """Yield a pass's first row and lanes: once, or again for a last pass that stands apart."""
         code, width = self.code, self.width
         if isinstance(length, int) and length <= width:
             yield 0, Lanes(code, width, length)
             return
-        with code.range(length, first, width) as start:
-            is_even = isinstance(length, int) and length % width == 0
-            yield start, Lanes(code, width, width if is_even else length - start)
+        is_even = isinstance(length, int) and length % width == 0
+        # Without mask registers, masks cost a long loop more than a second copy of its body does.
+        is_peeled = likely_size(self.rows[-1:]) >= PEELED and not code.target.has("avx512f")
+        end = length
+        if is_peeled and not is_even:
+            end = length - (code.maximum(code.number(length - first), 0) & (width - 1))
+        with code.range(end, first, width) as start:
+            yield start, Lanes(code, width, width if is_even or is_peeled else length - start)
             if self.carries:
                 with code.when((start & (PASSES * width - 1)).equals(0), is_rare=True):
                     for step, carry in self.carries.items():
                         carry[()] = carry[()] + self.totals[step][()]
                         self.totals[step][()] = self._identity(step)
+        if end is not length:
+            with code.when(end < length):
+                yield end, Lanes(code, width, length - end)
 
     def _over(self, lengths: Sequence[Length], cost: int = 1) -> Iterator[list]:
         """Loop over some core axes, and yield their counters. The last ones may be unrolled."""

@@ -138,7 +138,7 @@ class Storage:
         return lambda lane: each(lane).to("int64")
 
     def begin_pass(self, rows: Counters, lanes: Lanes) -> None:
-        self._rows, self.lanes = rows, lanes
+        self._rows, self.lanes, self._staged = rows, lanes, {}
 
     def _staging(self, step: Step, x: Operand) -> tuple[Any, list[int]] | None:
         """Return the key of an array's transposed rows and their axes, if it is to have any."""
