@@ -60,9 +60,16 @@ def test_a_users_exception_is_raised_as_it_is(error):
     ("result", "error"), [(None, TypeError), (X, ValueError), (X[0, :2], ValueError)]
 )
 def test_a_result_that_contradicts_its_type_raises(result, error):
-    x = pt.vector("x", shape=(3,))
+    x = pt.vector("x", shape=(1,))
     with pytest.raises(error, match="Own"):
-        accelerated([x], Own(lambda x: result)(x) + 1)(X[0])
+        accelerated([x], Own(lambda x: result)(x) + 1)(X[0, :1])
+
+
+@pytest.mark.parametrize("length", [2, 300])
+def test_a_result_may_have_another_length_than_its_type_as_on_stock(length):
+    x = pt.vector("x", shape=(3,))
+    function = accelerated([x], (Own(lambda x: np.arange(float(length)))(x) + 1).sum())
+    assert function(X[0]) == length * (length + 1) / 2
 
 
 def test_a_users_op_may_keep_and_overwrite_its_operand():

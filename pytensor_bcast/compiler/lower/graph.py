@@ -252,7 +252,8 @@ class GraphBuilder(Builder):
                 results.append(symbol("pointer", statement))
                 continue
             static = getattr(out.type, "shape", ())
-            shape = [length_symbol(statement) if n is None else n for n in static]
+            # Users' Ops often copy a type whose lengths are not their result's, and stock runs them.
+            shape = [1 if n == 1 else length_symbol(statement, n) for n in static]
             results.append(array := self.empty(out.type.dtype, shape))
             array.tensor.buffer.shape = None
         statement.results, statement.targets = results, [x for x in results if isinstance(x, Array)]

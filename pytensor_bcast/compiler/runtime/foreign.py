@@ -193,7 +193,7 @@ def _as_array(out: Variable, dtype: np.dtype, ndim: int, result: Any) -> np.ndar
     declared = getattr(out.type, "shape", ())
     if array.shape != declared and (
         array.ndim != ndim
-        or any(static not in (None, n) for static, n in zip(declared, array.shape, strict=True))
+        or any(static == 1 != n for static, n in zip(declared, array.shape, strict=True))
     ):
         raise ValueError(
             f"{out.owner.op} returned an array of shape {array.shape}, but its type is {out.type}. "

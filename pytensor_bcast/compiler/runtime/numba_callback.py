@@ -34,7 +34,7 @@ def numba_callback(
         declared = getattr(out.type, "shape", ())
         computing += [f"x{i} = np.asarray(results[{i}], {dtype_source(out)})"]
         fits += [f"x{i}.ndim == {len(declared)}"]
-        fits += [f"x{i}.shape[{axis}] == {n}" for axis, n in enumerate(declared) if n is not None]
+        fits += [f"x{i}.shape[{axis}] == 1" for axis, n in enumerate(declared) if n == 1]
         storing += [
             f"words[{at}] = call_at(reserve, (words[{at}], x{i}.size * x{i}.itemsize))",
             f"if words[{at}] == 0: return {abi.NO_MEMORY_STATUS}",
