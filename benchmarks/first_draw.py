@@ -3,7 +3,7 @@
     python -m benchmarks.first_draw [--json FILE] [module:function ...]
 
 A function returns a PyMC model, or a tuple of one and a point. Each side is a forked process with
-an empty cache, and stock's never imports this package. Numba has already started in both.
+an empty cache, and stock's never imports this package. Numba's start-up is not counted.
 """
 
 import argparse
@@ -19,6 +19,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
 from statistics import geometric_mean
@@ -72,13 +73,16 @@ def from_nutpie(model: Any, start: dict) -> Prepared:
         began = time.process_time()
         pm.sample(1, tune=1, model=model, nuts_sampler="nutpie", random_seed=0, **options)
         figures = {"first draw": time.process_time() - began}
+    from numba import njit
+
+    loop = njit(native_loop)
     compiled, point = sample.call_args.args[0], point_near(model, start)
     values = [np.zeros(()), np.zeros_like(point)]
     function = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)(compiled.compiled_logp_func.address)
 
     def calls(count: int) -> None:
         addresses = (x.ctypes.data for x in (point, values[1], values[0], compiled.user_data))
-        native_loop(count, function, len(point), *addresses)
+        loop(count, function, len(point), *addresses)
 
     calls(1)
     return figures, values, calls
@@ -89,20 +93,12 @@ def native_loop(count: int, function: Any, n: int, x: int, grad: int, logp: int,
         function(n, x, grad, logp, data)
 
 
-def start_up() -> None:
-    """Import the libraries and start Numba, which neither side is charged for."""
-    global native_loop
-    import numba
-    import nutpie  # noqa: F401
-    import pymc  # noqa: F401
+def start_numba() -> None:
+    """Compile a small function, so that stock is not charged for Numba's start-up."""
     import pytensor
 
     x = pytensor.tensor.ivector()
     pytensor.function([x], x.cumsum(), mode="NUMBA")([1])
-    native_loop = numba.njit(native_loop)
-    native_loop(0, ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)(int), 0, 0, 0, 0, 0)
-    warnings.simplefilter("ignore")
-    logging.disable(logging.WARNING)
 
 
 def _serve(pipe: Any, builder: str, prepare: Callable[..., Prepared], is_ours: bool) -> None:
@@ -110,6 +106,8 @@ def _serve(pipe: Any, builder: str, prepare: Callable[..., Prepared], is_ours: b
         import pytensor_bcast
 
         pytensor_bcast.enable(accelerate=True)
+    else:
+        start_numba()
     built = resolve_name(builder)()
     model, start = built if isinstance(built, tuple) else (built, built.initial_point(0))
     if prepare is from_nutpie and model.discrete_value_vars:
@@ -182,7 +180,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
         os.environ["PYTENSOR_FLAGS"] = f"base_compiledir={cache}"
         os.environ["OPENBLAS_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
-        start_up()
+        import_module("pymc"), import_module("nutpie")  # Once, for both sides.
+        warnings.simplefilter("ignore")
+        logging.disable(logging.WARNING)
         print("Stock, ours and their ratio, in s, MiB, us, s and us:", ", ".join(COLUMNS))
         for builder in options.models:
             row = table[builder] = compare(builder, cache)
