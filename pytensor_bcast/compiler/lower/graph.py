@@ -252,7 +252,7 @@ class GraphBuilder(Builder):
                 results.append(symbol("pointer", statement))
                 continue
             static = getattr(out.type, "shape", ())
-            # Users' Ops often copy a type whose lengths are not their result's, and stock runs them.
+            # Users' Ops often declare lengths that their results lack, and stock runs them.
             shape = [1 if n == 1 else length_symbol(statement, n) for n in static]
             results.append(array := self.empty(out.type.dtype, shape))
             array.tensor.buffer.shape = None
