@@ -27,7 +27,7 @@ with relying_on("pytensor"):
     from pytensor_bcast.rewrites import database
     from pytensor_bcast.switch import disable, disabled, enable, enabled, is_enabled
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 if TYPE_CHECKING:
     from pytensor_bcast import testing

@@ -163,7 +163,7 @@ def load_stored(version, name):
         return pickle.loads(archive.read(name))
 
 
-@pytest.fixture(params=[1, 2, 3], ids="format{}".format)
+@pytest.fixture(params=[1, 2, 3, 4], ids="format{}".format)
 def opened(request):
     return partial(load_stored, request.param)
 
@@ -183,14 +183,14 @@ def test_released_functions_load_and_broadcast(opened, name):
     assert_gives(opened(f"function_{name}"), *FUNCTIONS[name])
 
 
-@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("version", [2, 3, 4])
 @pytest.mark.parametrize("name", ["inner", "mapped"])
 def test_released_gradients_of_inner_graphs_are_right(version, name):
     graph = load_stored(version, f"graph_{name}")
     assert_gives(pytensor.function(*graph, mode=PY), *LATER_CASES[name])
 
 
-@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("version", [2, 3, 4])
 @pytest.mark.parametrize("name", ["inner", "vector_loop", "matrix_loop"])
 def test_released_functions_with_inner_graphs_or_vector_loops_run(version, name):
     assert_gives(load_stored(version, f"function_{name}"), *LATER_CASES[name])
@@ -208,9 +208,10 @@ ACCELERATED = {
 
 @pytest.mark.parametrize("kind", ["guarded", "general"])
 @pytest.mark.parametrize("name", ACCELERATED)
-def test_released_accelerated_functions_match_their_graphs(kind, name):
-    function = pickle.loads(pickle.dumps(load_stored(3, f"{kind}_{name}"))).copy()
-    reference = pytensor.function(*load_stored(3, f"graph_{name}"), mode=PY)
+@pytest.mark.parametrize("version", [3, 4])
+def test_released_accelerated_functions_match_their_graphs(version, kind, name):
+    function = pickle.loads(pickle.dumps(load_stored(version, f"{kind}_{name}"))).copy()
+    reference = pytensor.function(*load_stored(version, f"graph_{name}"), mode=PY)
     for args in ACCELERATED[name]:
         for result, wanted in zip(function(*args), reference(*args), strict=True):
             assert_allclose(result, wanted, rtol=1e-10, atol=1e-12, strict=True)
@@ -279,6 +280,6 @@ def test_archives_name_every_class_and_no_absolute_path(path):
         strings = {argument for _, argument, _ in opcodes if isinstance(argument, str)}
     if path.name.startswith("format1"):
         assert {name.rpartition(".")[2] for name in [*OPS, *OTHERS]} - strings == set()
-    else:
+    elif path.name.startswith(("format2", "format3")):
         assert {"VectorLoop", "MatrixLoop", "Program"} <= strings
     assert [text for text in strings if re.search(r"(^|[\s\"'=])/\w+/", text)] == []
