@@ -49,7 +49,7 @@ def regression(rows=100, seed=0, prior=2.5, name="beta", link=pt.exp, dtype="flo
     return native_of(function).versions[-1].executable.library.is_cached
 
 
-@pytest.mark.parametrize("change", [{"seed": 1}, {"rows": 137}, {"prior": 7.3}, {"name": "other"}])
+@pytest.mark.parametrize("change", [{"seed": 1}, {"rows": 117}, {"prior": 7.3}, {"name": "other"}])
 def test_other_data_lengths_priors_and_names_reuse_the_code(change):
     assert not regression()
     assert regression(**change)

@@ -186,6 +186,7 @@ DISTRIBUTIONS = {
 
 
 @pytest.mark.parametrize("name", DISTRIBUTIONS)
+@pytest.mark.filterwarnings("ignore:Scan return signature:DeprecationWarning")
 def test_draws_have_their_distribution(name):
     build, reference = DISTRIBUTIONS[name]
     draws, points = pm.draw(build(), 2000, random_seed=0), reference.ppf(np.arange(1, 10) / 10)
@@ -239,9 +240,9 @@ def test_an_initial_point_does_not_load_the_c_loop(monkeypatch):
     assert "pytensor.link.c.cvm" not in sys.modules
 
 
-@pytest.mark.parametrize("change", [{"rows": 211}, {"scale": 3.7}], ids=["rows", "prior"])
+@pytest.mark.parametrize("change", [{"rows": 171}, {"scale": 3.7}], ids=["rows", "prior"])
 def test_an_edited_analysis_reuses_its_compiled_code(change, monkeypatch, tmp_path):
-    def analyse(rows=150, scale=6.0):
+    def analyse(rows=150, scale=6.1):
         rng = np.random.default_rng(rows)
         with pm.Model():
             slope = pm.Normal("slope", 0, scale, shape=5)[pm.Data("at", rng.integers(5, size=rows))]

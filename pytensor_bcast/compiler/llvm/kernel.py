@@ -20,6 +20,8 @@ PASSES = 128
 HOT = 200
 #: From so many rows on, the last pass may have code of its own.
 PEELED = 128
+#: A sum along a row of so many elements waits more than it works.
+CHAIN = 10
 #: A core loop is unrolled if that makes no more than so many steps.
 UNROLLED = 64
 
@@ -36,11 +38,16 @@ def _width(kernel: Kernel, vector_bytes: int) -> int:
     steps = kernel.steps
     sizes = [ITEMSIZE[step.dtype] for step in steps if step.dtype[0] == "f"]
     width, rows = vector_bytes // max(sizes, default=8), steps[0].rows[-1]
-    if likely_size([rows]) >= HOT and any(step.function in maths.FUNCTIONS for step in steps):
+    if likely_size([rows]) >= HOT and any(map(_has_long_chain, steps)):
         width = min(2 * width, 16)
     while isinstance(rows, int) and width >= 2 * rows and width > 2:
         width //= 2
     return width
+
+
+def _has_long_chain(step: Step) -> bool:
+    """Whether a step is many instructions that each wait for the one before."""
+    return step.function in maths.FUNCTIONS or bool(step.reduce and likely_size(step.core) >= CHAIN)
 
 
 class _Emitter:

@@ -8,11 +8,11 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import TensorType
 from pytensor.tensor.basic import Alloc, AllocEmpty, ARange, Eye, MakeVector
-from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import Shape, Shape_i
 
 from pytensor_bcast.compiler.lower.types import is_native
-from pytensor_bcast.graphs import is_third_party, package_of
+from pytensor_bcast.graphs import is_third_party, op_of, package_of
 
 #: These take about as long as reading their result from memory would.
 _CHEAP_SCALARS = (
@@ -39,7 +39,15 @@ def costly_invariants(
         elif _is_costly(node) or not is_costly.isdisjoint(node.inputs):
             is_costly.update(node.outputs)
     found.update(dict.fromkeys(x for x in outputs if x in is_costly))
-    return [x for x in found if isinstance(x.type, TensorType) and is_native(x.type)]
+    stored = dict.fromkeys(map(_untransposed, found))
+    return [x for x in stored if isinstance(x.type, TensorType) and is_native(x.type)]
+
+
+def _untransposed(x: Variable) -> Variable:
+    """Return what a variable is a transpose of. One loop can then read both in one pass."""
+    while isinstance(op_of(x), DimShuffle):
+        x = x.owner.inputs[0]
+    return x
 
 
 def _can_move(node: Apply) -> bool:
