@@ -32,27 +32,28 @@ def back_ends(table: Table) -> Figure:
     return figure
 
 
-def models(table: Table) -> Figure:
-    """Plot the run time relative to stock, for the suite `accelerate`."""
-    names = sorted(table["as written"], key=lambda name: table["as written"][name]["run"])
-    figure, panel = plt.subplots(figsize=(7, 3.6))
-    for shift, form in [(-0.2, "as written"), (0.2, "frozen")]:
-        ratios = [table[form][name]["run"] for name in names]
-        bars = panel.barh([i + shift for i in range(len(names))], ratios, 0.4, label=form)
-        panel.bar_label(bars, fmt="%.2f", padding=2, fontsize=7)
-    panel.axvline(1, color="0.6", linewidth=1, zorder=0)
-    panel.set_yticks(range(len(names)), names)
+def first_draws(table: dict[str, dict[str, list[float]]]) -> Figure:
+    """Plot the seconds to the first draw on each side, for `benchmarks.first_draw`."""
+    rows = {name: row["first draw"] for name, row in table.items() if "first draw" in row}
+    names = sorted(rows, key=rows.__getitem__)
+    figure, panel = plt.subplots(figsize=(8, 0.8 + 0.22 * len(names)))
+    for side, (label, colour) in enumerate([("stock", "0.8"), ("accelerate=True", "C0")]):
+        seconds = [rows[name][side] for name in names]
+        bars = panel.barh(range(len(names)), seconds, 0.8, label=label, color=colour)
+        panel.bar_label(bars, fmt="%.1f", padding=2, fontsize=7)
+    panel.set_yticks(range(len(names)), [name.partition(":")[0] for name in names])
+    panel.margins(y=0.01)
     panel.invert_yaxis()
-    panel.set(xlabel="time for logp and gradient with accelerate=True (stock Numba is 1)")
+    panel.set(xlabel="seconds from pm.sample to the first draw, with an empty cache")
     panel.spines[["top", "right"]].set_visible(False)
-    panel.legend(loc="upper center", frameon=False)
+    panel.legend(loc="upper right", frameon=False)
     return figure
 
 
 def main(source: str, target: str) -> None:
     table = json.loads(Path(source).read_text())
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "0", "font.size": 9})
-    figure = models(table) if "as written" in table else back_ends(table)
+    figure = first_draws(table) if ":" in next(iter(table)) else back_ends(table)
     figure.tight_layout()
     figure.savefig(target, metadata={"Date": None} if target.endswith(".svg") else None)
 
