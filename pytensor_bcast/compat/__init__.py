@@ -55,11 +55,8 @@ def _present(module: ModuleType, *names: str) -> tuple[type[Op], ...]:
 SYMBOLIC_ELEMWISE = _present(special, "LogAddExp", "XLogY", "XLog1PY")
 LOG_ADD_EXP, LOG_SUM_EXP = _present(special, "LogAddExp"), _present(special, "LogSumExp")
 
-#: Before 3.0, these have code of their own, and no inner graph.
-OPAQUE_SOFTMAX, OPAQUE_LOG_SOFTMAX, SOFTMAX_GRAD = (
-    tuple(cls for cls in _present(special, name) if not issubclass(cls, OpFromGraph))
-    for name in ("Softmax", "LogSoftmax", "SoftmaxGrad")
-)
+#: Since 3.0, the gradient of a softmax has no Op of its own.
+SOFTMAX_GRAD = _present(special, "SoftmaxGrad")
 #: Releases before 3.3 rewrite an inner graph when they link it, and not with the outer graph.
 REWRITES_INNER_GRAPHS_WHEN_LINKING = INFER_SHAPE_TAKES_FGRAPH
 

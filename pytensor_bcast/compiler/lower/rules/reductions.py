@@ -1,9 +1,10 @@
-"""Sums, products, extrema, and the softmax of releases in which it has no inner graph."""
+"""Sums, products, extrema, and softmax."""
 
 from collections.abc import Iterable, Sequence
 
 from pytensor.graph.basic import Apply
 from pytensor.tensor.elemwise import CAReduce
+from pytensor.tensor.special import LogSoftmax, Softmax
 
 from pytensor_bcast import compat
 from pytensor_bcast.compiler.ir.arrays import Array
@@ -75,13 +76,14 @@ def _softmax_parts(b: GraphBuilder, node: Apply, x: Array) -> tuple[Array, Array
     return shifted, raised, b.reduce("add", [raised], axes, dtype).broadcast(x.shape)
 
 
-@lowers(*compat.OPAQUE_SOFTMAX)
+# Since 3.0 it has an inner graph, which stock's rewrites would turn into a softmax again.
+@lowers(Softmax)
 def _softmax(b: GraphBuilder, node: Apply, x: Array) -> Array:
     _, raised, total = _softmax_parts(b, node, x)
     return b.map("div", [raised, total], raised.dtype)
 
 
-@lowers(*compat.OPAQUE_LOG_SOFTMAX)
+@lowers(LogSoftmax)
 def _log_softmax(b: GraphBuilder, node: Apply, x: Array) -> Array:
     shifted, _, total = _softmax_parts(b, node, x)
     return b.map("sub", [shifted, b.map("log", [total], total.dtype)], total.dtype)
