@@ -1,8 +1,4 @@
-import gc
 import os
-
-# Graphs and Numba's IR are many small objects, which the collector would keep scanning.
-gc.set_threshold(100_000, 10, 50)
 
 # Tests run side by side, one core each.
 for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
