@@ -239,3 +239,17 @@ def test_last_value_needs_no_memory_for_the_steps():
         function(normal(200), steps)
         sizes.append(native_of(function).versions[-1].executable.workspace_bytes)
     assert sizes[0] == sizes[1]
+
+
+@pytest.mark.parametrize("index", [slice(None), slice(1, 6), np.arange(6), np.array([4, 1, 1])])
+@pytest.mark.parametrize("columns", [6, 50])
+def test_a_state_that_is_incremented_in_place_keeps_its_elements(index, columns):
+    start, steps = pt.tensor(shape=(6, columns)), pt.tensor(shape=(None, 6, columns))
+    states = pytensor.scan(
+        lambda x, state: state[index].inc(pt.exp(x[index])), steps, start, return_updates=False
+    )
+    values = np.random.default_rng(0).normal(size=(5, 6, columns))
+    expected = values[0].copy()
+    np.add.at(expected, index, np.exp(values[1:, index]).sum(0))
+    found = accelerated([start, steps], states[-1])(values[0], values[1:])
+    np.testing.assert_allclose(found, expected, rtol=1e-12)

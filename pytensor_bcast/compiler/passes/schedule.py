@@ -194,6 +194,8 @@ def _kernel(steps: Sequence[Step], needs: Edges, users: Edges, written: set[Buff
         axes = first.row_axes(first.target)
         if axes is None or tensor.buffer in written or tensor.buffer.block is not block:
             continue
+        if tensor.buffer.merged is not None:  # It may hold a loop's state, which steps add to.
+            continue
         row = likely_size(n for axis, n in enumerate(tensor.shape) if axis not in axes)
         if row <= MAX_ROW and all(
             step.function != "scatter" and step.row_axes(step.target) == axes
