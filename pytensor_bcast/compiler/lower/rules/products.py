@@ -12,6 +12,7 @@ from pytensor_bcast.compiler.ir.scalars import maximum
 from pytensor_bcast.compiler.llvm import blas
 from pytensor_bcast.compiler.llvm.callee import Callee, Memory
 from pytensor_bcast.compiler.lower.graph import GraphBuilder, lowers
+from pytensor_bcast.compiler.matrices.views import turned
 from pytensor_bcast.compiler.passes.axes import MAX_CORE, MAX_ROW
 
 _UNALIGNED = (
@@ -66,13 +67,9 @@ def _is_row_major(x: Array) -> bool:
     return x.at(*[0] * (x.ndim - 2)).is_contiguous()
 
 
-def _turned(x: Array) -> Array:
-    return x.transposed([*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
-
-
 def _for_blas(b: GraphBuilder, x: Array) -> Array:
     x = b.in_memory(x)
-    return x if _is_row_major(x) or _is_row_major(_turned(x)) else b.copy(x)
+    return x if _is_row_major(x) or _is_row_major(turned(x)) else b.copy(x)
 
 
 def _multiply(callee: Callee, x: Memory, y: Memory, out: Memory) -> None:
