@@ -170,7 +170,7 @@ def disabled() -> AbstractContextManager[None]:
 @contextmanager
 def _switched(on: bool, *options: Any) -> Iterator[None]:
     was_on, threads = switches.enabled, state.threads.value
-    before = switches.specialize, switches.accelerate
+    before = switches.specialize, switches.accelerate, switches.follows_models
     if on:
         enable(*options)
     else:
@@ -178,7 +178,7 @@ def _switched(on: bool, *options: Any) -> Iterator[None]:
     try:
         yield
     finally:
-        switches.specialize, switches.accelerate = before
+        switches.specialize, switches.accelerate, switches.follows_models = before
         state.threads.value = threads
         if not was_on:
             disable()

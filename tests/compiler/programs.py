@@ -6,6 +6,7 @@ numbers, so most results are exact, and only exact ones go into comparisons, sor
 
 import operator
 from contextlib import suppress
+from functools import partial
 from random import Random
 from typing import Any, NamedTuple
 
@@ -62,20 +63,22 @@ class Value(NamedTuple):
 
 
 class Program:
-    def __init__(self, seed, calls=3):
+    def __init__(self, seed, calls=3, operations=None):
         self.random = random = Random(seed)
         self.rng, self.calls = np.random.default_rng(seed), calls
-        self.inputs, self.pool = [], []
+        self.inputs, self.pool, self.operations = [], [], operations or OPERATIONS
+        #: For each computed variable, a function that computes it again, and that one's operands.
+        self.recipes = {}
         self.static = random.choice(["", "", "kj", "kj", "nkjm", "km", "n"])
         self.stretches = random.random() < 0.25
         self.lengths = {name: self._lengths(name) for name in "nkjm1"}
         for axes in ["n", "nk", *random.sample(SHAPES, random.randrange(4))]:
             self.pool.append(self.leaf([self.lengths[name] for name in axes]))
-        count = random.randrange(2, 25)
+        count = random.randrange(2, 8 if operations else 25)
         for _ in range(10 * count):
             with suppress(Rejected):
                 x = self.pool[-1] if random.random() < 0.5 else self.pick()
-                self.pool.append(random.choice(OPERATIONS)(self, x))
+                self.pool.append(random.choice(self.operations)(self, x))
                 if (count := count - 1) == 0:
                     break
         read = {
@@ -143,6 +146,9 @@ class Program:
         arrays = [x.astype(variable.dtype) for x in wide]
         if not (error or all(map(np.array_equal, arrays, wide))):
             raise Rejected  # It overflows, which a rewrite need not preserve.
+        if not any(variable is x.variable for x in operands):
+            again = partial(self.apply, function, rounds=rounds, jumps=jumps)
+            self.recipes[variable] = again, operands
         return Value(variable, arrays, error)
 
     def aligned(self, lengths, is_wanted=lambda x: True):
@@ -256,7 +262,10 @@ def ordering(p, x):
     function = p.random.choice(
         [
             *(lambda m, x: m.cumsum(x, axis), lambda m, x: m.cumprod(m.where(x > 0, 1, -1), axis)),
-            *(lambda m, x: m.sort(x, axis), lambda m, x: m.argsort(x, axis, kind="stable")),
+            *(
+                lambda m, x: m.sort(x, axis, kind="stable"),
+                lambda m, x: m.argsort(x, axis, kind="stable"),
+            ),
             *(lambda m, x: m.argmax(x, axis), lambda m, x: m.argmin(x, axis)),
             lambda m, x: m.nonzero(x)[axis or 0],
         ]
@@ -372,7 +381,7 @@ def write(p, x):
     region = p.apply(lambda m, x, *vs: x[key(m, x, vs)], x, *values)
     how = p.random.choice(["set", "inc", "inc", "inc once"])
     if p.chance():
-        y = p.apply(lambda m, y: 1 + y.cumsum(-1) % 7, region, jumps=True)
+        y = p.apply(lambda m, y: 1 + y.astype("int64").cumsum(-1) % 7, region, jumps=True)
     else:
         y = p.aligned(region.lengths)
     y = p.apply(lambda m, y: y.astype(x.variable.dtype), y, jumps=x.variable.dtype[0] != "f")
@@ -411,7 +420,9 @@ def inner_graph(p, x):
     if not outer:
         raise Rejected
     [out] = substitute([y.variable], dict(zip(outer, inner, strict=True)))
-    return y._replace(variable=OpFromGraph(inner, [out], on_unused_input="ignore")(*outer))
+    out = OpFromGraph(inner, [out], on_unused_input="ignore")(*outer)
+    p.recipes[out] = (lambda y: y), [y]
+    return y._replace(variable=out)
 
 
 OPERATIONS = [

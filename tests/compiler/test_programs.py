@@ -14,6 +14,7 @@ import pytest
 from pytensor.compile.mode import Mode
 
 from tests.compiler.compiling import AS_WRITTEN, accelerated, foreign_ops
+from tests.compiler.control_programs import CONTROL_OPERATIONS
 from tests.compiler.memory import LAYOUTS, guarded, guarded_workspace
 from tests.compiler.processors import PROCESSORS, compiling_for
 from tests.compiler.programs import Program
@@ -54,11 +55,11 @@ def spoilt(program, arrays):
 
 @pytensor.config.change_flags(cxx="")
 def check(seed):
-    """Run one program, and return its function."""
-    program = Program(seed)
+    """Run one program, and return its function. Those of odd seeds have loops and branches."""
+    program = Program(seed, operations=CONTROL_OPERATIONS if seed % 2 else None)
     random, outputs = program.random, [x.variable for x in program.outputs]
     expected = [(x.arrays, x.error) for x in program.outputs]
-    if program.chance(0.2):
+    if program.chance(0.3):
         found, values = gradients(program)
         outputs, expected = outputs + found, expected + [(each, 1e-5) for each in values]
     at_end, mode = program.chance(0.7), "NUMBA" if program.chance(0.25) else AS_WRITTEN

@@ -158,9 +158,10 @@ class _Main:
 
         if not self._depth:
             return grown()
+        memory = code.variable(fields.load("pointer"))
         with code.when(size >= fields.moved(1).load(), is_rare=True):
-            grown()
-        return fields.load("pointer")
+            memory.value = grown()
+        return memory.value
 
     def scratch(self, index: int, dtype: str, shape: Sequence[Length]) -> Value:
         self.emitted.slots = max(self.emitted.slots, self.plan.count + index + 1)
