@@ -6,9 +6,11 @@ from functools import partial
 from typing import Any
 
 from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.mode import Mode
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import GraphRewriter
+from pytensor.link.vm import VMLinker
 from pytensor.tensor.basic import infer_shape_db
 
 from pytensor_bcast import compat, state
@@ -63,6 +65,14 @@ def python_vm(stock: Callable, linker: Any, *args: Any, **kwargs: Any) -> object
         return stock(linker, *args, **kwargs)
     finally:
         sys.modules.pop(name, None)
+
+
+def inner_mode(stock: Callable, op: Op, impl: str | None) -> Mode:
+    """Link the inner graph of a node that runs in Python. Stock would compile its nodes in C."""
+    mode = stock(op, impl)
+    if impl != "py" or not state.switches.accelerate:
+        return mode
+    return Mode(VMLinker(use_cloop=False, c_thunks=False), mode.provided_optimizer)
 
 
 def run_explicitly(

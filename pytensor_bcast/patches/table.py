@@ -95,6 +95,12 @@ COMPILATION: list[Patch] = [
         "With acceleration, a function that runs in Python does not wait for a C compiler.",
     ),
     Method(
+        "pytensor.compile.inner_function.HasInnerFunction.link_mode",
+        compilation.inner_mode,
+        "With acceleration, nor does an inner graph of such a function.",
+        since="3.1.2",
+    ),
+    Method(
         "pytensor.graph.basic.Variable.eval",
         evaluation.eval_with_own_cache,
         "A function that was cached under another switch, or outside `watch`, is not reused.",

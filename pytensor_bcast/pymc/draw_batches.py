@@ -19,6 +19,7 @@ import pymc.backends.arviz
 import pymc.util
 from pymc.pytensorf import PointFunc
 from pytensor.compile import Function
+from xarray import Dataset
 
 from pytensor_bcast import releases, state
 from pytensor_bcast.pymc.error_context import ListingFunc
@@ -121,11 +122,21 @@ class _BatchFunc:
         return _evaluated(self._point_func, self.f, point)
 
 
-def over_dataset(stock: Callable, fn: Any, *args: object, **kwargs: object) -> object:
+def over_dataset(stock: Callable, fn: Any, dataset: Dataset, **kwargs: Any) -> object:
     """Apply a compiled function to each draw of a dataset. Other callables get single points."""
+    dataset = _in_order(dataset, kwargs.get("dims") or {})
     is_plain = type(fn) in (PointFunc, ListingFunc) and _returns_own_arrays(fn.f)
     with batching(is_plain):
-        return stock(_BatchFunc(fn) if is_batching() else fn, *args, **kwargs)
+        return stock(_BatchFunc(fn) if is_batching() else fn, dataset, **kwargs)
+
+
+def _in_order(dataset: Dataset, dims: Mapping[str, Sequence[str]]) -> Dataset:
+    """Give each variable's axes the model's order. Stock ignores their labels; Bambi sorts them."""
+    moved = {}
+    for name, own in dims.items():
+        if name in dataset and len(set(own) & set(dataset[name].dims)) == len(own) > 1:
+            moved[name] = dataset[name].transpose(..., *own)
+    return dataset.assign(moved) if moved else dataset
 
 
 def insert(stock: Callable, trace: Any, k: str, v: Any, idx: int) -> None:

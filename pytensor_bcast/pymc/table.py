@@ -245,7 +245,11 @@ def _draw_batches() -> list[Patch]:
     home, when = "pymc.backends.arviz", draw_batches.is_batching
     reason = "With acceleration, a loop over a posterior takes a batch of draws in each step."
     return [
-        Function(f"{home}.apply_function_over_dataset", draw_batches.over_dataset, reason),
+        Function(
+            f"{home}.apply_function_over_dataset",
+            draw_batches.over_dataset,
+            f"A transposed posterior is read by its dims. {reason}",
+        ),
         Function(f"{home}.dataset_to_point_list", draw_batches.point_list, reason, when=when),
         Function("pymc.util.point_wrapper", draw_batches.point_wrapper, reason, when=when),
         Method(f"{home}._DefaultTrace.insert", draw_batches.insert, reason, when=when),

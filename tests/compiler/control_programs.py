@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 import numpy as np
 import pytensor
 from pytensor.graph.traversal import ancestors
-from pytensor.ifelse import ifelse
 from pytensor.scan.utils import until
 
 import pytensor_bcast as pb
+from pytensor_bcast.compat import ifelse
 from pytensor_bcast.graphs import substitute
 from tests.compiler.programs import OPERATIONS, Rejected, Value, write
 

@@ -263,3 +263,21 @@ def test_stretched_batch_axes_and_mixed_dtypes(n):
 def test_the_width_of_lapacks_integers_is_that_of_scipys_build():
     build = scipy.show_config("dicts")["Build Dependencies"]["blas"]
     assert blas.integer_dtype() == ("int64" if build.get("cython blas ilp64") else "int32")
+
+
+@pytest.mark.parametrize("is_static", [False, True])
+def test_blas_reads_and_writes_batches_whose_rows_are_interleaved(is_static):
+    def layers(m, x, w, b):
+        hidden = m.tanh(x @ w + b)
+        turned = m.moveaxis(hidden, 1, 2)
+        return [turned @ hidden, hidden @ m.moveaxis(w, 1, 2), hidden @ m.moveaxis(b, 1, 2)]
+
+    shapes = (None, None, 20), (None, 20, 32), (None, 1, 32)
+    function = None
+    for batch, rows in [(9, 50), (1, 50), (3, 1), (0, 50), (9, 0)][: 1 if is_static else None]:
+        values = normal(batch, rows, 20), normal(batch, 20, 32), normal(batch, 1, 32)
+        shapes = [x.shape for x in values] if is_static else shapes
+        inputs = [pt.tensor(shape=shape) for shape in shapes]
+        function = function or accelerated(inputs, layers(pt, *inputs))
+        for found, expected in zip(function(*values), layers(np, *values), strict=True):
+            assert_allclose(found, expected, atol=1e-11, strict=True)

@@ -10,6 +10,8 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from pymc.backends.arviz import apply_function_over_dataset
 from pytensor.compile import Function
+from pytensor.compile.builders import OpFromGraph
+from pytensor.link.c.op import COp
 from scipy import stats
 
 import pytensor_bcast
@@ -240,6 +242,15 @@ def test_an_initial_point_does_not_load_the_c_loop(monkeypatch):
     assert "pytensor.link.c.cvm" not in sys.modules
 
 
+def test_an_inner_graph_in_python_compiles_no_c(monkeypatch):
+    pytest.importorskip("pytensor.compile.inner_function")
+    monkeypatch.setattr(COp, "make_c_thunk", lambda *_, **__: pytest.fail("C was compiled"))
+    x = pytensor.tensor.vector()
+    total = OpFromGraph([x], [x.cumsum() * 3])(x)
+    with pytensor.config.change_flags(cxx="g++"):
+        assert_allclose(total.eval({x: X}, mode="FAST_COMPILE"), X.cumsum() * 3)
+
+
 @pytest.mark.parametrize("change", [{"rows": 171}, {"scale": 3.7}], ids=["rows", "prior"])
 def test_an_edited_analysis_reuses_its_compiled_code(change, monkeypatch, tmp_path):
     def analyse(rows=150, scale=6.1):
@@ -288,3 +299,18 @@ def test_step_methods_for_discrete_variables_find_their_marginals():
         draws = pm.sample(1500, tune=200, random_seed=1, **options).posterior
     found = [float(draws[name].mean()) for name in ("flag", "kind", "count")]
     assert_allclose(found, [0.3, 1.3, 3], rtol=0.15)
+
+
+@pytest.mark.parametrize("accelerate", [False, True])
+@pytest.mark.parametrize("levels", [1, 2, 3])
+def test_a_transposed_posterior_is_read_by_its_dims(levels, accelerate):
+    means = np.array([-1.0, 2.0])
+    draws = np.random.default_rng(0).normal(size=(1, 4, 2, levels))
+    posterior = xr.Dataset({"beta": (("chain", "draw", "choice", "level"), draws)})
+    coords = {"level": range(levels), "choice": range(2)}
+    with pytensor_bcast.enabled(accelerate=accelerate), pm.Model(coords=coords):
+        pm.Normal("beta", means, dims=("level", "choice"))
+        options = {"compile_kwargs": {"mode": "NUMBA" if accelerate else LAZY}, **QUIET}
+        found = pm.stats.compute_log_prior(as_results(posterior), **options).log_prior["beta"]
+    assert found.dims[2:] == ("level", "choice")
+    assert_allclose(found, stats.norm(means).logpdf(draws.swapaxes(2, 3)))

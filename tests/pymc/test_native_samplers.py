@@ -226,6 +226,8 @@ def test_a_pickled_model_accelerates_a_process_that_has_not_chosen_for_itself(mo
     cloudpickle.loads(pickled)
     assert not switches.accelerate
     monkeypatch.setattr(switches, "follows_models", True)  # As in a new worker.
+    with pytensor_bcast.enabled(accelerate=False):  # A block's choice ends with it.
+        pass
     assert hasattr(cloudpickle.loads(pickled).compile_logp().f.vm, "native")
     cloudpickle.loads(plain)
     assert not switches.accelerate

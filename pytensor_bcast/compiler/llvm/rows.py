@@ -33,19 +33,26 @@ def find(callee: Callee, flags: Memory, value: Value, first: Value, *results: Me
     total[()] = count.value
 
 
-def move(
-    indexed: tuple[bool, bool], callee: Callee, count: Value, source: Memory, *rest: Memory
-) -> None:
-    """Copy so many rows, in order. `indexed` says whether the source and the target list theirs."""
-    code, (*lists, target) = callee.code, rest
-    row, remaining = target.array.at(0), iter(lists)
+def move(indexed: tuple[bool, bool], callee: Callee, count: Value, *arrays: Memory) -> None:
+    """Copy so many rows of some sources to their targets, in order.
+
+    Those follow the lists of rows. `indexed` says whether the sources and the targets have one.
+    """
+    remaining = iter(arrays)
     listed = [next(remaining) if has_list else None for has_list in indexed]
-    is_dense = row.is_contiguous() and source.array.at(0).is_contiguous()
-    with code.range(count) as i:
+    rest = list(remaining)
+    with callee.code.range(count) as i:
         old, new = (i if rows is None else rows[i] for rows in listed)
-        if is_dense and likely_size(row.shape) >= _LONG_ROW:
-            size = code.number(ITEMSIZE[row.dtype]) * callee.length(product(row.shape))
-            code.call("memmove", [target.address(new), source.address(old), size], "pointer")
-        else:
-            with code.nest(target.shape[1:]) as at:
-                target[new, *at] = source[old, *at]
+        for source, target in zip(rest[: len(rest) // 2], rest[len(rest) // 2 :], strict=True):
+            _move_row(callee, source, old, target, new)
+
+
+def _move_row(callee: Callee, source: Memory, old: Value, target: Memory, new: Value) -> None:
+    code, row = callee.code, target.array.at(0)
+    is_dense = row.is_contiguous() and source.array.at(0).is_contiguous()
+    if is_dense and likely_size(row.shape) >= _LONG_ROW:
+        size = code.number(ITEMSIZE[row.dtype]) * callee.length(product(row.shape))
+        code.call("memmove", [target.address(new), source.address(old), size], "pointer")
+    else:
+        with code.nest(target.shape[1:]) as at:
+            target[new, *at] = source[old, *at]

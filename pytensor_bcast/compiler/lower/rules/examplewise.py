@@ -53,14 +53,14 @@ def find_rows(
 def move_rows(
     b: GraphBuilder,
     count: Length,
-    source: Array,
+    sources: Sequence[Array],
     old: Array | None,
-    target: Array,
+    targets: Sequence[Array],
     new: Array | None,
 ) -> None:
-    """Do ``target[new[i]] = source[old[i]]`` for each ``i < count``. None stands for `i`."""
+    """Do ``target[new[i]] = source[old[i]]`` for each pair and ``i < count``. None means `i`."""
     routine = partial(routines.move, (old is not None, new is not None))
-    b.call(routine, [count, source, *(x for x in (old, new) if x is not None)], [target])
+    b.call(routine, [count, *(x for x in (old, new) if x is not None), *sources], targets)
 
 
 def require_arrays(node: Apply, mapped: Sequence[Any]) -> None:
@@ -168,7 +168,7 @@ class _Branch:
 
     def _gathered(self, x: Array) -> Array:
         rows = self.b.empty_for_loops(x.dtype, [self.count, *x.shape[1:]])
-        move_rows(self.b, self.count, x, self.rows, rows, None)
+        move_rows(self.b, self.count, [x], self.rows, [rows], None)
         return rows
 
     def merge(self, index: int, part: Array, out: Array) -> None:
@@ -176,7 +176,7 @@ class _Branch:
         b = self.b
         if self.op.results[index].kind == "rows":
             old = self.rows if index in self.passed else None
-            move_rows(b, self.count, part, old, out, self.rows)
+            move_rows(b, self.count, [part], old, [out], self.rows)
             return
 
         def add() -> list[Operand]:

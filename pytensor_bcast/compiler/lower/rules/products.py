@@ -8,7 +8,7 @@ from pytensor.tensor.blas import BatchedDot
 from pytensor.tensor.math import Dot
 
 from pytensor_bcast.compiler.ir.arrays import Array, likely_size
-from pytensor_bcast.compiler.ir.scalars import maximum
+from pytensor_bcast.compiler.ir.scalars import Length, maximum
 from pytensor_bcast.compiler.llvm import blas
 from pytensor_bcast.compiler.llvm.callee import Callee, Memory
 from pytensor_bcast.compiler.lower.graph import GraphBuilder, lowers
@@ -41,9 +41,11 @@ def matmul(b: GraphBuilder, x: Array, y: Array, dtype: str) -> Array:
     *batch, m, k = x.shape
     n, first = y.shape[-1], len(batch)
     if dtype[0] == "f" and 0 not in (m, k, n, *batch) and _suits_blas(x, y):
-        out = b.empty(dtype, [*batch, m, n])
-        blas.check_sizes(b, m, k, n)
-        b.call(_multiply, [_for_blas(b, b.cast(each, dtype)) for each in (x, y)], [out])
+        out = b.empty_for_loops(dtype, [*batch, m, n])
+        out = out if _row_stride(out) is not None and 1 not in (m, n) else b.empty(dtype, out.shape)
+        operands = [_for_blas(b, b.cast(each, dtype)) for each in (x, y)]
+        blas.check_sizes(b, m, k, n, *(_described(each)[1] for each in (*operands, out)))
+        b.call(_multiply, operands, [out])
         return out
     shape = [*batch, m, k, n]
     left = x.transposed([*range(first + 2), None]).broadcast(shape)
@@ -63,13 +65,23 @@ def _suits_blas(x: Array, y: Array) -> bool:
     return matrix is not None and matrix.block is None  # Not one that a loop computes.
 
 
-def _is_row_major(x: Array) -> bool:
-    return x.at(*[0] * (x.ndim - 2)).is_contiguous()
+def _row_stride(x: Array) -> Length | None:
+    """Return the distance between a matrix's rows, if each is contiguous and none overlap."""
+    if x.at(*[0] * (x.ndim - 2)).is_contiguous():
+        return maximum(x.shape[-1], 1)
+    interleaved = x.transposed([x.ndim - 2, *range(x.ndim - 2), x.ndim - 1])
+    return maximum(x.strides[-2], 1) if x.shape[-1] != 1 and interleaved.is_contiguous() else None
+
+
+def _described(x: Array) -> tuple[bool, Length | None]:
+    """Return whether a matrix is row-major, and its leading dimension if BLAS can read it."""
+    stride = _row_stride(x)
+    return (True, stride) if stride is not None else (False, _row_stride(turned(x)))
 
 
 def _for_blas(b: GraphBuilder, x: Array) -> Array:
     x = b.in_memory(x)
-    return x if _is_row_major(x) or _is_row_major(turned(x)) else b.copy(x)
+    return b.copy(x) if _described(x)[1] is None else x
 
 
 def _multiply(callee: Callee, x: Memory, y: Memory, out: Memory) -> None:
@@ -79,8 +91,8 @@ def _multiply(callee: Callee, x: Memory, y: Memory, out: Memory) -> None:
     n = y.shape[-1]
 
     def described(matrix: Memory, at: Sequence[object]) -> tuple[bool, object, object]:
-        is_row_major = _is_row_major(matrix.array)
-        width = maximum(matrix.array.shape[-1 if is_row_major else -2], 1)
+        is_row_major, width = _described(matrix.array)
+        assert width is not None
         return is_row_major, matrix.address(*at), callee.length(width)
 
     with code.nest(batch) as at:

@@ -85,12 +85,13 @@ class _Batch:
         self.states: dict[int, Array] = {}
         self.others: dict[int, Array] = {}
         self.results: dict[int, Array] = {0: b.filled(False, [size])}
+        self.flags = b.copy(given.pop(0))
         for i, x in given.items():
             is_state = i < len(node.outputs)
             rows = new_rows(b, x.dtype, 1 + is_state, x.shape)
             b.write(rows.at(0), x)
             (self.states if is_state else self.others)[i] = rows
-            if is_state and i:
+            if is_state:
                 self.results[i] = b.empty(x.dtype, x.shape)
         self.examples = b.copy(b.iota(size))
         self.size = self._compacted(0, size)
@@ -102,29 +103,30 @@ class _Batch:
 
     def read(self, loop: Recurrence) -> dict[int, Array]:
         self._side, self._size = loop.carry(0), loop.carry(self.size)
-        self._size.value.hint = hint_of(self.examples.shape[0])
-        self.b.lengths.add(self._size.value)
-        return self._working(self._side.value, self._size.value)
+        (size := self._size.value).hint = hint_of(self.examples.shape[0])
+        self.b.lengths.add(size)
+        return {0: self.b.filled(True, [size]), **self._working(self._side.value, size)}
 
     def write(self, loop: Recurrence, new: Sequence[Array]) -> Any:
         """Store a step's results, and return whether all examples have stopped."""
         side = self._side.following = 1 - self._side.value
-        targets = self._working(side, self._size.value)
+        targets = self._working(side, size := self._size.value)
+        put(self.b, self.flags.sliced(0, 0, size), new[0])
         for i in self.states:
             put(self.b, targets[i], new[i])
         self.b.pin(loop.given())
-        self._size.following = self._compacted(side, self._size.value)
+        self._size.following = self._compacted(side, size)
         return equal(self._size.following, 0)
 
     def _compacted(self, side: Length, size: Length) -> Length:
         """Move the examples that have stopped to the results, and return how many are left."""
-        b, working = self.b, self._working(side, size)
-        stopped, count = find_rows(b, working[0], False)
-        move_rows(b, count, self.examples, stopped, places := b.empty("int64", [count]), None)
-        for i in list(self.states)[1:]:
-            move_rows(b, count, working[i], stopped, self.results[i], places)
-        moved, number = find_rows(b, working[0], True, 0 if self.keeps_order else size - count)
-        b.pin([places, as_scalar(number), *(x for i, x in self.results.items() if i)])
-        for x in (self.examples, *working.values()):
-            move_rows(b, number, x, moved, x, None if self.keeps_order else stopped)
+        b, working, flags = self.b, self._working(side, size), self.flags.sliced(0, 0, size)
+        stopped, count = find_rows(b, flags, False)
+        move_rows(b, count, [self.examples], stopped, [places := b.empty("int64", [count])], None)
+        results = [self.results[i] for i in self.states]
+        move_rows(b, count, [working[i] for i in self.states], stopped, results, places)
+        moved, number = find_rows(b, flags, True, 0 if self.keeps_order else size - count)
+        b.pin([places, as_scalar(number), *results])
+        arrays = [self.examples, *working.values()]
+        move_rows(b, number, arrays, moved, arrays, None if self.keeps_order else stopped)
         return size - count
