@@ -75,7 +75,8 @@ def supports(op: Any, n_inputs: int) -> Iterator[Support]:
         yield Support(-1, range(4, n_inputs), means=[2])
     elif isinstance(op, RandomVariable):
         positions = range(2, n_inputs)
-    elif isinstance(op, SymbolicRandomVariable) and op.extended_signature is not None:
+    elif isinstance(op, SymbolicRandomVariable) and getattr(op, "extended_signature", None):
+        # A class that is only registered as one has no signature.
         (_, _, positions), _ = op.get_input_output_type_idxs(op.extended_signature)
     if positions and op.signature and op.ndim_supp and not isinstance(op, _BaseMixtureRV):
         cores, (labels, *_) = _parse_gufunc_signature(op.signature)

@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose
 from pymc.distributions.distribution import support_point
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.pytensorf import compile as compile_with_updates
+from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
 from pytensor.gradient import NullTypeGradError
 
@@ -267,3 +268,13 @@ def test_change_dist_size(name):
     rv = dist(**{k: pytensor.shared(v[:1] if k == first else v) for k, v in rows.items()})
     expanded = change_dist_size(rv, 2, expand=True)
     assert pm.draw(expanded, mode=QUICK).shape == (2, N, *np.shape(value))
+
+
+def test_an_op_that_is_only_registered_as_a_random_variable_compiles():
+    class Doubled(OpFromGraph):
+        def update(self, node):
+            return {}
+
+    pm.SymbolicRandomVariable.register(Doubled)
+    x = pt.vector()
+    assert pm.compile([x], Doubled([x], [2 * x])(x))([1.0, 3.0]).tolist() == [2, 6]
