@@ -10,8 +10,10 @@ from numpy.linalg import LinAlgError
 from numpy.testing import assert_allclose, assert_array_equal
 
 from pytensor_bcast.compat import batched_slogdet, linalg
-from pytensor_bcast.compiler.llvm import blas
+from pytensor_bcast.compiler.llvm import blas, tiles
 from tests.compiler.compiling import accelerated, foreign_ops
+from tests.compiler.memory import guarded, guarded_workspace
+from tests.compiler.processors import PROCESSORS, compiling_for
 
 la = pt.linalg
 #: The batch, the order and the number of right-hand sides. Each form is reached with each kind of
@@ -266,7 +268,10 @@ def test_the_width_of_lapacks_integers_is_that_of_scipys_build():
 
 
 @pytest.mark.parametrize("is_static", [False, True])
-def test_blas_reads_and_writes_batches_whose_rows_are_interleaved(is_static):
+@pytest.mark.parametrize("max_right", [0, tiles.MAX_RIGHT], ids=["BLAS", "tiles"])
+def test_products_of_batches_whose_rows_are_interleaved(is_static, max_right, monkeypatch):
+    monkeypatch.setattr(tiles, "MAX_RIGHT", max_right)
+
     def layers(m, x, w, b):
         hidden = m.tanh(x @ w + b)
         turned = m.moveaxis(hidden, 1, 2)
@@ -281,3 +286,16 @@ def test_blas_reads_and_writes_batches_whose_rows_are_interleaved(is_static):
         function = function or accelerated(inputs, layers(pt, *inputs))
         for found, expected in zip(function(*values), layers(np, *values), strict=True):
             assert_allclose(found, expected, atol=1e-11, strict=True)
+
+
+@pytest.mark.parametrize("processor", PROCESSORS)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_tiled_products_of_any_size_stay_within_their_arrays(processor, dtype):
+    rng, (x, y) = np.random.default_rng(0), (pt.matrix(dtype=dtype) for _ in range(2))
+    with compiling_for(processor), guarded_workspace():
+        function = accelerated([x, y], [1 + x @ y, y.T @ x.T])
+        for m, k, n in [(45, 40, 70), (7, 33, 35), (1, 1, 1), (17, 0, 3), (0, 5, 9), (13, 64, 64)]:
+            left, right = (rng.integers(-4, 5, shape).astype(dtype) for shape in [(m, k), (k, n)])
+            found = function(guarded(left), guarded(right))
+            assert_array_equal(found[0], 1 + left @ right, strict=True)
+            assert_array_equal(found[1], (left @ right).T, strict=True)

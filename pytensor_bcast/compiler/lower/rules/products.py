@@ -1,4 +1,4 @@
-"""Matrix products: steps that fuse with their neighbours, or BLAS for large ones."""
+"""Matrix products: steps that fuse with their neighbours, tiles, or BLAS for large ones."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -9,7 +9,7 @@ from pytensor.tensor.math import Dot
 
 from pytensor_bcast.compiler.ir.arrays import Array, likely_size
 from pytensor_bcast.compiler.ir.scalars import Length, maximum
-from pytensor_bcast.compiler.llvm import blas
+from pytensor_bcast.compiler.llvm import blas, tiles
 from pytensor_bcast.compiler.llvm.callee import Callee, Memory
 from pytensor_bcast.compiler.lower.graph import GraphBuilder, lowers
 from pytensor_bcast.compiler.matrices.views import turned
@@ -43,6 +43,10 @@ def matmul(b: GraphBuilder, x: Array, y: Array, dtype: str) -> Array:
     if dtype[0] == "f" and 0 not in (m, k, n, *batch) and _suits_blas(x, y):
         out = b.empty_for_loops(dtype, [*batch, m, n])
         out = out if _row_stride(out) is not None and 1 not in (m, n) else b.empty(dtype, out.shape)
+        if _suits_tiles(x, y):
+            x, y = (b.in_memory(b.cast(each, dtype)) for each in (x, y))
+            b.call(tiles.multiply, [x, y if y.strides[-1] == 1 else b.copy(y)], [out])
+            return out
         operands = [_for_blas(b, b.cast(each, dtype)) for each in (x, y)]
         blas.check_sizes(b, m, k, n, *(_described(each)[1] for each in (*operands, out)))
         b.call(_multiply, operands, [out])
@@ -63,6 +67,11 @@ def _suits_blas(x: Array, y: Array) -> bool:
         return True
     matrix = max(x, y, key=lambda each: likely_size(each.shape[-2:])).tensor.buffer
     return matrix is not None and matrix.block is None  # Not one that a loop computes.
+
+
+def _suits_tiles(x: Array, y: Array) -> bool:
+    m, k, n = (likely_size([n]) for n in (*x.shape[-2:], y.shape[-1]))
+    return min(m, n) >= 8 and k * n <= tiles.MAX_RIGHT
 
 
 def _row_stride(x: Array) -> Length | None:
