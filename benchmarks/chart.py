@@ -3,6 +3,7 @@
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
@@ -32,19 +33,21 @@ def back_ends(table: Table) -> Figure:
     return figure
 
 
-def first_draws(table: dict[str, dict[str, list[float]]]) -> Figure:
-    """Plot the seconds to the first draw on each side, for `benchmarks.first_draw`."""
-    rows = {name: row["first draw"] for name, row in table.items() if "first draw" in row}
+def posteriors(table: dict[str, Any]) -> Figure:
+    """Plot the seconds from a model to its posterior on each side, for `benchmarks.analysis`."""
+    rows = {name: row["seconds"]["imports + fit"] for name, row in table.items()}
     names = sorted(rows, key=rows.__getitem__)
     figure, panel = plt.subplots(figsize=(8, 0.8 + 0.22 * len(names)))
     for side, (label, colour) in enumerate([("stock", "0.8"), ("accelerate=True", "C0")]):
         seconds = [rows[name][side] for name in names]
         bars = panel.barh(range(len(names)), seconds, 0.8, label=label, color=colour)
         panel.bar_label(bars, fmt="%.1f", padding=2, fontsize=7)
-    panel.set_yticks(range(len(names)), [name.partition(":")[0] for name in names])
+    panel.set_yticks(
+        range(len(names)), [name.replace(":build_model", "").split(":")[-1] for name in names]
+    )
     panel.margins(y=0.01)
     panel.invert_yaxis()
-    panel.set(xlabel="seconds from pm.sample to the first draw, with an empty cache")
+    panel.set(xlabel="seconds from a model to its posterior, on one core with an empty cache")
     panel.spines[["top", "right"]].set_visible(False)
     panel.legend(loc="upper right", frameon=False)
     return figure
@@ -53,7 +56,7 @@ def first_draws(table: dict[str, dict[str, list[float]]]) -> Figure:
 def main(source: str, target: str) -> None:
     table = json.loads(Path(source).read_text())
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "0", "font.size": 9})
-    figure = first_draws(table) if ":" in next(iter(table)) else back_ends(table)
+    figure = posteriors(table) if ":" in next(iter(table)) else back_ends(table)
     figure.tight_layout()
     figure.savefig(target, metadata={"Date": None} if target.endswith(".svg") else None)
 

@@ -299,3 +299,12 @@ def test_tiled_products_of_any_size_stay_within_their_arrays(processor, dtype):
             found = function(guarded(left), guarded(right))
             assert_array_equal(found[0], 1 + left @ right, strict=True)
             assert_array_equal(found[1], (left @ right).T, strict=True)
+
+
+def test_a_product_of_small_factors_may_be_too_large_to_stay_in_registers():
+    def build(m, x, z):
+        factor = m.stack([x * k for k in range(10)]).reshape((5, 2))
+        return factor @ factor.T + z
+
+    values = np.array(0.3), normal(5, 5)
+    assert_allclose(native(lambda *given: build(pt, *given), *values)(*values), build(np, *values))

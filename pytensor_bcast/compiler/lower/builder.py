@@ -118,7 +118,9 @@ class Builder(Blocks):
                 values = np.array([cell.value for cell in cells.flat], x.dtype)
                 whole = self.constant(values.reshape(cells.shape))
             else:
-                self.write(whole := self.empty(x.dtype, cells.shape), x.tensor.whole())
+                whole = self.empty(x.dtype, cells.shape)
+                places = [whole.at(*index) for index in np.ndindex(cells.shape)]
+                self.add(Store(operands=list(cells.flat), targets=places))
                 whole.tensor.buffer.is_shared = True
             self.memo[x.tensor] = whole.tensor
         return x._replace(tensor=self.memo[x.tensor])
