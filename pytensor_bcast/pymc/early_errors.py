@@ -1,5 +1,6 @@
 """Evaluate a log-density's checks early: before a sampler hides them, or freezing drops them."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -44,6 +45,12 @@ def _evaluator(inputs: Sequence[Variable], checks: Sequence[Variable]) -> Callab
     return evaluate
 
 
+def _any_point(model: Model) -> dict[str, np.ndarray]:
+    """Return values of the right shapes. PyMC's warnings about a poor start do not concern them."""
+    with warnings.catch_warnings(action="ignore"):
+        return model.initial_point(0)
+
+
 def find_mistakes(model: Model) -> dict[str, str]:
     """Return the error of each variable whose log-density would stretch what it may not."""
     mistakes = dict(getattr(model, INHERITED, {}))
@@ -64,7 +71,7 @@ def find_mistakes(model: Model) -> dict[str, str]:
             if isinstance(node.op, UnstretchedLengths) and region.branch_of is None
         ]
         if checks:
-            point = model.initial_point(0) if point is None else point
+            point = _any_point(model) if point is None else point
             try:
                 _evaluator(model.value_vars, checks)(*(point[v.name] for v in model.value_vars))
             except BroadcastError as error:

@@ -1,5 +1,7 @@
 """Parameters stretch; values, stale containers, weights and draws never do."""
 
+from unittest import mock
+
 import numpy as np
 import pymc as pm
 import pytensor
@@ -183,6 +185,17 @@ def test_set_data_mends_a_mistake_in_a_compiled_function(specialize):
 def test_one_weight_is_refused_in_draws():
     with refused("`w`", "length 1", "3 components"):
         pm.draw(built(one_weight)[0]["y"])
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_freezing_does_not_warn_of_a_missing_support_point():
+    with pm.Model(coords={"one": ["a"]}) as model:
+        pm.Normal("x", 2, 1e-9, dims="one")
+        pm.Normal("y", pm.Data("means", FOUR), observed=pm.Data("data", FOUR))
+    with mock.patch("pymc.initial_point.support_point", side_effect=NotImplementedError) as lookup:
+        frozen = freeze_dims_and_data(model)
+    assert lookup.called
+    assert_allclose(pm.draw(frozen["x"]), [2.0])
 
 
 def test_draws_ignore_stale_observations_after_freezing():
