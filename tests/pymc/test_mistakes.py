@@ -192,7 +192,9 @@ def test_freezing_does_not_warn_of_a_missing_support_point():
     with pm.Model(coords={"one": ["a"]}) as model:
         pm.Normal("x", 2, 1e-9, dims="one")
         pm.Normal("y", pm.Data("means", FOUR), observed=pm.Data("data", FOUR))
-    with mock.patch("pymc.initial_point.support_point", side_effect=NotImplementedError) as lookup:
+    with mock.patch(
+        "pymc.distributions.distribution.support_point", side_effect=NotImplementedError
+    ) as lookup:
         frozen = freeze_dims_and_data(model)
     assert lookup.called
     assert_allclose(pm.draw(frozen["x"]), [2.0])
