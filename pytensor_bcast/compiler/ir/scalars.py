@@ -22,6 +22,9 @@ DTYPES = frozenset(
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 #: Functions that convert no operand to the result's dtype.
 PREDICATES = (*COMPARISONS, "isnan", "isinf")
+#: Functions that take about one instruction.
+CHEAP = {"add", "sub", "mul", "div", "neg", "sqr", "abs", "identity", "switch", "max", "min"}
+CHEAP |= {"and", "or", "not", *PREDICATES}
 
 #: No array is longer. Sums of some thousands of lengths therefore do not wrap.
 MAX_LENGTH = 2**50

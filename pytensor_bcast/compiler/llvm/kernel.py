@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any
 
 from pytensor_bcast.compiler.ir.arrays import likely_size, static_size
-from pytensor_bcast.compiler.ir.scalars import Length, identity_of
+from pytensor_bcast.compiler.ir.scalars import CHEAP, Length, identity_of
 from pytensor_bcast.compiler.ir.statements import Kernel, Step
 from pytensor_bcast.compiler.llvm import functions, maths
 from pytensor_bcast.compiler.llvm.callee import Callee
@@ -20,6 +20,8 @@ PASSES = 128
 HOT = 200
 #: From so many rows on, the last pass may have code of its own.
 PEELED = 128
+#: A loop of up to so many cheap steps is light.
+LIGHT = 32
 #: A sum along a row of so many elements waits more than it works.
 CHAIN = 10
 #: A core loop is unrolled if that makes no more than so many steps.
@@ -100,7 +102,11 @@ class _Emitter:
             return
         is_even = isinstance(length, int) and length % width == 0
         # Without mask registers, masks cost a long loop more than a second copy of its body does.
-        is_peeled = likely_size(self.rows[-1:]) >= PEELED and not code.target.has("avx512f")
+        # With them, they still do if the body is a little arithmetic.
+        steps = self.kernel.steps
+        is_light = len(steps) <= LIGHT and all(s.function in CHEAP and not s.core for s in steps)
+        is_peeled = likely_size(self.rows[-1:]) >= PEELED
+        is_peeled = is_peeled and (is_light or not code.target.has("avx512f"))
         end = length
         if is_peeled and not is_even:
             end = length - (code.maximum(code.number(length - first), 0) & (width - 1))

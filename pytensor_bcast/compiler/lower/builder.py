@@ -26,9 +26,6 @@ from pytensor_bcast.compiler.passes.axes import MAX_ROW, arranged, memory_order
 
 #: Work on up to so many elements is scalar code. The second limit is for operands that are cells.
 TINY, SMALL = 4, 16
-#: Functions that take about one instruction.
-CHEAP = {"add", "sub", "mul", "div", "neg", "sqr", "abs", "identity", "switch", "max", "min"}
-CHEAP |= {"and", "or", "not", *scalars.PREDICATES}
 
 
 class Builder(Blocks):
@@ -184,7 +181,9 @@ class Builder(Blocks):
         own = tuple(n if axis in used else 1 for axis, n in enumerate(shape))
         given = [x._replace(shape=own) if isinstance(x, Array) else x for x in given]
         arrays = [x for x in given if isinstance(x, Array)]
-        if failure is None and self.are_small(*arrays, limit=SMALL if function in CHEAP else TINY):
+        if failure is None and self.are_small(
+            *arrays, limit=SMALL if function in scalars.CHEAP else TINY
+        ):
             return self.from_cells(self._cellwise(function, given, dtype), dtype).broadcast(shape)
 
         def build() -> Array:

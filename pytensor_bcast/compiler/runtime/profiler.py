@@ -15,10 +15,9 @@ from pytensor.graph.basic import Apply
 
 from pytensor_bcast.compiler.ir import statements as ir
 from pytensor_bcast.compiler.ir.arrays import Array, Buffer, Operand, Tensor, likely_size
-from pytensor_bcast.compiler.ir.scalars import Scalar
+from pytensor_bcast.compiler.ir.scalars import CHEAP, Scalar
 from pytensor_bcast.compiler.llvm.callee import Callee, Memory
 from pytensor_bcast.compiler.lower.blocks import S
-from pytensor_bcast.compiler.lower.builder import CHEAP
 from pytensor_bcast.compiler.lower.graph import GraphBuilder
 from pytensor_bcast.compiler.lower.signature import Signature
 from pytensor_bcast.compiler.runtime.executable import Executable
