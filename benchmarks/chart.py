@@ -38,16 +38,17 @@ def posteriors(table: dict[str, Any]) -> Figure:
     rows = {name: row["seconds"]["imports + fit"] for name, row in table.items()}
     names = sorted(rows, key=rows.__getitem__)
     figure, panel = plt.subplots(figsize=(8, 0.8 + 0.22 * len(names)))
-    for side, (label, colour) in enumerate([("stock", "0.8"), ("accelerate=True", "C0")]):
-        seconds = [rows[name][side] for name in names]
-        bars = panel.barh(range(len(names)), seconds, 0.8, label=label, color=colour)
-        panel.bar_label(bars, fmt="%.1f", padding=2, fontsize=7)
+    stock, ours = zip(*map(rows.__getitem__, names), strict=True)
+    bars = panel.barh(range(len(names)), stock, 0.8, label="stock", color="0.8")
+    panel.barh(range(len(names)), ours, 0.8, label="accelerate=True", color="C0")
+    labels = [f"{after:.1f} of {before:.0f}" for before, after in zip(stock, ours, strict=True)]
+    panel.bar_label(bars, labels, padding=2, fontsize=7)
     panel.set_yticks(
         range(len(names)), [name.replace(":build_model", "").split(":")[-1] for name in names]
     )
-    panel.margins(y=0.01)
+    panel.margins(x=0.15, y=0.01)
     panel.invert_yaxis()
-    panel.set(xlabel="seconds from a model to its posterior, on one core with an empty cache")
+    panel.set(xlabel="seconds from a model to its posterior, with an empty cache")
     panel.spines[["top", "right"]].set_visible(False)
     panel.legend(loc="upper right", frameon=False)
     return figure
