@@ -109,7 +109,8 @@ def test_gradients_equal_stocks(density, static):
 def test_ill_conditioned_gradients_are_as_accurate_as_stocks(n):
     ours, stock = gradients(by_squares, n)
     x, ratios = np.linspace(0, 1, n), []
-    for jitter in (1e-6, 1e-9, 1e-12):
+    # Each error is a random multiple of the same bound, so one ratio says little.
+    for jitter in np.logspace(-6, -12, 25 if n < 20 else 7):
         cov, y = np.exp(-8 * (x - x[:, None]) ** 2) + jitter * np.eye(n), np.sin([5 * x, x]).T
         with mpmath.workdps(40):
             inverse = mpmath.inverse(mpmath.matrix(cov))
